@@ -1,0 +1,1 @@
+"""The compiler: (shape, target, parameters) -> OpenCL source and launch geometry."""

@@ -1,0 +1,28 @@
+"""What a search kernel is specialised for."""
+
+from dataclasses import dataclass
+
+EUCLIDEAN = 2.0
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Dimensions, neighbours and the Minkowski power of the metric. Never n or q."""
+
+    d: int
+    k: int
+    power: float = EUCLIDEAN
+
+
+def ceil_div(count: int, size: int) -> int:
+    """How many pieces of `size` hold `count` things."""
+    return -(-count // size)
+
+
+def round_up(count: int, size: int) -> int:
+    """The first multiple of `size` that is at least `count`."""
+    return ceil_div(count, size) * size
+
+
+def clamp(value: int, low: int, high: int) -> int:
+    return max(low, min(value, high))

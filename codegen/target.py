@@ -1,0 +1,28 @@
+"""What the compiler knows about a device."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device's kind and limits. The runtime reads them from a device; TARGETS needs none."""
+
+    kind: Literal["cpu", "gpu"]
+    width: int  # floats in a vector register; 1 where work-items are the lanes
+    registers: int  # vector registers of a core, or registers of a work-item
+    max_group: int  # work-items in a work-group
+    local_bytes: int
+    isa: Literal["x86", "arm", "ptx", "other"] = "other"  # which instructions are worth a probe
+
+
+TARGETS = {
+    "nvidia": Target("gpu", 1, 255, 1024, 48 * KIB, "ptx"),
+    "gpu": Target("gpu", 1, 128, 256, 32 * KIB),
+    "avx512": Target("cpu", 16, 32, 4096, 32 * KIB, "x86"),
+    "avx2": Target("cpu", 8, 16, 4096, 32 * KIB, "x86"),
+    "sse": Target("cpu", 4, 16, 4096, 32 * KIB, "x86"),
+    "neon": Target("cpu", 4, 32, 4096, 32 * KIB, "arm"),
+}

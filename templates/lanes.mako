@@ -1,0 +1,41 @@
+## Vector helpers of the CPU families.
+
+<%def name="mask(width)">\
+// Bit i of the result says whether lane i of a comparison came out true.
+static inline uint lane_mask(int${width} m)
+{
+% if width == 4:
+#ifdef __SSE__
+    return __builtin_ia32_movmskps(as_float4(m));
+% elif width == 8:
+#ifdef __AVX__
+    return __builtin_ia32_movmskps256(as_float8(m));
+% else:
+#ifdef __AVX__
+    return __builtin_ia32_movmskps256(as_float8(m.lo))
+         | __builtin_ia32_movmskps256(as_float8(m.hi)) << 8;
+% endif
+#else
+    m &= (int${width})(${", ".join(str(1 << i) for i in range(width))});
+% if width == 16:
+    m.lo |= m.hi;
+    const int4 bits = m.lo.lo | m.lo.hi;
+% elif width == 8:
+    const int4 bits = m.lo | m.hi;
+% else:
+    const int4 bits = m;
+% endif
+    return bits.x | bits.y | bits.z | bits.w;
+#endif
+}
+
+// The index of the lowest set bit.
+static inline int first_lane(uint mask)
+{
+#ifdef __SSE__
+    return __builtin_ctz(mask);
+#else
+    return 31 - clz(mask & -mask);
+#endif
+}\
+</%def>
