@@ -1,0 +1,70 @@
+"""The arrays that pass between the layers, and the check of those that users bring."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from knn.errors import InputError
+from knn.limits import MAX_DIMENSIONS
+
+Floats = NDArray[np.float32]
+Integers = NDArray[np.integer[Any]]
+Keys = NDArray[np.int64]  # neighbours, as knn.search.keys packs them
+
+ALIGNMENT = 128  # what OpenCL asks of memory that a device uses in place
+CHECKED_AT_ONCE = 1 << 16  # values; they are still in cache from the copy
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """An uninitialised array that a kernel may read as whole vectors."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    start = -raw.__array_interface__["data"][0] % ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def as_matrix(values: ArrayLike, what: str, *, keep: bool = False) -> Floats:
+    """`values` as finite float32 rows in C order. The caller's array is never written to.
+
+    With `keep`, the result is safe from later writes by the caller, so an ordinary
+    array is copied. A read-only or memory-mapped one is trusted to stay as it is.
+    """
+    array = _numeric(values, what)
+    if array.ndim != 2:
+        raise InputError(f"{what} must be a 2-D array with a row each, not of shape {array.shape}")
+    if not 1 <= array.shape[1] <= MAX_DIMENSIONS:
+        raise InputError(f"{what} must have 1 to {MAX_DIMENSIONS:,} columns, not {array.shape[1]}")
+
+    steady = not keep or not array.flags.writeable or isinstance(values, np.memmap)
+    usable = array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned
+    matrix = array if usable and steady else aligned_empty(array.shape, np.float32)
+    step = max(1, CHECKED_AT_ONCE // array.shape[1])
+    with np.errstate(over="ignore"):
+        for start in range(0, len(array), step):
+            part = matrix[start : start + step]
+            if matrix is not array:
+                part[:] = array[start : start + step]
+            if not np.isfinite(part).all():
+                row, column = np.argwhere(~np.isfinite(part))[0]
+                value = array[start + row, column]
+                cause = "too large for single precision" if np.isfinite(value) else "not finite"
+                raise InputError(f"{what}: row {start + row} holds {value}, which is {cause}")
+    return matrix
+
+
+def _numeric(values: ArrayLike, what: str) -> NDArray[Any]:
+    if hasattr(values, "toarray"):
+        raise InputError(f"{what} must be dense: call toarray() on a sparse matrix")
+    if hasattr(values, "recordmask") and np.ma.is_masked(values):
+        raise InputError(f"{what} must have no masked values")
+    try:
+        array = np.asarray(values)
+        if array.dtype == object:
+            array = array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{what} must be rows of numbers, all of one length") from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{what} must hold real numbers, not {array.dtype}")
+    return array

@@ -1,0 +1,1 @@
+"""The commands. They read options and print; the work is done elsewhere."""

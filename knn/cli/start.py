@@ -1,0 +1,102 @@
+"""How each program starts and ends: quickly, and never with a traceback for a user's mistake."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from importlib import import_module
+from typing import NoReturn
+
+from knn import cleanup
+from knn.errors import KnnError
+
+CLOSED_PIPE = 141
+
+
+def knn() -> NoReturn:
+    _start("knn", "classify")
+
+
+def knn_gen() -> NoReturn:
+    _start("knn-gen", "gen")
+
+
+def knn_eval() -> NoReturn:
+    _start("knn-eval", "evaluate")
+
+
+def knn_text() -> NoReturn:
+    _start("knn-text", "text")
+
+
+def _start(program: str, module: str) -> NoReturn:
+    _watch_for_signals()
+    gc.disable()  # imports make many objects and no garbage
+    # OpenBLAS's threads take time to start, and then spin on the cores that the kernels need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    status = _run(program, module)
+    cleanup.run()
+    sys.stderr.flush()
+    os._exit(status)  # tearing down NumPy and the driver would only cost time
+
+
+def _run(program: str, module: str) -> int:
+    import logging
+
+    import click
+
+    logging.basicConfig(format=f"{program}: %(message)s")
+    try:
+        command = import_module(f"knn.cli.{module}").command
+        gc.freeze()
+        gc.enable()
+        with command.make_context(program, sys.argv[1:]) as context:
+            command.invoke(context)
+        status = 0
+    except click.exceptions.Exit as stop:
+        status = stop.exit_code
+    except click.UsageError as error:
+        if "\n" in (message := error.format_message()) and message.startswith("Usage:"):
+            return _fail(message, 2)  # a group that was given no command shows its help
+        return _fail(f"{program}: {' '.join(message.split())} See `{program} --help`.", 2)
+    except BrokenPipeError:
+        return CLOSED_PIPE
+    except (KnnError, click.ClickException) as error:
+        return _fail(f"{program}: {error}", 1)
+    except MemoryError:
+        return _fail(f"{program}: out of memory", 1)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        return _fail(f"{program}: {where}{error.strerror or error}", 1)
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        return CLOSED_PIPE
+    except OSError as error:
+        return _fail(f"{program}: standard output: {error.strerror}", 1)
+    return status
+
+
+def _fail(message: str, status: int) -> int:
+    print(message, file=sys.stderr)
+    return status
+
+
+def _watch_for_signals() -> None:
+    """Ends the program on Ctrl-C even while a compiler or a kernel holds the main thread."""
+    signals = {
+        number
+        for number in (signal.SIGINT, signal.SIGTERM)
+        if signal.getsignal(number) != signal.SIG_IGN
+    }
+    signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # every later thread inherits this
+
+    def watch() -> None:
+        number = signal.sigwait(signals)
+        cleanup.run()
+        os._exit(128 + number)
+
+    if signals:
+        threading.Thread(target=watch, daemon=True).start()

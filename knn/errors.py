@@ -1,0 +1,22 @@
+"""The faults that a user can meet. Each message is one line."""
+
+
+class KnnError(Exception):
+    """The base of every error that knn raises on purpose."""
+
+
+class InputError(KnnError, ValueError):
+    """A file, an array or an argument cannot be used."""
+
+
+class DeviceError(KnnError, RuntimeError):
+    """An OpenCL device is missing, or failed."""
+
+
+class DeviceMemoryError(DeviceError):
+    """A device ran out of memory. Smaller blocks may still fit."""
+
+
+def file_error(name: str, line: int | None, cause: str) -> InputError:
+    """The error `FILE:LINE: cause`, or `FILE: cause` where no line is to blame."""
+    return InputError(f"{name}: {cause}" if line is None else f"{name}:{line}: {cause}")

@@ -1,0 +1,1 @@
+"""From arrays to neighbours: the planner, and a driver for each kind of launch."""

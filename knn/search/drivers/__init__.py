@@ -1,0 +1,1 @@
+"""One module for each sequence of launches. A family names its own in `driver`."""

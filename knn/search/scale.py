@@ -1,0 +1,86 @@
+"""The power of two that keeps squares of very large or very small data inside float32."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knn.arrays import Floats, Keys
+from knn.errors import InputError
+from knn.search.keys import values_of
+
+SAMPLE = 255
+ORDINARY = 24  # a spread within 2^-24..2^24 is left alone
+LARGEST = np.finfo(np.float32).max
+
+
+def sample_rows(n: int, count: int) -> NDArray[np.int64]:
+    """Up to `count` distinct rows out of n, in order. They depend on n and `count` alone.
+
+    One comes from each equal stretch, at an irregular place, so that neither sorted nor
+    periodic data misleads.
+    """
+    if n <= count:
+        return np.arange(n)
+    edges = np.arange(count + 1) * n // count
+    return np.asarray(edges[:-1] + np.arange(count) * 0.6180339887 % 1 * np.diff(edges), np.int64)
+
+
+def exponent_for(points: Floats) -> int:
+    """The exponent that brings the points' typical spread near 1, or 0 for ordinary data.
+
+    A row's spread is its largest deviation from the columns' medians. The typical one is the
+    lower median of those that are not zero, so that outliers and duplicates have no say.
+    """
+    sample = points[sample_rows(len(points), SAMPLE)].astype(np.float64)
+    centre = np.sort(sample, axis=0)[(len(sample) - 1) // 2]
+    spreads = np.abs(sample - centre).max(axis=1)
+    spreads = np.sort(spreads[spreads > 0])
+    # Where the points are all alike, only their size says what to expect of the queries.
+    typical = spreads[(len(spreads) - 1) // 2] if len(spreads) else np.abs(centre).max()
+    exponent = math.frexp(typical)[1]
+    return -exponent if abs(exponent) > ORDINARY else 0
+
+
+def scaled_points(points: Floats, exponent: int) -> Floats:
+    """Points times 2^exponent. One that overflows stays finite, and infinitely far from queries."""
+    return np.clip(_scaled(points, exponent), -LARGEST, LARGEST) if exponent else points
+
+
+def scaled_queries(queries: Floats, exponent: int, first: int) -> Floats:
+    """Queries times 2^exponent. `first` is the number of the first one, for the message."""
+    if not exponent:
+        return queries
+    scaled = _scaled(queries, exponent)
+    if exponent > 0:
+        _refuse(np.abs(scaled).max(axis=1) > LARGEST / 2, first)
+    return scaled
+
+
+def check_told_apart(keys: Keys, n: int, first: int) -> None:
+    """Refuses a query whose k nearest depend on the order of several infinite distances."""
+    values = values_of(keys)
+    if np.isinf(values[:, -1]).any():
+        finite = np.isfinite(values).sum(axis=1)
+        _refuse((finite < keys.shape[1]) & (n - finite > 1), first)
+
+
+class DistanceOverflowError(InputError):
+    """A query is too far from its neighbours for float32."""
+
+    cause = "is so far from its nearest points that the distances overflow single precision"
+    query = 0  # its row
+
+
+def _refuse(overflowing: NDArray[np.bool_], first: int) -> None:
+    if overflowing.any():
+        query = first + int(overflowing.argmax())
+        error = DistanceOverflowError(f"queries: row {query} {DistanceOverflowError.cause}")
+        error.query = query
+        raise error
+
+
+def _scaled(values: Floats, exponent: int) -> Floats:
+    with np.errstate(over="ignore", under="ignore"):
+        scaled: Floats = np.ldexp(values, exponent)
+    return scaled
