@@ -1,0 +1,46 @@
+"""How every benchmark times things and keeps its figures."""
+
+import datetime
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def interleaved(runs: Mapping[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
+    """Each run's median seconds. They take turns, so that noise falls on all alike."""
+    seconds: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            start = time.perf_counter()
+            run()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(times) for name, times in seconds.items()}
+
+
+def machine() -> str:
+    """The default device, in words."""
+    from knn.runtime.devices import choices
+
+    device = choices(None)[0]
+    text = f"{device.name}, {device.cores} compute units"
+    if device.target.kind == "cpu":
+        text += f", {32 * device.target.width}-bit vectors"
+    return f"{text} ({device.platform} {device.handle.driver_version})"
+
+
+def markdown(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [head, ["---"] * len(head), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def save(name: str, figures: Any) -> None:
+    """Keeps a run's figures in bench/results, from which the documents' tables are made."""
+    record = {"device": machine(), "date": str(datetime.date.today()), "figures": figures}
+    os.makedirs(RESULTS, exist_ok=True)
+    (RESULTS / f"{name}.json").write_text(json.dumps(record, indent=1) + "\n")
