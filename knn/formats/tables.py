@@ -1,0 +1,214 @@
+"""Users' tables: CSV, TSV, Parquet and .npy files as named columns.
+
+Importing this module is cheap. Polars is loaded by the first table that is read.
+"""
+
+from __future__ import annotations
+
+import gzip
+import io
+import re
+import sys
+import unicodedata
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knn.errors import InputError, KnnError, file_error
+
+if TYPE_CHECKING:
+    import polars as pl
+
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+SPREADSHEET_ERROR = r"^#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)$"
+MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
+NAMES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file's columns. Cells of a text file stay text until numbers are asked for."""
+
+    name: str  # of the file
+    frame: pl.DataFrame
+    lines: NDArray[np.int64] | None = None  # where each row starts, in a text file
+    separator: str | None = None
+    named: bool = True  # or else the columns are called 0, 1, 2 and so on
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    @property
+    def columns(self) -> list[str]:
+        return self.frame.columns
+
+    def find(self, wanted: str) -> str:
+        """The column of that name, or the only one that differs just in case and punctuation."""
+        if wanted in self.frame:
+            return wanted
+        alike = [column for column in self.columns if _folded(column) == _folded(wanted)]
+        if len(alike) == 1:
+            return alike[0]
+        names = ", ".join(map(repr, self.columns[:NAMES_SHOWN]))
+        more = " and more" if len(self.columns) > NAMES_SHOWN else ""
+        raise file_error(self.name, None, f"there is no column {wanted!r} among {names}{more}")
+
+    def error(self, row: int, cause: str) -> InputError:
+        """The error for a row, counted from 0. It names the line, where the file has lines."""
+        if self.lines is None:
+            return file_error(self.name, None, f"row {row + 1}: {cause}")
+        return file_error(self.name, int(self.lines[row]), cause)
+
+    def text(self, column: str, *, required: bool = True) -> list[str]:
+        """A column as it is spelled, less surrounding space. `required` refuses empty cells."""
+        cells = self._cells(column := self.find(column))
+        missing = (cells == "") | cells.str.contains(SPREADSHEET_ERROR)
+        if required and missing.any():
+            raise self.error(missing.arg_true()[0], f"column {column!r} has no value")
+        return cells.to_list()
+
+    def numbers(self, columns: Sequence[str]) -> NDArray[np.float64]:
+        """The columns as a matrix whose values single precision can hold."""
+        import polars as pl
+
+        frame = self.frame[[self.find(column) for column in columns]]
+        for column, kind in frame.schema.items():
+            if not (kind.is_numeric() or kind in (pl.String, pl.Boolean)):
+                frame = frame.with_columns(self._cells(column))
+        values = frame.cast(pl.Float64, strict=False)
+        if loose := [column.name for column in values if column.has_nulls()]:
+            values = values.with_columns(self._loosely_spelled(loose, frame))
+        matrix = values.to_numpy(order="c")  # a null becomes NaN
+        with np.errstate(over="ignore"):
+            usable = np.isfinite(matrix.astype(np.float32))
+        if not usable.all():
+            row, place = divmod(int(usable.argmin()), frame.width)
+            raise self._not_a_number(row, frame.columns[place], matrix[:, place])
+        return matrix
+
+    def _cells(self, column: str) -> pl.Series:
+        import polars as pl
+
+        cells = self.frame[column]
+        if cells.dtype.is_float():
+            whole = cells.cast(pl.Int64, strict=False)
+            cells = whole if (whole == cells).all(ignore_nulls=False) else cells.fill_nan(None)
+        try:
+            return cells.cast(pl.String).str.strip_chars().fill_null("")
+        except pl.exceptions.PolarsError as error:
+            cause = f"column {column!r} holds {cells.dtype}, not numbers or text"
+            raise file_error(self.name, None, cause) from error
+
+    def _loosely_spelled(self, columns: list[str], frame: pl.DataFrame) -> pl.DataFrame:
+        """Numbers with spaces around them, decimal commas, a typographic minus, true or false."""
+        import polars as pl
+
+        cells = pl.DataFrame([self._cells(column) for column in columns])
+        spelling = pl.all().str.to_lowercase().str.replace("−", "-", literal=True)
+        if self.separator and self._has_decimal_commas(cells, frame):
+            spelling = spelling.str.replace(",", ".", literal=True)
+        spelling = spelling.replace({"true": "1", "false": "0"})
+        return cells.select(spelling.cast(pl.Float64, strict=False))
+
+    def _has_decimal_commas(self, cells: pl.DataFrame, frame: pl.DataFrame) -> bool:
+        """Whether a comma can only be a decimal mark: 1,234 alone could be a thousand."""
+        import polars as pl
+
+        def anywhere(among: pl.DataFrame, test: pl.Expr) -> bool:
+            return bool(among.select(pl.any_horizontal(test).any()).item())
+
+        comma = pl.all().str.contains(",", literal=True)
+        if self.separator != ";":
+            comma &= ~pl.all().str.contains(MAYBE_THOUSANDS)
+        return anywhere(cells, comma) and not anywhere(frame, pl.all().str.contains(r"\d\.\d"))
+
+    def _not_a_number(self, row: int, column: str, values: NDArray[np.float64]) -> InputError:
+        cell = self._cells(column)[row]
+        if not cell:
+            return self.error(row, f"column {column!r} has no value")
+        if np.isfinite(values[row]):
+            cause = "which is too large for single precision"
+        elif re.fullmatch(r"[-+]?\d[\d.\s']*[,.\s'][\d,.]+", cell):
+            cause = "which is ambiguous: save numbers with one decimal mark and no digit groups"
+        else:
+            cause = "which is not a number"
+        return self.error(row, f"column {column!r} holds {cell[:40]!r}, {cause}")
+
+
+def read_table(path: str) -> Table:
+    """Reads a file, or standard input for `-`. Its content tells the format, not its name."""
+    if find_spec("polars") is None:
+        raise KnnError("reading tables needs Polars: pip install polars")
+    name = "standard input" if path == "-" else path
+    if path == "-":
+        data = sys.stdin.buffer.read()
+    else:
+        with open(path, "rb") as file:
+            data = file.read()
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.decompress(data)
+        except (OSError, EOFError, zlib.error) as error:
+            raise file_error(name, None, f"damaged gzip data: {error}") from error
+    if data.startswith(WORKBOOKS):
+        raise file_error(name, None, "this is a workbook or an archive: save the sheet as CSV")
+    if data.startswith(b"\x93NUMPY"):
+        return _from_npy(data, name)
+    if data.startswith(b"PAR1") and b"\0" in data:
+        return _from_parquet(data, name)
+    return _from_text(data, name)
+
+
+def _from_text(data: bytes, name: str) -> Table:
+    from knn.formats.tables_csv import read_cells
+
+    header, frame, lines, separator = read_cells(data, name)
+    names: dict[str, str] = {}
+    for column, title in zip(frame, header, strict=True):
+        if title in names:
+            raise file_error(name, None, f"two columns are called {title!r}")
+        if title or column.str.contains(r"\S").any():
+            names[title] = column.name
+    frame = frame[list(names.values())]
+    frame.columns = list(names)
+    return Table(name, frame, lines, separator)
+
+
+def _from_parquet(data: bytes, name: str) -> Table:
+    import polars as pl
+
+    try:
+        frame = pl.read_parquet(data)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise file_error(name, None, "damaged Parquet data") from error
+    return Table(name, frame.drop("__index_level_0__", strict=False))  # pandas' row numbers
+
+
+def _from_npy(data: bytes, name: str) -> Table:
+    import polars as pl
+
+    try:
+        array: NDArray[Any] = np.load(io.BytesIO(data), allow_pickle=False)
+    except Exception as error:  # NumPy's header parser raises many kinds
+        raise file_error(name, None, "a damaged .npy file, or one of Python objects") from error
+    fields = array.dtype.names
+    if array.ndim not in ((1,) if fields else (1, 2)):
+        raise file_error(name, None, f"an array of shape {array.shape} is not a table")
+    if fields:
+        columns = {field: array[field] for field in fields}
+    else:
+        columns = {str(j): c for j, c in enumerate(array.T if array.ndim == 2 else [array])}
+    for title, column in columns.items():
+        if column.dtype.kind not in "biufU" or column.ndim != 1 or column.dtype == np.longdouble:
+            raise file_error(name, None, f"column {title!r} holds {column.dtype}")
+        columns[title] = column.astype(column.dtype.newbyteorder("="))
+    return Table(name, pl.DataFrame(columns), named=bool(fields))
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())
