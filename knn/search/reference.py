@@ -1,27 +1,83 @@
 """The contract in plain NumPy: the judge of every kernel, and the last resort without a device."""
 
-import numpy as np
+import math
 
-from codegen.shape import Shape
+import numpy as np
+from numpy.typing import NDArray
+
+from codegen.power import INFINITY, NEGLIGIBLE_BINADES, ONE, Power
+from codegen.shape import EUCLIDEAN, Shape
 from knn.arrays import Floats, Keys
 from knn.search.keys import merge, pack
+
+Bits = NDArray[np.int64]
 
 PAIRS_AT_ONCE = 1 << 16
 
 
-def add_square(s: Floats, t: Floats) -> Floats:
-    """fma(t, t, s) in float32.
+def add_product(s: Floats, a: Floats, b: Floats) -> Floats:
+    """fma(a, b, s) in float32, where neither the product nor s is negative.
 
-    The square is exact in float64. The sum is rounded to odd there, which keeps enough of
+    The product is exact in float64. The sum is rounded to odd there, which keeps enough of
     it for the second rounding, to float32, to give what a single rounding would.
     """
-    square, addend = np.square(t, dtype=np.float64), s.astype(np.float64)
-    total = square + addend
-    error = np.minimum(square, addend) - (total - np.maximum(square, addend))  # exact
+    product, addend = np.multiply(a, b, dtype=np.float64), s.astype(np.float64)
+    total = product + addend
+    error = np.minimum(product, addend) - (total - np.maximum(product, addend))  # exact
     bits = total.view(np.int64)
     bits -= error < 0  # towards zero, and then to odd
     bits |= np.abs(error) > 0
     return total.astype(np.float32)
+
+
+def add_square(s: Floats, t: Floats) -> Floats:
+    return add_product(s, t, t)
+
+
+def accumulate(s: Floats, t: Floats, p: float) -> Floats:
+    """The value s with one more difference t."""
+    if p == EUCLIDEAN:
+        return add_square(s, t)
+    t = np.abs(t)
+    if p == 1:
+        return s + t
+    if p == math.inf:
+        return np.maximum(s, t)
+    power = Power(p)
+    if power.wide:
+        return _wide_sum(s, _wide_term(t, power), power)
+    first = math.prod([t] * power.plain_steps, start=t)
+    return add_product(s, first, t ** np.float32(power.fraction) if power.fraction else t)
+
+
+def _wide_term(t: Floats, power: Power) -> Bits:
+    """t^p, multiplied out as by floats whose exponent has no limit."""
+    m, exponent = np.frexp(t)
+    w, e = m, exponent.astype(np.int64)
+    for digit in f"{power.whole:b}"[1:]:
+        w, e = w * w, 2 * e
+        if digit == "1":
+            w, e = w * m, e + exponent
+        w, carry = np.frexp(w)
+        e += carry
+    if power.fraction:
+        w = w * t ** np.float32(power.fraction)
+    term = ONE + (e << power.mantissa_bits) + _narrowed(w, power)
+    return np.select([t < np.finfo(np.float32).smallest_normal, np.isinf(t)], [0, INFINITY], term)
+
+
+def _wide_sum(s: Floats, term: Bits, power: Power) -> Floats:
+    high, low = np.maximum(s.view(np.int32), term), np.minimum(s.view(np.int32), term)
+    base = high >> power.mantissa_bits << power.mantissa_bits
+    parts = np.maximum([high - base, low - base], -NEGLIGIBLE_BINADES << power.mantissa_bits)
+    larger, smaller = (ONE + (parts << power.shift)).astype(np.int32).view(np.float32)
+    total: Bits = np.where(low == 0, high, base + _narrowed(larger + smaller, power))
+    return total.clip(max=INFINITY).astype(np.int32).view(np.float32)
+
+
+def _narrowed(w: Floats, power: Power) -> Bits:
+    """The bits of w as a wide float, less those of 1. A half is rounded up."""
+    return (w.view(np.int32).astype(np.int64) - ONE + (1 << power.shift - 1)) >> power.shift
 
 
 def formula(queries: Floats, points: Floats, shape: Shape) -> Floats:
@@ -29,7 +85,7 @@ def formula(queries: Floats, points: Floats, shape: Shape) -> Floats:
     s = np.zeros((len(queries), len(points)), np.float32)
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):
         for j in range(shape.d):
-            s = add_square(s, queries[:, j, None] - points[:, j])
+            s = accumulate(s, queries[:, j, None] - points[:, j], shape.power)
     return s
 
 

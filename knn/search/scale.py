@@ -5,12 +5,15 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from codegen.power import LARGEST_PLAIN
+from codegen.shape import EUCLIDEAN
 from knn.arrays import Floats, Keys
 from knn.errors import InputError
 from knn.search.keys import values_of
 
 SAMPLE = 255
 ORDINARY = 24  # a spread within 2^-24..2^24 is left alone
+ORDINARY_FOR_CUBES = 6  # and for the other powers above 2 whose sums are plain floats
 LARGEST = np.finfo(np.float32).max
 
 
@@ -26,7 +29,7 @@ def sample_rows(n: int, count: int) -> NDArray[np.int64]:
     return np.asarray(edges[:-1] + np.arange(count) * 0.6180339887 % 1 * np.diff(edges), np.int64)
 
 
-def exponent_for(points: Floats) -> int:
+def exponent_for(points: Floats, power: float = EUCLIDEAN) -> int:
     """The exponent that brings the points' typical spread near 1, or 0 for ordinary data.
 
     A row's spread is its largest deviation from the columns' medians. The typical one is the
@@ -39,7 +42,8 @@ def exponent_for(points: Floats) -> int:
     # Where the points are all alike, only their size says what to expect of the queries.
     typical = spreads[(len(spreads) - 1) // 2] if len(spreads) else np.abs(centre).max()
     exponent = math.frexp(typical)[1]
-    return -exponent if abs(exponent) > ORDINARY else 0
+    ordinary = ORDINARY_FOR_CUBES if EUCLIDEAN < power <= LARGEST_PLAIN else ORDINARY
+    return -exponent if abs(exponent) > ordinary else 0
 
 
 def scaled_points(points: Floats, exponent: int) -> Floats:
@@ -71,13 +75,16 @@ class DistanceOverflowError(InputError):
     cause = "is so far from its nearest points that the distances overflow single precision"
     query = 0  # its row
 
+    @classmethod
+    def of(cls, query: int) -> "DistanceOverflowError":
+        error = cls(f"queries: row {query} {cls.cause}")
+        error.query = query
+        return error
+
 
 def _refuse(overflowing: NDArray[np.bool_], first: int) -> None:
     if overflowing.any():
-        query = first + int(overflowing.argmax())
-        error = DistanceOverflowError(f"queries: row {query} {DistanceOverflowError.cause}")
-        error.query = query
-        raise error
+        raise DistanceOverflowError.of(first + int(overflowing.argmax()))
 
 
 def _scaled(values: Floats, exponent: int) -> Floats:

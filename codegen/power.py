@@ -1,0 +1,62 @@
+"""How a kernel raises a difference to the metric's power, and how it keeps the sum."""
+
+import math
+from dataclasses import dataclass
+
+LARGEST_PLAIN = 4  # a higher power of float32's own precision, 2^-24, would underflow
+LARGEST_FINITE = 1_000_000  # leaves a wide sum three bits of mantissa
+ONE = 0x3F800000  # the bits of 1.0f
+INFINITY = 0x7F800000
+SMALLEST_NORMAL = 0x00800000
+NEGLIGIBLE_BINADES = 32  # a term this far below a sum cannot change it
+ROOMY_BINADES = 62  # a mantissa below 2^62 can still be squared
+
+
+@dataclass(frozen=True)
+class Power:
+    """A finite Minkowski power.
+
+    Up to LARGEST_PLAIN the sum of the terms is a float. Above it the sum is *wide*: a float
+    whose exponent has taken `shift` bits from the mantissa, with 1 still at the bits ONE.
+    It has the range of a float to the power p, and the root gives back the lost precision.
+    Wide sums are ordered as the floats with the same bits are, so kernels take them for floats.
+    """
+
+    p: float
+
+    @property
+    def whole(self) -> int:
+        return math.floor(self.p)
+
+    @property
+    def fraction(self) -> float:
+        return self.p - self.whole
+
+    @property
+    def wide(self) -> bool:
+        return LARGEST_PLAIN < self.p < math.inf
+
+    @property
+    def shift(self) -> int:
+        return (math.ceil(self.p) - 1).bit_length()
+
+    @property
+    def mantissa_bits(self) -> int:
+        return 23 - self.shift
+
+    @property
+    def plain_steps(self) -> int:
+        """Multiplications by t before the last factor, which the addition fuses."""
+        return math.ceil(self.p) - 2
+
+    @property
+    def wide_steps(self) -> list[str]:
+        """From a mantissa m in [1, 2) to m^whole: "square", "multiply" by m, or "normalise"."""
+        steps: list[str] = []
+        binades = 1
+        for digit in f"{self.whole:b}"[1:]:
+            if binades > ROOMY_BINADES:
+                steps, binades = [*steps, "normalise"], 1
+            steps += ["square", "multiply"] if digit == "1" else ["square"]
+            binades = 2 * binades + int(digit)
+        return [*steps, "normalise"] if self.fraction else steps
