@@ -1,0 +1,1 @@
+"""Files to validated arrays, and results to files."""

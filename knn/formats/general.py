@@ -1,0 +1,152 @@
+"""The general reader: every layout, on the host, a part at a time. It alone words the faults."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knn.formats import numbers
+from knn.formats.dialect import cleaned
+from knn.formats.layout import Layout, spans, stream_spans
+from knn.formats.records import Records
+from knn.formats.text import Text
+from knn.limits import MAX_TOKEN
+
+PART = 1 << 17  # bytes; its tokens stay in cache
+WHITE_SPACE = b" \t\n\r\v\f"
+_IN_TOKEN = bytes(code not in WHITE_SPACE for code in range(256))
+
+Fault = tuple[int, str]  # the token to blame, and the cause
+
+
+class Part:
+    """Some of the text, split into tokens."""
+
+    def __init__(self, text: Text, layout: Layout, start: int, stop: int) -> None:
+        self.start = start
+        self.clean = cleaned(text.data[start:stop])
+        self.spaced = layout.dialect.spaced(self.clean)
+        inside = np.frombuffer(b"\0" + self.spaced.translate(_IN_TOKEN) + b"\0", np.bool_)
+        edges = np.flatnonzero(inside[1:] != inside[:-1])
+        self.begins, self.ends = edges[::2], edges[1::2]
+
+    def __len__(self) -> int:
+        return len(self.begins)
+
+    def offset(self, token: int) -> int:
+        return self.start + int(self.begins[token])
+
+    def in_gaps(self, characters: bytes) -> NDArray[np.intp]:
+        """How many of these characters stand before each token, since the one before it."""
+        marked = np.frombuffer(self.clean.translate(_table(characters)), np.bool_)
+        following = np.searchsorted(self.begins, np.flatnonzero(marked))
+        return np.bincount(following, minlength=len(self) + 1)[:-1]
+
+    @cached_property
+    def opens_line(self) -> NDArray[np.bool_]:
+        opens = self.in_gaps(b"\r\n") > 0
+        opens[:1] = True
+        return opens
+
+
+class GeneralReader:
+    """Reads ranges of bytes that begin and end with a line."""
+
+    def __init__(self, text: Text, layout: Layout) -> None:
+        self.text = text
+        self.layout = layout
+
+    def count(self, start: int, stop: int) -> int:
+        """The number of values in a range."""
+        return sum(map(len, self._parts(start, stop)))
+
+    def read(self, start: int, stop: int, value: int, records: Records) -> int:
+        """Stores a range that begins with the job's `value`, and returns the value after it."""
+        for part in self._parts(start, stop):
+            sound, cause = min(self._misplaced(part, value), default=(len(part), None))
+            records.store(value, self._values(part, sound, records.label_places(value)))
+            if cause:
+                raise self.text.fault(part.offset(sound), cause)
+            value += len(part)
+        return value
+
+    def offset_of(self, value: int) -> int | None:
+        """Where one of the job's values is written."""
+        for part in self._parts(self.layout.start, self.layout.stop):
+            if value < len(part):
+                return part.offset(value)
+            value -= len(part)
+        return None
+
+    def _parts(self, start: int, stop: int) -> Iterator[Part]:
+        cut = spans if self.layout.lined else stream_spans
+        for first, last in cut(self.text, start, stop, PART):
+            yield Part(self.text, self.layout, first, last)
+
+    def _misplaced(self, part: Part, value: int) -> Iterator[Fault]:
+        """The first token that is out of place, for each way of being so."""
+        header, separator = self.layout.header, self.layout.dialect.separator
+        room = header.values - value
+        if self.layout.lined:
+            firsts = np.flatnonzero(part.opens_line)
+            widths = np.diff(firsts, append=len(part))
+            wanted = header.d + (value + firsts < header.first_value(header.n))
+            for line in np.flatnonzero((widths != wanted) & (firsts < room))[:1]:
+                first, width = int(firsts[line]), int(widths[line])
+                yield first, self._wrong_width(part, first, width, value + first)
+                return
+            if separator != b" ":
+                between = part.in_gaps(separator)
+                for token in np.flatnonzero((between != 1) & ~part.opens_line)[:1]:
+                    lacking = "a value" if between[token] else numbers.shown(separator)
+                    yield int(token), f"{lacking} is missing between two others on this line"
+        if len(part) > room:
+            yield room, f"more queries than the header's q = {header.q:,}"
+
+    def _wrong_width(self, part: Part, first: int, width: int, value: int) -> str:
+        header = self.layout.header
+        line = part.spaced[part.begins[first] : part.ends[first + width - 1]]
+        try:
+            for token in line.split(maxsplit=header.d + 1)[: header.d + 1]:
+                numbers.number(token, self.layout.dialect.mark)
+        except numbers.NumberError as error:
+            return str(error)  # such as column names, which say more than their count
+        record, _ = header.place(value)
+        if record < header.n:
+            wanted, what = header.d + 1, f"point {record + 1:,} of {header.n:,}, with its label"
+        else:
+            wanted, what = header.d, f"query {record - header.n + 1:,} of {header.q:,}"
+        found = f"{width:,} value{'s' * (width != 1)}"
+        return f"{found} where {wanted:,} belong{'s' * (wanted == 1)} ({what})"
+
+    def _values(self, part: Part, count: int, labels: slice) -> NDArray[np.float64]:
+        """The first `count` tokens as valid values: all at once if they are plain and right."""
+        mark, header = self.layout.dialect.mark, self.layout.header
+        spaced = part.spaced[: part.ends[count - 1] if count else 0]
+        plain = not spaced.translate(None, b"0123456789+-eE" + mark + WHITE_SPACE)
+        if plain and (part.ends - part.begins).max(initial=0) <= MAX_TOKEN:
+            with suppress(ValueError):
+                tokens = spaced.replace(b",", b".").split()
+                values = np.fromiter(map(float, tokens), np.float64, count)
+                found = values[labels]
+                if (np.abs(values) < numbers.FLOAT32_OVERFLOW).all() and (
+                    (found >= 0) & (found < header.labels) & (found == np.floor(found))
+                ).all():
+                    return values
+
+        values, label_places = np.empty(count), range(count)[labels]
+        for index, token in enumerate(spaced.split()):
+            try:
+                if index in label_places:
+                    values[index] = numbers.label(token, mark, header.labels)
+                else:
+                    values[index] = numbers.coordinate(token, mark)
+            except numbers.NumberError as error:
+                raise self.text.fault(part.offset(index), str(error)) from None
+        return values
+
+
+def _table(characters: bytes) -> bytes:
+    return bytes(code in characters for code in range(256))

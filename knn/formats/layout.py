@@ -1,0 +1,185 @@
+"""Reads the top of a job file: the header, and how the records below it are written."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from knn import limits
+from knn.errors import file_error
+from knn.formats.dialect import LINE_END, Dialect, cleaned, has_comment, separator_of
+from knn.formats.numbers import NumberError, number, shown
+from knn.formats.text import Text
+
+HEADER_RULE = "the header must be five whole numbers, n d l q k"
+HEADER_RANGES = {
+    "n": (1, limits.MAX_POINTS),
+    "d": (1, limits.MAX_DIMENSIONS),
+    "l": (1, limits.MAX_LABELS),
+    "q": (0, limits.MAX_QUERIES),
+    "k": (1, limits.MAX_NEIGHBOURS),
+}
+MAX_PREAMBLE = 1 << 20  # bytes above the header
+GLANCE = 1 << 16  # bytes that are enough to tell how a line, or most files, are written
+
+_BEGINS_WITH_NUMBER = re.compile(rb"[\s,;|]*[-+]?\.?\d[-+.\deE\xff]*(?![^\s,;|])")
+
+
+class Header(NamedTuple):
+    n: int
+    d: int
+    labels: int
+    q: int
+    k: int
+
+    @property
+    def values(self) -> int:
+        """How many values follow the header."""
+        return self.first_value(self.n + self.q)
+
+    def first_value(self, record: int) -> int:
+        """The number of values before a record. Points and then queries count from 0."""
+        return record * self.d + min(record, self.n)
+
+    def place(self, value: int) -> tuple[int, int]:
+        """The record that holds a value, and the value's column in it."""
+        if value < self.first_value(self.n):
+            return divmod(value, self.d + 1)
+        return divmod(value - self.n, self.d)
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: Header
+    dialect: Dialect
+    lined: bool  # a record to a line; otherwise a stream of numbers
+    header_start: int
+    header_width: int  # values on the line where the header begins
+    start: int  # the records are the bytes start..stop-1
+    stop: int
+
+
+def read_layout(text: Text, *, glance: bool = True) -> Layout:
+    """With `glance`, the decimal mark is a point unless the first lines show otherwise."""
+    header_start, tokens, width, start = _find_header(text)
+    header = _header(text, header_start, tokens, width)
+    stop = len(text.data) - (text.data[-1:] == b"\x1a")  # DOS's end of file
+    lined = width == len(tokens)
+    filled = (line for _, line in _lines(text, start, stop) if line.strip(b" \t,;|"))
+    separator = separator_of(next(filled if lined else _tops(text, header_start), b""))
+    mark = _decimal_mark(text, separator, start, stop, glance)
+    return Layout(header, Dialect(separator, mark), lined, header_start, width, start, stop)
+
+
+def check_header(text: Text) -> Header:
+    """The header alone, for which the beginning of the text is enough."""
+    header_start, tokens, width, _ = _find_header(text)
+    return _header(text, header_start, tokens, width)
+
+
+def spans(text: Text, start: int, stop: int, size: int) -> Iterator[tuple[int, int]]:
+    """Cuts a range after line ends, into parts of `size` bytes or a little more."""
+    while start < stop:
+        end = LINE_END.search(text.data, min(start + size, stop) - 1, stop)
+        yield start, (start := end.end() if end else stop)
+
+
+def stream_spans(text: Text, start: int, stop: int, size: int) -> Iterator[tuple[int, int]]:
+    """Like `spans`, but a long line is cut before a number too, unless it has a comment."""
+    cut = re.compile(rb"[\r\n]|[ \t;|](?=[-+\d])")
+    for first, last in spans(text, start, stop, size):
+        while last - first > 2 * size:
+            found = cut.search(text.data, first + size, last)
+            part = text.data[first : found.end()] if found else b""
+            if not found or has_comment(part) or part.count(b'"') % 2:
+                break
+            yield first, (first := found.end())
+        yield first, last
+
+
+def _tops(text: Text, start: int) -> Iterator[bytes]:
+    return (line for _, line in _lines(text, start, len(text.data)))
+
+
+def _lines(text: Text, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
+    """Each line that is not empty: its offset and its cleaned beginning."""
+    filled = re.compile(rb"[^\r\n]")
+    while found := filled.search(text.data, start, stop):
+        first = found.start()
+        line = LINE_END.split(text.data[first : min(first + GLANCE, stop)], maxsplit=1)[0]
+        yield first, cleaned(line)
+        end = LINE_END.search(text.data, first + len(line), stop)
+        start = end.end() if end else stop
+
+
+def _find_header(text: Text) -> tuple[int, list[bytes], int, int]:
+    """Where the header begins, its tokens, the width of its first line, and where it ends."""
+    tokens: list[bytes] = []
+    header_start = width = 0
+    for offset, line in _lines(text, 0, len(text.data)):
+        if offset > MAX_PREAMBLE:
+            break
+        if b"\0" in line:
+            raise text.fault(offset, "this is binary data, and a job is text")
+        if not tokens and not _BEGINS_WITH_NUMBER.match(line):
+            continue
+        found = list(re.finditer(rb"\S+", Dialect(separator_of(line)).spaced(line)))
+        if not tokens:
+            header_start, width = offset, len(found)
+        for match in found:
+            tokens.append(match[0])
+            if len(tokens) == len(HEADER_RANGES):
+                whole_line = width == len(tokens)
+                return (
+                    header_start,
+                    tokens,
+                    width,
+                    offset + (len(line) if whole_line else match.end()),
+                )
+    if tokens:
+        raise text.fault(header_start, HEADER_RULE)
+    if not cleaned(text.data[:MAX_PREAMBLE]).strip():
+        raise file_error(text.name, 1, "the file is empty")
+    raise file_error(text.name, 1, f"no line begins with a number; {HEADER_RULE}")
+
+
+def _header(text: Text, offset: int, tokens: list[bytes], width: int) -> Header:
+    values = []
+    for token, (name, (least, most)) in zip(tokens, HEADER_RANGES.items(), strict=True):
+        try:
+            value = number(token, b"," if b"," in token else b".")
+        except NumberError:
+            value = 0.5
+        if value % 1 or _could_be_grouped(token):
+            raise text.fault(offset, f"{HEADER_RULE}, but {name} is {shown(token)}")
+        if not least <= value <= most:
+            cause = f"{name} must be from {least} to {most:,}, not {shown(token)[1:-1]}"
+            raise text.fault(offset, HEADER_RULE if 1 < width < len(tokens) else cause)
+        values.append(int(value))
+    header = Header(*values)
+    if header.k > header.n:
+        raise text.fault(offset, f"k = {header.k:,} is larger than n = {header.n:,}")
+    return header
+
+
+def _could_be_grouped(token: bytes) -> bool:
+    return re.fullmatch(rb"[-+]?[1-9]\d{0,2},\d{3}", token) is not None
+
+
+def _decimal_mark(text: Text, separator: bytes, start: int, stop: int, glance: bool) -> bytes:
+    """The first mark in the records. A comma needs a number in which it cannot group thousands."""
+    doubtful = None
+    for first, last in stream_spans(text, start, stop, GLANCE):
+        part = Dialect(separator).spaced(cleaned(text.data[first:last]))
+        point = part.find(b".")
+        before_point = part if point < 0 else part[:point].rstrip(b"0123456789,")
+        for match in re.finditer(rb"(?<!\S)[^\s,]*,\S*", before_point if b"," in part else b""):
+            if separator == b";" or not _could_be_grouped(match[0]):
+                return b","
+            doubtful = doubtful or (first + match.start(), match[0])
+        if point >= 0 or (glance and not doubtful):
+            return b"."
+    if doubtful:
+        cause = "may have a decimal comma or a thousands separator; write a point, or no separator"
+        raise text.fault(doubtful[0], f"{shown(doubtful[1])} {cause}")
+    return b"."
