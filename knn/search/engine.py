@@ -40,7 +40,7 @@ class Engine:
             raise InputError(f"there must be 1 to {MAX_POINTS:,} points, not {len(points):,}")
         check_kernel(kernel, Shape(points.shape[1], 1, power))
         self.power = power
-        self.exponent = scale.exponent_for(points)
+        self.exponent = scale.exponent_for(points, power)
         self.points = scale.scaled_points(points, self.exponent)
         self._spec = device
         self._kernel = kernel
