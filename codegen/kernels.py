@@ -33,5 +33,12 @@ class Kernel(NamedTuple):
 KERNELS = {
     "naive": Kernel("naive.candidates", "gpu", "the baseline: a work-item per query, any d and k"),
     **{name: Kernel(*row) for name, row in RUNGS.items()},
+    "tree-gpu": Kernel("tree.for_gpu", "gpu", "a k-d tree, walked by a work-group per query"),
+    "tree": Kernel("tree.for_cpu", "cpu", "a k-d tree whose boxes and leaves are vectors"),
     "simd": Kernel("simd.candidates", "cpu", "brute force in vector registers"),
+    "filter8": Kernel("filter.bytes_", "cpu", "a bound from 8-bit codes, then the formula", True),
+    "filter16": Kernel("filter.shorts", "cpu", "the same with 16 bits, for wide ranges", True),
+    "filter32": Kernel("filter.floats", "cpu", "the same on floats, for any processor", True),
+    "project64": Kernel("filter.projected64", "cpu", "a bound from 64 principal components", True),
+    "project128": Kernel("filter.projected128", "cpu", "the same from 128", True),
 }

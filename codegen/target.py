@@ -1,6 +1,7 @@
 """What the compiler knows about a device."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Literal
 
 KIB = 1024
@@ -16,13 +17,17 @@ class Target:
     max_group: int  # work-items in a work-group
     local_bytes: int
     isa: Literal["x86", "arm", "ptx", "other"] = "other"  # which instructions are worth a probe
+    # Names the integer instructions (see codegen.dots). A function, because on a real device
+    # the answer takes a build and a run, and most kernels never ask.
+    instructions: Callable[[], str] = field(default=lambda: "portable", compare=False, repr=False)
 
 
 TARGETS = {
-    "nvidia": Target("gpu", 1, 255, 1024, 48 * KIB, "ptx"),
+    "nvidia": Target("gpu", 1, 255, 1024, 48 * KIB, "ptx", lambda: "dp4a"),
     "gpu": Target("gpu", 1, 128, 256, 32 * KIB),
-    "avx512": Target("cpu", 16, 32, 4096, 32 * KIB, "x86"),
-    "avx2": Target("cpu", 8, 16, 4096, 32 * KIB, "x86"),
-    "sse": Target("cpu", 4, 16, 4096, 32 * KIB, "x86"),
-    "neon": Target("cpu", 4, 32, 4096, 32 * KIB, "arm"),
+    "avx512vnni": Target("cpu", 16, 32, 4096, 32 * KIB, "x86", lambda: "avx512vnni"),
+    "avx512": Target("cpu", 16, 32, 4096, 32 * KIB, "x86", lambda: "avx512"),
+    "avx2": Target("cpu", 8, 16, 4096, 32 * KIB, "x86", lambda: "avx2"),
+    "sse": Target("cpu", 4, 16, 4096, 32 * KIB, "x86", lambda: "ssse3"),
+    "neon": Target("cpu", 4, 32, 4096, 32 * KIB, "arm", lambda: "dotprod"),
 }

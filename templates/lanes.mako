@@ -30,12 +30,12 @@ static inline uint lane_mask(int${width} m)
 }
 
 // The index of the lowest set bit.
-static inline int first_lane(uint mask)
+static inline int first_lane(ulong mask)
 {
 #ifdef __SSE__
-    return __builtin_ctz(mask);
+    return __builtin_ctzl(mask);
 #else
-    return 31 - clz(mask & -mask);
+    return 63 - clz(mask & -mask);
 #endif
 }\
 </%def>

@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from codegen.program import Program
 from codegen.target import Target
+from knn.arrays import aligned_empty
 from knn.errors import DeviceError, DeviceMemoryError
 from knn.runtime import cache
 from knn.runtime.opencl import cl
@@ -47,7 +49,7 @@ class Device:
         self.address = address  # "platform:device", as PYOPENCL_CTX counts them
         self.name = handle.name.strip()
         self.platform = handle.platform.name.strip()
-        self.target = _target(handle)
+        self.target = replace(_target(handle), instructions=lambda: self._instructions)
         self.cores = handle.max_compute_units
         self.memory = handle.global_mem_size
         self.max_buffer = handle.max_mem_alloc_size
@@ -72,8 +74,17 @@ class Device:
 
     def empty(self, size: int) -> Buffer:
         """A buffer of `size` bytes that only kernels use."""
+        if self.shares_memory:  # NumPy asks for huge pages, and reports a failure at once
+            return self.output(aligned_empty((self._checked(size),), np.uint8))
         with self._using():
             return Buffer(self._context, cl.mem_flags.READ_WRITE, self._checked(size))
+
+    def zeros(self, size: int) -> Buffer:
+        """A buffer of `size` zero bytes, for the launches that follow."""
+        buffer = self.empty(size)
+        with self._using():
+            self._pending.append(cl.enqueue_fill_buffer(self._queue, buffer, np.uint8(0), 0, size))
+        return buffer
 
     def upload(self, array: NDArray[Any]) -> Buffer:
         """A read-only buffer with the array's content. A CPU reads the array in place.
@@ -130,6 +141,12 @@ class Device:
             self._queue.finish()
             ended, self._pending = self._pending, []
             self.usage.kernel_s += sum(map(_seconds, ended))
+
+    @cached_property
+    def _instructions(self) -> str:
+        from knn.runtime.probe import best_instructions
+
+        return best_instructions(self)
 
     @cached_property
     def _context(self) -> cl.Context:

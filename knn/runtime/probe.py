@@ -1,0 +1,52 @@
+"""Finds a device's multiply-add instructions by building and running them."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from codegen.dots import INSTRUCTIONS, PORTABLE, Probe
+from knn.arrays import aligned_empty
+from knn.errors import DeviceError
+
+if TYPE_CHECKING:
+    from knn.runtime.device import Device
+
+LANES = 16
+
+
+def best_instructions(device: "Device") -> str:
+    """The fastest set that gives the right sums here."""
+    return next((name for name in INSTRUCTIONS if works(device, name)), PORTABLE)
+
+
+def works(device: "Device", name: str) -> bool:
+    offered = INSTRUCTIONS[name]
+    if offered.isa != device.target.isa or (offered.flag and offered.flag not in _cpu_flags()):
+        return False
+    x, y, scores, expected = aligned_empty((4, len(offered.dots), LANES), np.int32)
+    scores[:] = expected[:] = 0
+    for row, dot in enumerate(offered.dots):
+        # Codes over their whole range, so that saturation or a wrong sign would show.
+        ours = np.linspace(-dot.reach, dot.reach, LANES * dot.per_word).astype(np.int64)[::-1]
+        ours = ours.reshape(LANES, dot.per_word) + dot.offset
+        theirs = np.array([-dot.reach, -dot.reach, 7, dot.reach])[: dot.per_word]
+        x[row] = ours.astype(f"i{dot.bits // 8}").view(np.int32)[:, 0]
+        y[row] = theirs.astype(f"i{dot.bits // 8}").view(np.int32)
+        expected[row, : dot.width] = (2 * ours @ theirs << 32 - dot.sum_bits)[: dot.width]
+    try:
+        buffers = device.upload(x), device.upload(y), device.output(scores)
+        device.launch(Probe(name), "probe", (1,), (1,), *buffers)
+        device.download(scores, buffers[2])
+    except DeviceError:
+        return False
+    return all(
+        np.array_equal(scores[row, : dot.width], expected[row, : dot.width])
+        for row, dot in enumerate(offered.dots)
+    )
+
+
+def _cpu_flags() -> list[str]:
+    with suppress(OSError), open("/proc/cpuinfo") as lines:
+        return next((line.split() for line in lines if line.startswith(("flags", "Features"))), [])
+    return []
