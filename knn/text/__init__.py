@@ -1,0 +1,6 @@
+"""For points that are sentences: byte pair encoding, batching by length, and classifying."""
+
+from knn.text.bucketing import bucketed_batch_indices
+from knn.text.tokenizer import Tokenizer
+
+__all__ = ["Tokenizer", "bucketed_batch_indices"]

@@ -1,0 +1,107 @@
+"""Batches of sentences of about one length."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from knn.errors import InputError
+from knn.text.arguments import whole_number
+
+MAX_LENGTH = 2**31 - 1  # so that a strip and a length fit one 64-bit key, with room for padding
+
+Longs = NDArray[np.int64]
+
+
+class _Batches(NamedTuple):
+    members: Longs  # batch after batch
+    sizes: Longs
+
+
+def bucketed_batch_indices(
+    sentence_length: ArrayLike, batch_size: int, max_pad_len: int, seed: int | None = None
+) -> list[list[int]]:
+    """Shuffled batches of indices, in which no sentence needs more than `max_pad_len` padding.
+
+    `sentence_length` holds a length, or a (source length, target length) pair, per sentence.
+    Plain lengths get the fewest batches possible. Pairs never get more than from a grid of
+    buckets `max_pad_len + 1` wide that starts at 0, at 1 or at the shortest sentence.
+    """
+    lengths = _checked(sentence_length)
+    size = min(whole_number(batch_size, "batch_size", 1), len(lengths))
+    padding = min(whole_number(max_pad_len, "max_pad_len", 0), MAX_LENGTH)
+    random = np.random.default_rng(None if seed is None else whole_number(seed, "seed", 0))
+    if not len(lengths):
+        return []
+
+    everyone = random.permutation(len(lengths))  # so that equally long sentences mix
+    if lengths.ndim == 1:
+        batches = _sweep(everyone, lengths[everyone], size, padding)
+    else:
+        batches = _batch_pairs(everyone, lengths, size, padding)
+    members, ends = batches.members.tolist(), batches.sizes.cumsum()
+    bounds = random.permutation(np.column_stack([ends - batches.sizes, ends]))
+    return [members[start:end] for start, end in bounds.tolist()]
+
+
+def _sweep(members: Longs, keys: Longs, size: int, padding: int) -> _Batches:
+    """The fewest batches within each of which the keys differ by `padding` at most.
+
+    Some batch holds the smallest key. Filling it with the next smallest that fit never harms:
+    whatever it held instead can swap places with them.
+    """
+    order = np.argsort(keys, kind="stable")
+    keys = keys[order]
+    fitting = np.searchsorted(keys, keys + padding, side="right") - np.arange(len(keys))
+    size_from = np.minimum(fitting, size).tolist()
+    sizes, start = [], 0
+    while start < len(size_from):
+        sizes.append(size_from[start])
+        start += size_from[start]
+    return _Batches(members[order], np.array(sizes, np.int64))
+
+
+def _batch_pairs(everyone: Longs, lengths: Longs, size: int, padding: int) -> _Batches:
+    """Cuts one side's lengths into strips and sweeps along the other, in the best of a few ways.
+
+    A sweep is optimal for its strip, so it cannot lose to a grid that cuts the strip into cells.
+    """
+    width = padding + 1
+
+    def in_strips(members: Longs, side: int, origin: int) -> _Batches:
+        strips = (lengths[members, side] - origin) // width
+        return _sweep(members, (strips << 32) + lengths[members, 1 - side], size, padding)
+
+    cuts = [
+        (side, origin)
+        for side in (0, 1)
+        for origin in sorted({0, 1 % width, int(lengths[:, side].min()) % width, width // 2})
+    ]
+    best = min((in_strips(everyone, *cut) for cut in cuts), key=lambda found: len(found.sizes))
+
+    # Sentences that a strip's edge left in short batches may fit together across another cut.
+    for cut in cuts:
+        short = best.sizes < size
+        left_over = np.repeat(short, best.sizes)
+        again = in_strips(best.members[left_over], *cut)
+        if len(again.sizes) < short.sum():
+            best = _Batches(
+                np.concatenate([best.members[~left_over], again.members]),
+                np.concatenate([best.sizes[~short], again.sizes]),
+            )
+    return best
+
+
+def _checked(sentence_length: ArrayLike) -> Longs:
+    wanted = "sentence_length must hold a length, or a pair of lengths, for each sentence"
+    try:
+        lengths = np.asarray(sentence_length)
+    except ValueError as error:
+        raise InputError(wanted) from error
+    if lengths.ndim == 0 or lengths.shape[1:] not in ((), (2,)):
+        raise InputError(wanted)
+    if lengths.size and (
+        lengths.dtype.kind not in "iu" or lengths.min() < 0 or lengths.max() > MAX_LENGTH
+    ):
+        raise InputError(f"sentence lengths must be whole numbers from 0 to {MAX_LENGTH:,}")
+    return lengths.astype(np.int64)

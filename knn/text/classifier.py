@@ -1,0 +1,72 @@
+"""Gives a sentence the label of its nearest labelled ones."""
+
+import logging
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from knn.errors import InputError
+from knn.index import Index
+from knn.text import training
+from knn.text.tokenizer import Tokenizer
+from knn.text.vectors import Vectorizer
+from knn.text.words import Options
+from knn.vote import inverse_distances, vote
+
+log = logging.getLogger("knn")
+
+# Chosen by `python -m bench.text validate`.
+VOCAB_SIZE = 2000
+NEIGHBOURS = 15
+
+
+class Classifier:
+    """Cosine neighbours among TF-IDF vectors, which vote with weight 1 / distance.
+
+    A sentence with no known token is near to nothing, and gets the most frequent label.
+    """
+
+    def __init__(
+        self,
+        texts: Sequence[str],
+        labels: Sequence[str],
+        options: Options,
+        *,
+        vocab_size: int | None = None,
+        k: int | None = None,
+        device: str | None = None,
+    ) -> None:
+        words = training.count_words(texts, options)
+        if vocab_size is None:  # a script with thousands of characters needs room for merges too
+            vocab_size = max(VOCAB_SIZE, 2 * len(training.alphabet(words)))
+        tokenizer = Tokenizer(*training.learn_merges(words, vocab_size), options)
+        self._vectorizer = Vectorizer(tokenizer, texts)
+        points = self._vectorizer.vectors(texts)
+        self._names = sorted(set(labels), key=_label_order)
+        codes = {name: code for code, name in enumerate(self._names)}
+        self._labels = np.array([codes[label] for label in labels])
+        self._fallback = np.bincount(self._labels).argmax()
+        if not (usable := points.any(axis=1)).all():
+            log.warning("training rows left out for having no text: %d", (~usable).sum())
+            points, self._labels = points[usable], self._labels[usable]
+        if k is not None and k > len(points):
+            raise InputError(f"k is {k}, but there are only {len(points)} sentences")
+        self._k = k or min(NEIGHBOURS, len(points))
+        log.info("%d tokens in %d columns, k = %d", len(tokenizer.vocab), points.shape[1], self._k)
+        points.flags.writeable = False  # which spares Index a copy
+        self._index = Index(points, metric="cosine", device=device)
+
+    def classify(self, texts: Sequence[str]) -> list[str]:
+        queries = self._vectorizer.vectors(texts)
+        winners = np.full(len(texts), self._fallback)
+        if (known := queries.any(axis=1)).any():
+            distances, rows = self._index.search(queries[known], self._k)
+            winners[known] = vote(self._labels[rows], inverse_distances(distances))
+        return [self._names[winner] for winner in winners]
+
+
+def _label_order(label: str) -> tuple[float, str]:
+    """Numbers by value, then names. A tied vote goes to the first."""
+    return float(label) if re.fullmatch(r"[-+]?\d+(\.\d*)?", label) else math.inf, label

@@ -1,0 +1,65 @@
+"""What each command of knn-text does, from files to files."""
+
+import logging
+from collections.abc import Iterable
+from itertools import chain
+
+from knn.errors import InputError, file_error
+from knn.formats.output import open_output
+from knn.text import training
+from knn.text.labelled import read_labelled
+from knn.text.lines import in_batches, name_of, read_lines
+from knn.text.tokenizer import Tokenizer
+from knn.text.words import Options
+
+log = logging.getLogger("knn")
+
+LINES_AT_ONCE = 4096  # their vectors take 32 MiB at most
+
+
+def learn_file(corpus: str, folder: str, vocab_size: int, options: Options) -> None:
+    words = training.count_words(read_lines(corpus), options)
+    try:
+        vocab, merges = training.learn_merges(words, vocab_size)
+    except InputError as error:
+        raise file_error(name_of(corpus), None, str(error)) from error
+    Tokenizer(vocab, merges, options).save(folder)
+    if len(vocab) < vocab_size:
+        log.warning("the vocabulary has only %d tokens: nothing is left to merge", len(vocab))
+
+
+def encode_file(folder: str, source: str, *, ids: bool) -> None:
+    tokenizer = Tokenizer.load(folder)
+    spell = {n: str(n) if ids else token for token, n in tokenizer.vocab.items()}.__getitem__
+    with open_output("-") as output:
+        for batch in in_batches(read_lines(source), LINES_AT_ONCE):
+            output.write(_as_lines(" ".join(map(spell, tokenizer.ids(line))) for line in batch))
+
+
+def classify_file(
+    train: str,
+    source: str,
+    destination: str,
+    options: Options,
+    *,
+    label: str,
+    text: str | None = None,
+    vocab_size: int | None = None,
+    k: int | None = None,
+    device: str | None = None,
+) -> None:
+    from knn.text.classifier import Classifier  # the other commands need no OpenCL
+
+    if train == source == "-":
+        raise InputError("--train and LINES cannot both be standard input")
+    with open_output(destination) as output:
+        texts, labels = read_labelled(train, label, text)
+        batches = in_batches(read_lines(source), LINES_AT_ONCE)
+        first = next(batches, [])  # a missing file shows before the work starts
+        classifier = Classifier(texts, labels, options, vocab_size=vocab_size, k=k, device=device)
+        for batch in chain([first], batches):
+            output.write(_as_lines(classifier.classify(batch)))
+
+
+def _as_lines(lines: Iterable[str]) -> bytes:
+    return "\n".join([*lines, ""]).encode()

@@ -1,0 +1,44 @@
+"""Users' text files, a line at a time."""
+
+import io
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+
+from knn.errors import file_error
+
+BATCH_CHARACTERS = 1 << 22
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # surrogates stand for bytes that did not decode
+
+
+def name_of(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
+def read_lines(path: str) -> Iterator[str]:
+    """The lines of a Unicode file, or of standard input for `-`, without their line ends."""
+    cause = "this is not UTF-8 text: save the file as UTF-8"
+    with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+        encoding = json.detect_encoding(file.peek(4)[:4])
+        try:
+            for number, line in enumerate(io.TextIOWrapper(file, encoding, "surrogateescape"), 1):
+                if ("\0" in line or not line.isascii()) and _NOT_TEXT.search(line):
+                    raise file_error(name_of(path), number, cause)
+                yield line.removesuffix("\n")
+        except UnicodeError as error:
+            raise file_error(name_of(path), None, cause) from error
+
+
+def in_batches(lines: Iterable[str], size: int) -> Iterator[list[str]]:
+    """Lists of `size` lines, or of fewer where the lines are very long."""
+    batch: list[str] = []
+    characters = 0
+    for line in lines:
+        batch.append(line)
+        characters += len(line)
+        if len(batch) == size or characters > BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch

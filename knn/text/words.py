@@ -1,0 +1,40 @@
+"""From text to the words that merges never cross."""
+
+import re
+import string
+import unicodedata
+from dataclasses import dataclass
+from itertools import groupby
+
+_WORD = re.compile(r"[\S\x1c-\x1f]+")
+
+
+def split_whitespace(text: str) -> list[str]:
+    """Splits on Unicode's White_Space. `str.split` also splits on four control characters."""
+    if "\x1c" in text or "\x1d" in text or "\x1e" in text or "\x1f" in text:
+        return _WORD.findall(text)
+    return text.split()
+
+
+@dataclass(frozen=True)
+class Options:
+    """What is done to text besides splitting it on whitespace."""
+
+    lowercase: bool = False
+    split_punctuation: bool = False
+
+    def words(self, run: str) -> list[str]:
+        """The words in a run of characters that holds no whitespace."""
+        if self.lowercase:
+            run = run.lower()
+        if not self.split_punctuation or run.isalnum():
+            return [run]
+        words: list[str] = []
+        for punctuation, characters in groupby(run, _is_punctuation):
+            piece = "".join(characters)
+            words += list(piece) if punctuation else [piece]
+        return words
+
+
+def _is_punctuation(character: str) -> bool:
+    return character in string.punctuation or unicodedata.category(character)[0] == "P"
