@@ -7,8 +7,8 @@ from itertools import pairwise
 from pathlib import Path
 from types import MappingProxyType
 
-from knn.text.arguments import whole_number
 from knn.text import storage, training
+from knn.text.arguments import whole_number
 from knn.text.storage import UNKNOWN, Merge
 from knn.text.words import Options, split_whitespace
 
