@@ -1,0 +1,63 @@
+"""Regenerates the documents' tables and the report's chart from bench/results."""
+
+import json
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bench.timing import RESULTS
+
+ROOT = Path(__file__).parent.parent
+TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def load(name: str, results: Path = RESULTS) -> dict[str, Any] | None:
+    """What `bench.timing.save` kept for a benchmark, if it has run."""
+    path = results / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else None
+
+
+def filled(document: str, results: Path = RESULTS) -> str:
+    """A document in which each table is what `bench/NAME.py` makes of its record."""
+
+    def fill(match: re.Match[str]) -> str:
+        opening, name, closing = match.groups()
+        if "<!-- table:" in match[0][len(opening) :]:
+            raise click.ClickException(f"the table {name} has no <!-- end -->")
+        if (record := load(name, results)) is None:
+            return f"{opening}Not measured: run `python -m bench.{name}`.\n{closing}"
+        table = import_module(f"bench.{name}").table(record).strip()
+        if record["device"] not in table:
+            table += f"\n\nMeasured on {record['device']}, {record['date']}."
+        return f"{opening}{table}\n{closing}"
+
+    return TABLE.sub(fill, document)
+
+
+def fill_documents() -> None:
+    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]):
+        old = path.read_text(encoding="utf-8")
+        if (new := filled(old)) != old:
+            path.write_text(new, encoding="utf-8")
+            print(f"updated {path.relative_to(ROOT)}")
+
+
+@click.command(help=__doc__)
+@click.option("--tables", is_flag=True, help="Only refill the tables, from the figures kept.")
+@click.option("--kept", is_flag=True, help="Refill the tables and draw the chart, without a run.")
+def main(tables: bool, kept: bool) -> None:
+    if not tables:
+        from bench import chart, ladder
+
+        if not kept:
+            ladder.run()
+        if record := load("ladder"):
+            chart.draw(record, ROOT / "docs" / "ladder.png")
+    fill_documents()
+
+
+if __name__ == "__main__":
+    main()
