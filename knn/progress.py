@@ -1,0 +1,65 @@
+"""A bar for long work, on standard error, only where that is a terminal."""
+
+import os
+import threading
+import time
+from contextlib import ExitStack, suppress
+
+from knn.cleanup import on_abort
+
+QUIET_SECONDS = 2.0
+REDRAW_SECONDS = 0.1
+STDERR = 2
+
+
+class Progress(ExitStack):
+    """Counts up to `total` inside a `with` block, and leaves no trace.
+
+    Until the work has lasted QUIET_SECONDS, nothing is drawn and nothing is imported.
+    """
+
+    def __init__(self, total: int, unit: str = "queries") -> None:
+        super().__init__()
+        self._total, self._unit, self._done = total, unit, 0
+        self._start = time.monotonic()
+        self._due = self._start + QUIET_SECONDS if os.isatty(STDERR) else float("inf")
+        self._drawn = 0  # characters on the screen
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> "Progress":
+        self.enter_context(on_abort(self.clear))
+        self.callback(self.clear)
+        return self
+
+    def advance(self, count: int) -> None:
+        """Any thread may report that `count` more are done."""
+        with self._lock:
+            self._done += count
+            if (now := time.monotonic()) >= self._due and self._done < self._total:
+                self._due = now + REDRAW_SECONDS
+                self._show(self._bar(now - self._start))
+
+    def clear(self) -> None:
+        """Frees the line for other output. The next advance may draw again."""
+        if self._drawn:
+            self._show("")
+
+    def _bar(self, elapsed: float) -> str:
+        from tqdm import tqdm
+
+        columns = 0
+        with suppress(OSError):
+            columns = os.get_terminal_size(STDERR).columns
+        counts = f"{self._done:,} of {self._total:,} {self._unit}"
+        layout = "{percentage:3.0f}% |{bar}| " + counts + ", {remaining} left"
+        width = min(columns or 80, 100) - 1
+        return str(
+            tqdm.format_meter(
+                self._done, self._total, elapsed, width, ascii=True, bar_format=layout
+            )
+        )
+
+    def _show(self, text: str) -> None:
+        padded, self._drawn = text.ljust(self._drawn), len(text)
+        with suppress(OSError):  # a terminal that has gone is no reason to stop the work
+            os.write(STDERR, f"\r{padded}\r".encode())
