@@ -50,7 +50,8 @@ def as_matrix(values: ArrayLike, what: str, *, keep: bool = False) -> Floats:
                 row, column = np.argwhere(~np.isfinite(part))[0]
                 value = array[start + row, column]
                 cause = "too large for single precision" if np.isfinite(value) else "not finite"
-                raise InputError(f"{what}: row {start + row} holds {value}, which is {cause}")
+                shown = "NaN" if np.isnan(value) else value
+                raise InputError(f"{what}: row {start + row} holds {shown}, which is {cause}")
     return matrix
 
 

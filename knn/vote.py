@@ -9,6 +9,8 @@ from knn.arrays import Floats, Integers
 
 Weights = NDArray[np.float64]
 
+WEIGHTINGS = ("uniform", "distance")
+
 
 def vote(labels: Integers, weights: Weights | None = None) -> Integers:
     """The label with the most votes, or weight, in each row. A tie goes to the smallest."""

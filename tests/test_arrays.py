@@ -81,7 +81,7 @@ def test_empty_arrays(rows):
 @pytest.mark.parametrize(
     ("value", "dtype", "cause"),
     [
-        (np.nan, "f4", "nan, which is not finite"),
+        (np.nan, "f4", "NaN, which is not finite"),
         (-np.inf, "f8", "-inf, which is not finite"),
         (1e39, "f8", r"1e\+39, which is too large"),
     ],
@@ -103,7 +103,7 @@ def test_a_bad_value_is_refused_with_its_row(rows, value, dtype, cause, order):
         ([[1, 2, 3], [1]], "all of one length"),
         ([["1", "2", "3"]], "real numbers"),
         ([[1j, 2, 3]], "real numbers"),
-        ([[1, None, 3]], "row 0 holds nan"),
+        ([[1, None, 3]], "row 0 holds NaN"),
         (np.ma.masked_equal([[1, 2, 3]], 2), "masked"),
     ],
 )
