@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 LINE_END = re.compile(rb"[\r\n]")
 
@@ -13,13 +13,9 @@ _WIDE_BLANK = rb"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|\xe3\x80\x80|(?<![\x80-\xff])\
 _PROTECTED = b"\xff"  # a comma inside quotes; never a byte of UTF-8
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     separator: bytes  # b" " stands for blanks and tabs alone
     mark: bytes = b"."  # the decimal mark
-
-    def tokens(self, clean: bytes) -> list[bytes]:
-        return self.spaced(clean).split()
 
     def spaced(self, clean: bytes) -> bytes:
         """Cleaned text with white space alone between its tokens."""

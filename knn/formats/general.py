@@ -14,7 +14,6 @@ from knn.formats.records import Records
 from knn.formats.text import Text
 from knn.limits import MAX_TOKEN
 
-PART = 1 << 17  # bytes; its tokens stay in cache
 WHITE_SPACE = b" \t\n\r\v\f"
 _IN_TOKEN = bytes(code not in WHITE_SPACE for code in range(256))
 
@@ -52,38 +51,32 @@ class Part:
 
 
 class GeneralReader:
-    """Reads ranges of bytes that begin and end with a line."""
+    """Cuts the text into parts, and reads any one of them."""
 
     def __init__(self, text: Text, layout: Layout) -> None:
         self.text = text
         self.layout = layout
 
-    def count(self, start: int, stop: int) -> int:
-        """The number of values in a range."""
-        return sum(map(len, self._parts(start, stop)))
-
-    def read(self, start: int, stop: int, value: int, records: Records) -> int:
-        """Stores a range that begins with the job's `value`, and returns the value after it."""
-        for part in self._parts(start, stop):
-            sound, cause = min(self._misplaced(part, value), default=(len(part), None))
-            records.store(value, self._values(part, sound, records.label_places(value)))
-            if cause:
-                raise self.text.fault(part.offset(sound), cause)
-            value += len(part)
-        return value
-
-    def offset_of(self, value: int) -> int | None:
-        """Where one of the job's values is written."""
-        for part in self._parts(self.layout.start, self.layout.stop):
-            if value < len(part):
-                return part.offset(value)
-            value -= len(part)
-        return None
-
-    def _parts(self, start: int, stop: int) -> Iterator[Part]:
+    def cuts(self, start: int, stop: int, size: int) -> list[int]:
+        """Where each part of a range of lines ends, if they are to have about `size` bytes."""
         cut = spans if self.layout.lined else stream_spans
-        for first, last in cut(self.text, start, stop, PART):
-            yield Part(self.text, self.layout, first, last)
+        return [last for _, last in cut(self.text, start, stop, size)]
+
+    def count(self, start: int, stop: int) -> int:
+        """The number of values in a part."""
+        return len(Part(self.text, self.layout, start, stop))
+
+    def read(self, start: int, stop: int, value: int, records: Records) -> None:
+        """Stores a part that begins with the job's `value`."""
+        part = Part(self.text, self.layout, start, stop)
+        sound, cause = min(self._misplaced(part, value), default=(len(part), None))
+        records.store(value, self._values(part, sound, self.layout.header.label_places(value)))
+        if cause:
+            raise self.text.fault(part.offset(sound), cause)
+
+    def offset_of(self, start: int, stop: int, token: int) -> int:
+        """Where one of a part's values is written."""
+        return Part(self.text, self.layout, start, stop).offset(token)
 
     def _misplaced(self, part: Part, value: int) -> Iterator[Fault]:
         """The first token that is out of place, for each way of being so."""

@@ -1,73 +1,196 @@
-"""A job file as validated arrays."""
+"""A job file, from which any range of points or queries can be read as validated arrays.
 
+The records are cut into parts, and a survey counts the values in each. That tells where every
+value belongs, so parts can be read in any order: by the kernel, or else by the general reader.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knn.arrays import Floats
 from knn.errors import InputError
 from knn.formats.general import GeneralReader
-from knn.formats.layout import HEADER_RULE, Header, Layout, check_header, read_layout
+from knn.formats.layout import HEADER_RULE, check_header, line_start, read_layout
 from knn.formats.records import Records
 from knn.formats.text import Text, load_text
 from knn.limits import require_memory
 
-FEW_VALUES = 1 << 16  # room for these costs nothing, so the reader can find the exact fault
+if TYPE_CHECKING:
+    from knn.formats.parallel import ParallelReader
+
+PART = 1 << 17  # bytes; the general reader's tokens stay in cache
+SMALL = 1 << 17  # bytes that the general reader has read before a kernel is loaded
+FEW_VALUES = 1 << 16  # a header that promises no more than these gets the exact fault
+CHECKED_AT_ONCE = 256  # parts
+
+Survey = NDArray[np.int64]  # a row per part: the offset of its end, and its number of values
+
+
+class Parts(NamedTuple):
+    """Part i is the bytes offsets[i]..offsets[i+1]-1, and begins with the job's values[i]."""
+
+    offsets: NDArray[np.int64]
+    values: NDArray[np.int64]
+
+    def take(self, first: int, last: int) -> "Parts":
+        return Parts(self.offsets[first : last + 1], self.values[first : last + 1])
+
+
+class JobFile:
+    """Opening reads only the header. A fault in what is read later is an InputError too."""
+
+    def __init__(self, text: Text, device: str | None) -> None:
+        self.name = text.name
+        self._text = text
+        self._device = device
+        self._layout = layout = read_layout(text)
+        self._parts: Parts | None = None
+        self.header = header = layout.header
+        size = layout.stop - layout.start
+        if header.values > max(FEW_VALUES, (size + 1) // 2):
+            promise = f"the header promises {header.n:,} points and {header.q:,} queries"
+            with self._suspecting_the_header():
+                cause = f"{promise}, far more than {size:,} bytes can hold"
+                raise text.fault(layout.header_start, cause)
+
+    def points(self, first: int = 0, last: int | None = None) -> tuple[Floats, NDArray[np.int32]]:
+        """The training points first..last-1, and their labels."""
+        rows = range(self.header.n)[first:last]
+        return self._records(rows.start, rows.start + len(rows), "points")
+
+    def queries(self, first: int = 0, last: int | None = None) -> Floats:
+        """The queries first..last-1. As in a slice, `last` may lie past the end."""
+        rows = range(self.header.n, self.header.n + self.header.q)[first:last]
+        return self._records(rows.start, rows.start + len(rows), "queries")[0]
+
+    def query_line(self, query: int) -> int:
+        """The line on which a query begins. It reads the file again, so it is for messages."""
+        value = self.header.first_value(self.header.n + query)
+        offsets, values = self._surveyed()
+        part = int(np.searchsorted(values, value, "right")) - 1
+        start, stop = offsets[part : part + 2].tolist()
+        return self._text.line_at(self._general.offset_of(start, stop, value - int(values[part])))
+
+    def survey(self, share: int = 0, shares: int = 1) -> Survey:
+        """Counts the values in one of `shares` stretches of the file, and touches no other."""
+        start, stop = self._layout.start, self._layout.stop
+        first, last = (
+            line_start(self._text, start + (stop - start) * i // shares, start, stop)
+            for i in (share, share + 1)
+        )
+        offsets = np.array([first, *self._general.cuts(first, last, PART)], np.int64)
+        counts = np.full(len(offsets) - 1, -1)
+        if self._parallel:
+            self._parallel.count(self._layout, offsets, counts)
+        for part in np.flatnonzero(counts < 0):
+            counts[part] = self._general.count(*offsets[part : part + 2].tolist())
+        return np.column_stack([offsets[1:], counts])
+
+    def adopt(self, surveys: Sequence[Survey]) -> Parts:
+        """Takes the surveys of all shares, in order. Without this, the first read surveys all."""
+        ends, counts = np.concatenate([[(self._layout.start, 0)], *surveys]).T
+        parts = Parts(np.ascontiguousarray(ends), np.cumsum(counts))
+        if (found := int(parts.values[-1])) != self.header.values:
+            for first in range(0, len(ends) - 1, CHECKED_AT_ONCE):
+                self._read(parts.take(first, first + CHECKED_AT_ONCE), 0)  # finds the first fault
+            with self._suspecting_the_header():
+                raise self._text.fault(self._layout.stop - 1, self._ends_early(found))
+        self._parts = parts
+        return parts
+
+    def _surveyed(self) -> Parts:
+        return self._parts or self.adopt([self.survey()])
+
+    def _records(self, first: int, last: int, what: str) -> tuple[Floats, NDArray[np.int32]]:
+        begin, end = self.header.first_value(first), self.header.first_value(last)
+        require_memory(4 * (end - begin), f"{self.name}: reading {last - first:,} {what}")
+        parts = self._surveyed()
+        if first == last:
+            return np.empty((0, self.header.d), np.float32), np.empty(0, np.int32)
+        # Parts without a value are left out at both ends: nothing in them can be wrong.
+        lowest = int(np.searchsorted(parts.values, begin, "right")) - 1
+        records = self._read(parts.take(lowest, int(np.searchsorted(parts.values, end))), first)
+        coordinates, labels = records.between(begin, end)
+        return coordinates.reshape(-1, self.header.d), labels
+
+    def _read(self, parts: Parts, aligned: int) -> Records:
+        try:
+            with self._suspecting_the_header():
+                return self._read_as_laid_out(parts, aligned)
+        except InputError:
+            # The decimal mark was judged by the first lines, and the first comma may come later.
+            layout = self._layout
+            if b"," in layout.dialect or self._text.data.find(b",", layout.start) < 0:
+                raise
+            self._layout = read_layout(self._text, glance=False)
+            if self._layout == layout:
+                raise
+        return self._read(parts, aligned)
+
+    def _read_as_laid_out(self, parts: Parts, aligned: int) -> Records:
+        offsets, values = parts
+        records = Records(self.header, int(values[0]), int(values[-1]), aligned)
+        done = np.zeros(len(offsets) - 1, np.bool_)
+        if self._parallel:
+            self._parallel.read(self._layout, offsets, values, records, done)
+        for part in np.flatnonzero(~done | (values[1:] > self.header.values)):
+            start, stop = offsets[part : part + 2].tolist()
+            self._general.read(start, stop, int(values[part]), records)
+        self._text.release(int(offsets[0]), int(offsets[-1]))
+        return records
+
+    @property
+    def _general(self) -> GeneralReader:
+        return GeneralReader(self._text, self._layout)
+
+    @cached_property
+    def _parallel(self) -> "ParallelReader | None":
+        if len(self._text.data) <= SMALL:
+            return None
+        from knn.formats.parallel import ParallelReader, parsing_devices
+
+        return ParallelReader(self._text, parsing_devices(self._device, len(self._text.data)))
+
+    @contextmanager
+    def _suspecting_the_header(self) -> Iterator[None]:
+        """A short header is more likely than a stream of numbers that breaks inside its header."""
+        layout = self._layout
+        try:
+            yield
+        except InputError as error:
+            if not 1 < layout.header_width < len(layout.header):
+                raise
+            cause = f"{HEADER_RULE}, but this line has {layout.header_width}"
+            raise self._text.fault(layout.header_start, cause) from error
+
+    def _ends_early(self, values: int) -> str:
+        records, _ = self.header.place(values)
+        if records < self.header.n:
+            return f"the file ends after {records:,} of {self.header.n:,} points"
+        return f"the file ends after {records - self.header.n:,} of {self.header.q:,} queries"
 
 
 class Job:
-    def __init__(self, text: Text, layout: Layout, records: Records) -> None:
-        self.name = text.name
-        self.points = records.points
-        self.labels = records.labels
-        self.queries = records.queries
-        self.k = layout.header.k
-        self._reader = GeneralReader(text, layout)
+    """A whole job in memory."""
 
-    def query_line(self, query: int) -> int | None:
-        """The line on which a query begins. It reads the file again, so it is for messages."""
-        header = self._reader.layout.header
-        offset = self._reader.offset_of(header.first_value(header.n + query))
-        return None if offset is None else self._reader.text.line_at(offset)
+    def __init__(self, file: JobFile) -> None:
+        require_memory(4 * file.header.values, f"{file.name}: this job")
+        self.name = file.name
+        self.points, self.labels = file.points()
+        self.queries = file.queries()
+        self.k = file.header.k
+        self.query_line = file.query_line
+
+
+def open_job(path: str, device: str | None) -> JobFile:
+    """Opens a file, or standard input for `-`."""
+    return JobFile(load_text(path, check_header), device)
 
 
 def read_job(path: str, device: str | None) -> Job:
-    """Reads a file, or standard input for `-`. Any fault in it is an InputError."""
-    return parse_job(load_text(path, _check_start), device)
-
-
-def parse_job(text: Text, device: str | None) -> Job:
-    layout = read_layout(text)
-    try:
-        return _parse(text, layout, device)
-    except InputError as error:
-        if not layout.lined and 1 < layout.header_width < len(layout.header):
-            # More likely than a stream of numbers that happens to break inside its header.
-            cause = f"{HEADER_RULE}, but this line has {layout.header_width}"
-            raise text.fault(layout.header_start, cause) from error
-        if "has a comma" in str(error) and (closer := read_layout(text, glance=False)) != layout:
-            return _parse(text, closer, device)  # the first decimal comma came late
-        raise
-
-
-def _parse(text: Text, layout: Layout, device: str | None) -> Job:
-    header, size = layout.header, layout.stop - layout.start
-    if header.values > max(FEW_VALUES, (size + 1) // 2):
-        promise = f"the header promises {header.n:,} points and {header.q:,} queries"
-        raise text.fault(layout.header_start, f"{promise}, far more than {size:,} bytes can hold")
-    _require_room(text, header)
-    records = Records(header, 0, header.n + header.q)
-    found = GeneralReader(text, layout).read(layout.start, layout.stop, 0, records)
-    if found < header.values:
-        raise text.fault(layout.stop - 1, _ends_early(header, found))
-    return Job(text, layout, records)
-
-
-def _check_start(text: Text) -> None:
-    _require_room(text, check_header(text))
-
-
-def _require_room(text: Text, header: Header) -> None:
-    require_memory(4 * header.values, f"{text.name}: this job")
-
-
-def _ends_early(header: Header, values: int) -> str:
-    records, _ = header.place(values)
-    if records < header.n:
-        return f"the file ends after {records:,} of {header.n:,} points"
-    return f"the file ends after {records - header.n:,} of {header.q:,} queries"
+    return Job(open_job(path, device))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from knn import limits
@@ -41,6 +40,16 @@ class Header(NamedTuple):
         """The number of values before a record. Points and then queries count from 0."""
         return record * self.d + min(record, self.n)
 
+    def before(self, value: int) -> tuple[int, int]:
+        """How many labels, and how many coordinates, come before a value."""
+        labels = min(-(-value // (self.d + 1)), self.n)
+        return labels, value - labels
+
+    def label_places(self, value: int) -> slice:
+        """Where the labels are, among the values from this one on."""
+        width = self.d + 1
+        return slice(-value % width, max(self.n * width - value, 0), width)
+
     def place(self, value: int) -> tuple[int, int]:
         """The record that holds a value, and the value's column in it."""
         if value < self.first_value(self.n):
@@ -48,8 +57,7 @@ class Header(NamedTuple):
         return divmod(value - self.n, self.d)
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     header: Header
     dialect: Dialect
     lined: bool  # a record to a line; otherwise a stream of numbers
@@ -77,11 +85,18 @@ def check_header(text: Text) -> Header:
     return _header(text, header_start, tokens, width)
 
 
+def line_start(text: Text, offset: int, start: int, stop: int) -> int:
+    """The first place from `offset` on where a line of the range start..stop-1 begins."""
+    if offset <= start:
+        return start
+    end = LINE_END.search(text.data, min(offset, stop) - 1, stop)
+    return end.end() if end else stop
+
+
 def spans(text: Text, start: int, stop: int, size: int) -> Iterator[tuple[int, int]]:
     """Cuts a range after line ends, into parts of `size` bytes or a little more."""
     while start < stop:
-        end = LINE_END.search(text.data, min(start + size, stop) - 1, stop)
-        yield start, (start := end.end() if end else stop)
+        yield start, (start := line_start(text, start + size, start, stop))
 
 
 def stream_spans(text: Text, start: int, stop: int, size: int) -> Iterator[tuple[int, int]]:

@@ -38,12 +38,16 @@ def label_lines(labels: Integers) -> bytes:
 
 
 @contextmanager
-def open_output(path: str) -> Iterator[Output]:
+def open_output(path: str, *inputs: str) -> Iterator[Output]:
     """Where to write the content of `path`. A file changes only if the block ends well.
 
     Whatever can be known to fail is reported on entry. `-` is standard output.
+    None of the `inputs` may be the same file, since it would be lost.
     """
     name = "standard output" if path == "-" else path
+    for source in inputs:
+        if (file := _regular_file(source, 0)) and file == _regular_file(path, 1):
+            raise file_error(name, None, "this is the input too; give the output another name")
     with ExitStack() as stack:
         with _blaming(name):
             sink = _open(path, name, stack)
@@ -163,6 +167,15 @@ def _open(path: str, name: str, stack: ExitStack) -> _Stream | _Overwrite:
         if error.errno not in NAME_IS_FIXED:
             raise
         return _Overwrite(path)
+
+
+def _regular_file(path: str, standard: int) -> tuple[int, int] | None:
+    """What tells a file from all others. `-` is the descriptor `standard`."""
+    with suppress(OSError):
+        status = os.stat(standard if path == "-" else path)
+        if stat.S_ISREG(status.st_mode):
+            return status.st_dev, status.st_ino
+    return None
 
 
 def _descriptor_behind(path: str) -> int | None:

@@ -3,39 +3,36 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from knn.arrays import aligned_empty
+from knn.arrays import ALIGNMENT, Floats, aligned_empty
 from knn.formats.layout import Header
 
 
 class Records:
-    """Room for the records first..last-1 of a job, where the queries follow the points."""
+    """Room for the values first..last-1 of a job. They need not begin or end with a record.
 
-    def __init__(self, header: Header, first: int, last: int) -> None:
-        points = min(last, header.n) - min(first, header.n)
+    The coordinates of the record `aligned` lie where a kernel may read them as vectors.
+    """
+
+    def __init__(self, header: Header, first: int, last: int, aligned: int) -> None:
         self.header = header
-        self.first = first
-        self.last = last
-        self.labels = aligned_empty((points,), np.int32)
-        self.points = aligned_empty((points, header.d), np.float32)
-        self.queries = aligned_empty((last - first - points, header.d), np.float32)
+        self._first_label, self._first_coordinate = header.before(first)
+        labels, coordinates = header.before(last)
+        lead = (self._first_coordinate - aligned * header.d) % (ALIGNMENT // 4)
+        size = lead + coordinates - self._first_coordinate
+        self._coordinates = aligned_empty((size,), np.float32)[lead:]
+        self._labels = np.empty(labels - self._first_label, np.int32)
 
-    def label_places(self, first_value: int) -> slice:
-        """Where the labels are, among values that begin with the job's `first_value`."""
-        width = self.header.d + 1
-        return slice(-first_value % width, max(self.header.n * width - first_value, 0), width)
+    def between(self, first: int, last: int) -> tuple[Floats, NDArray[np.int32]]:
+        """The coordinates and the labels among the values first..last-1, as flat views."""
+        labels, coordinates = zip(self.header.before(first), self.header.before(last), strict=True)
+        return (
+            self._coordinates[slice(*(i - self._first_coordinate for i in coordinates))],
+            self._labels[slice(*(i - self._first_label for i in labels))],
+        )
 
-    def store(self, first_value: int, values: NDArray[np.float64]) -> None:
-        """Takes consecutive, valid values. They need not begin or end with a record."""
-        places = self.label_places(first_value)
-        labels = values[places]
-        # Counted from the first record here: the labels and the coordinates before these values.
-        before = first_value - self.header.first_value(self.first)
-        row = min(-(-before // (self.header.d + 1)), len(self.labels))
-        self.labels[row : row + len(labels)] = labels
-
-        coordinates = np.delete(values, places)
-        start = before - row
-        for array in (self.points.reshape(-1), self.queries.reshape(-1)):
-            room = array[start : start + len(coordinates)]
-            room[:] = coordinates[: len(room)]
-            coordinates, start = coordinates[len(room) :], max(start - len(array), 0)
+    def store(self, first: int, values: NDArray[np.float64]) -> None:
+        """Takes consecutive, valid values."""
+        coordinates, labels = self.between(first, first + len(values))
+        places = self.header.label_places(first)
+        labels[:] = values[places]
+        coordinates[:] = np.delete(values, places)

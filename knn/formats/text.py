@@ -77,8 +77,11 @@ def load_text(path: str, check_start: Callable[[Text], object]) -> Text:
             head = file.read(64)
             _refuse_other_formats(name, head)
             if at_start and not head.startswith(GZIP) and not _wide_encoding(head):
-                with suppress(OSError, ValueError):  # it is empty, or cannot be mapped
+                try:
                     return Text(name, _map(file))
+                except (OSError, ValueError) as error:  # it is empty, or cannot be mapped
+                    if getattr(error, "errno", None) == errno.ENOMEM:
+                        raise
             pieces = _recoded(name, _unpacked(name, head, file))
             return Text(name, _collect(name, pieces, check_start))
     except OSError as error:
