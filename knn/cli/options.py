@@ -6,6 +6,7 @@ import click
 
 from codegen.kernels import KERNELS
 from knn import __version__
+from knn.errors import InputError
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
@@ -15,10 +16,34 @@ def _be_verbose(context: click.Context, option: click.Parameter, wanted: bool) -
         logging.getLogger("knn").setLevel(logging.INFO)
 
 
+def _as_bytes(context: click.Context, option: click.Parameter, size: str | None) -> int | None:
+    if size is None:
+        return None
+    from knn.search.budget import byte_count
+
+    try:
+        return byte_count(size)
+    except InputError:
+        raise click.BadParameter(f"{size!r} is not a size such as 512M or 2G.") from None
+
+
 device = click.option(
     "--device",
     metavar="SPEC",
-    help="cpu, gpu, or a number or part of a name from `knn-gen devices`. [env: KNN_DEVICE]",
+    help="cpu, gpu, or a number or part of a name from `knn-gen devices`. A list such as 0,1, "
+    "or all, shares the work. [env: KNN_DEVICE]",
+)
+memory = click.option(
+    "--memory",
+    metavar="SIZE",
+    callback=_as_bytes,
+    help="Hold at most this much of the job at a time, such as 512M or 2G, and stream the rest.",
+)
+mpi = click.option("--mpi", is_flag=True, help="Share the job among the ranks of mpiexec or srun.")
+split = click.option(
+    "--split",
+    type=click.Choice(["queries", "points"]),
+    help="What --mpi divides among the ranks. [default: chosen from the job]",
 )
 kernel = click.option(
     "--kernel",

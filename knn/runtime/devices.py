@@ -16,6 +16,8 @@ HOW_TO_GET_A_RUNTIME = (
     "or Intel's CPU runtime (pip install intel-opencl-rt intel-cmplr-lib-rt)"
 )
 
+_FIRST = "auto:"
+
 _lock = threading.Lock()
 _found: tuple[int, list[Device]] | None = None  # the process that listed them, and the list
 
@@ -31,34 +33,60 @@ def all_devices() -> list[Device]:
 
 
 def requested(spec: str | None) -> str | None:
-    """The device that the user asked for, by argument or environment. None leaves it to us."""
-    for choice in (spec, os.environ.get("KNN_DEVICE")):
-        if choice:
-            return None if choice == "auto" else choice
-    context = os.environ.get("PYOPENCL_CTX", "").strip()
-    return f"{context}:" if context and ":" not in context else context or None
+    """The devices that the user named, by argument or environment. None leaves it to us."""
+    wanted = _resolved(spec)
+    return None if wanted in ("auto", "all") or wanted.startswith(_FIRST) else wanted
+
+
+def several(spec: str | None) -> bool:
+    """Whether all the `choices` work together, rather than each in the place of the one before."""
+    wanted = _resolved(spec)
+    return wanted == "all" or ("," in wanted and not _named(wanted))
+
+
+def beginning_with(device: Device) -> str:
+    """A spec that leaves the choice to us, but tries this device first."""
+    return f"{_FIRST}{device.address}"
 
 
 def choices(spec: str | None) -> list[Device]:
     """The devices to try, in order. A request that matches none is an error."""
     wanted = requested(spec)
     if wanted is None:
-        return [device for device in all_devices() if device.fault is None]
-    found = [
-        device for number, device in enumerate(all_devices()) if _matches(wanted, number, device)
-    ]
-    if not found:
-        raise DeviceError(f"no OpenCL device matches {wanted!r}; `knn-gen devices` lists them")
+        working = [device for device in all_devices() if device.fault is None]
+        return sorted(working, key=lambda device: beginning_with(device) != spec)
+    # One colon makes it pyopencl's notation, where the commas belong to the halves.
+    items = wanted.split(",") if several(spec) and wanted.count(":") != 1 else [wanted]
+    found: list[Device] = []
+    for item in items:
+        matching = [d for number, d in enumerate(all_devices()) if _matches(item, number, d)]
+        if not matching or not item.strip():
+            raise DeviceError(f"no OpenCL device matches {item!r}; `knn-gen devices` lists them")
+        found += [device for device in matching if device not in found]
+    if several(spec):
+        return found
     return [device for device in found if device.fault is None] or found[:1]
 
 
 def give_up(device: Device, error: DeviceError, spec: str | None) -> None:
-    """Stops choosing a device that failed, and says so. Raises if the user named no other."""
-    if requested(spec) is not None and len(choices(spec)) == 1:
+    """Stops choosing a device that failed, and says so. Raises if the user asked for just it."""
+    if requested(spec) is not None and (several(spec) or len(choices(spec)) == 1):
         raise error
     if device.fault is None:
         device.fault = str(error)
         log.warning("%s; going on without this device", error)
+
+
+def _resolved(spec: str | None) -> str:
+    if choice := spec or os.environ.get("KNN_DEVICE"):
+        return choice.lower() if choice.lower() in ("auto", "all") else choice
+    context = os.environ.get("PYOPENCL_CTX", "").strip()
+    return f"{context}:" if context and ":" not in context else context or "auto"
+
+
+def _named(spec: str) -> bool:
+    """Whether a device's name holds this, commas and all."""
+    return any(spec.strip().lower() in device.name.lower() for device in all_devices())
 
 
 def _discover() -> list[Device]:

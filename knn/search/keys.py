@@ -4,7 +4,7 @@ Integer order is then the contract's order, so merging is sorting.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,3 +34,12 @@ def merge(parts: Sequence[Keys], k: int) -> Keys:
     keys = np.concatenate(parts, axis=1)
     keys.sort(axis=1)
     return np.ascontiguousarray(keys[:, :k])
+
+
+def merged(parts: Iterable[Keys], k: int) -> Keys:
+    """The `merge` of sorted parts that come one by one. Only two are held at a time."""
+    rest = iter(parts)
+    best = next(rest)
+    for part in rest:
+        best = merge([best, part], k)
+    return best

@@ -1,69 +1,133 @@
-"""All the training points on one device, in as many blocks as its memory demands."""
+"""The training points on one device, in as many blocks as its memory demands."""
 
 import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from codegen.shape import Shape, ceil_div
-from knn.arrays import Floats, Keys
-from knn.errors import DeviceMemoryError
+from codegen.shape import ceil_div
+from knn.arrays import Keys
+from knn.errors import DeviceError, DeviceMemoryError
+from knn.limits import free_memory
 from knn.runtime.device import Device
 from knn.search.block import Block
-from knn.search.driver import Advance
-from knn.search.keys import merge
+from knn.search.budget import Budget, even_parts, in_words, least_bytes, point_bytes, query_bytes
+from knn.search.keys import merged
+from knn.search.request import Request, Span
+from knn.search.rows import Rows
 
 log = logging.getLogger("knn")
 
-SMALLEST_BUDGET = 1 << 20
+SMALLEST_BUDGET = 1 << 20  # a device that cannot spare this much is given up
 
 
 class Worker:
-    """Points that fit stay on the device. Otherwise they pass through it, block by block."""
+    """Points that fit stay on the device. Otherwise they pass through it, block by block.
 
-    def __init__(self, device: Device, points: Floats, kernel: str | None) -> None:
+    Either way, a block meets all of a request's queries before the next one does, so whatever
+    a driver builds from it is built once for them.
+    """
+
+    def __init__(self, device: Device, points: Rows, kernel: str | None, cap: int | None) -> None:
         self.device = device
         self.points = points
         self.kernel = kernel
         self.used: str | None = None  # the kernel of the latest search
-        # Bytes of points, and of queries with their keys, at a time. A driver may hold
-        # copies of both, padded or in another layout.
-        self._budget = min(device.max_buffer // 2, device.memory // 6)
-        self._resident: Block | None = None
+        self.failure: DeviceError | None = None
+        # The driver, the screen and other programs need some of the memory too.
+        memory = min(device.memory, free_memory()) if device.shares_memory else device.memory
+        self.budget = Budget(min(memory * 3 // 4, cap or memory), device.max_buffer)
+        self._kept: dict[Span, Block] = {}
+        self._cut = 1, True  # what the user was last told: the blocks, and whether they stay
+        self._lock = threading.Lock()
 
-    def search(self, queries: Floats, shape: Shape, advance: Advance) -> Keys:
-        step = max(1, self._budget // (4 * shape.d + 8 * shape.k))
-        try:
-            parts = [
-                self._over_blocks(queries[first : first + step], shape, advance)
-                for first in range(0, len(queries), step)
-            ]
-            return parts[0] if len(parts) == 1 else np.concatenate(parts)
-        except DeviceMemoryError as error:
-            wanted = max(self.points.nbytes, queries.nbytes + 8 * shape.k * len(queries))
-            self._budget, self._resident = min(self._budget, wanted) // 2, None
-            if self._budget < SMALLEST_BUDGET:
+    @property
+    def holds_points(self) -> bool:
+        return self.budget.holds(*self.points.shape)
+
+    def search(self, request: Request, rows: Span | None = None) -> Keys:
+        """The nearest among all the points, or among `rows`, which may be fewer than k."""
+        with self._lock:
+            try:
+                while (keys := self._attempt(request, rows)) is None:
+                    pass
+            except DeviceError as error:
+                self.failure, self._kept = error, {}
                 raise
-            log.warning("%s; going on with blocks of %d MiB", error, self._budget >> 20)
-        return self.search(queries, shape, advance)
-
-    def _over_blocks(self, queries: Floats, shape: Shape, advance: Advance) -> Keys:
-        n = len(self.points)
-        blocks = min(ceil_div(self.points.nbytes, self._budget), n)
-        if blocks == 1:
-            self._resident = self._resident or Block(self.device, self.points, self.kernel)
-            return self._search(self._resident, queries, shape, advance)
-
-        best = np.empty((len(queries), 0), np.int64)
-        for number in range(blocks):
-            begin, end = n * number // blocks, n * (number + 1) // blocks
-            block = Block(self.device, self.points[begin:end], self.kernel)
-            narrowed = replace(shape, k=min(shape.k, end - begin))
-            keys = self._search(block, queries, narrowed, lambda count: advance(count // blocks))
-            best = merge([best, keys + begin], shape.k)
-        return best
-
-    def _search(self, block: Block, queries: Floats, shape: Shape, advance: Advance) -> Keys:
-        keys = block.search(queries, shape, advance)
-        self.used = block.last_plan and block.last_plan.kernel
         return keys
+
+    def _attempt(self, request: Request, rows: Span | None) -> Keys | None:
+        """None if memory ran out, and the budget is now smaller."""
+        try:
+            return merged(self._each_block(request, rows), request.shape.k)
+        except (DeviceMemoryError, MemoryError) as error:
+            with suppress(DeviceError):
+                self.device.wait()  # launches may still be using what is about to be freed
+            self._kept = {}
+            (n, d), shape = self.points.shape, request.shape
+            wanted = n * point_bytes(d) + len(request.queries) * query_bytes(shape)
+            total = min(self.budget.total, wanted) // 2
+            if total < max(SMALLEST_BUDGET, least_bytes(shape)):
+                raise
+            self.budget = self.budget._replace(total=total)
+            cause = error if isinstance(error, DeviceError) else "out of memory"
+            log.warning("%s; going on with smaller blocks, in %s", cause, in_words(total))
+            return None
+
+    def _each_block(self, request: Request, rows: Span | None) -> Iterable[Keys]:
+        (n, d), keep = self.points.shape, self.holds_points and rows is None
+        at_once = 1 if keep or self.device.shares_memory else 2
+        most = self.budget.block(n, d, at_once)
+        step = self.budget.batch(n, request.shape, at_once)
+        if rows is None:
+            self._report(ceil_div(n, most), keep)
+
+        def search(span: Span) -> Keys:
+            if (block := self._kept.get(span)) is None:
+                block = Block(self.device, self.points[span[0] : span[1]], self.kernel)
+                if keep:
+                    self._kept[span] = block
+            return self._search(block, span[0], request if keep else request.alone(), step)
+
+        spans = even_parts(*(rows or (0, n)), most)
+        return map(search, spans) if at_once == 1 else _two_at_once(search, spans)
+
+    def _search(self, block: Block, first_row: int, request: Request, step: int) -> Keys:
+        queries, shape, size = request.queries, request.shape, len(block.points)
+        if size < shape.k:
+            shape = replace(shape, k=size)
+        share, parts = size / len(self.points), []
+        for first, last in even_parts(0, len(queries), step):
+            block.expected_queries = request.expected - first
+            parts.append(
+                block.search(queries[first:last], shape, lambda done: request.advance(done * share))
+            )
+        self.used = block.last_plan and block.last_plan.kernel
+        keys = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        if first_row:
+            keys += first_row
+        return keys
+
+    def _report(self, blocks: int, keep: bool) -> None:
+        if self._cut != (blocks, keep):
+            self._cut = blocks, keep
+            how, total = "stay" if keep else "pass through", in_words(self.budget.total)
+            log.info("the points %s %s on %s, in %d blocks", how, total, self.device.name, blocks)
+
+
+def _two_at_once(search: Callable[[Span], Keys], spans: Iterable[Span]) -> Iterator[Keys]:
+    """Keeps two blocks in flight, so that one is read and copied while the other is searched."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    with ThreadPoolExecutor(2) as threads:
+        running: deque[Future[Keys]] = deque()
+        for span in spans:
+            running.append(threads.submit(search, span))
+            if len(running) > 2:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
