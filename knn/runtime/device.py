@@ -49,6 +49,7 @@ class Device:
         self.address = address  # "platform:device", as PYOPENCL_CTX counts them
         self.name = handle.name.strip()
         self.platform = handle.platform.name.strip()
+        self.driver = handle.driver_version.strip()
         self.target = replace(_target(handle), instructions=lambda: self._instructions)
         self.cores = handle.max_compute_units
         self.memory = handle.global_mem_size
@@ -72,6 +73,14 @@ class Device:
         with self._using():
             return self._program(program)[1]
 
+    def is_cached(self, program: Program) -> bool:
+        return cache.load(cache.entry_name(program, self.identity)) is not None
+
+    def compile(self, program: Program) -> None:
+        """Compiles a program whatever the cache holds, which shows that the compiler works."""
+        with self._using():
+            self._programs[program.identity] = self._compile(program)[0], None
+
     def empty(self, size: int) -> Buffer:
         """A buffer of `size` bytes that only kernels use."""
         if self.shares_memory:  # NumPy asks for huge pages, and reports a failure at once
@@ -83,7 +92,8 @@ class Device:
         """A buffer of `size` zero bytes, for the launches that follow."""
         buffer = self.empty(size)
         with self._using():
-            self._pending.append(cl.enqueue_fill_buffer(self._queue, buffer, np.uint8(0), 0, size))
+            zero = np.zeros(1, np.uint8)
+            self._pending.append(cl.enqueue_fill_buffer(self._queue, buffer, zero, 0, size))
         return buffer
 
     def upload(self, array: NDArray[Any]) -> Buffer:
@@ -192,29 +202,36 @@ class Device:
     def _program(self, program: Program) -> tuple[cl.Program, Path | None]:
         if program.identity not in self._programs:
             name = cache.entry_name(program, self.identity)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", cl.CompilerWarning)
-                self._programs[program.identity] = self._load(name) or self._compile(name, program)
+            if not (ready := self._load(name)):
+                built, binary, source = self._compile(program)
+                ready = built, cache.store(name, self.name, binary, source)
+            self._programs[program.identity] = ready
         return self._programs[program.identity]
 
-    def _load(self, name: str) -> tuple[cl.Program, Path] | None:
+    def _load(self, name: str) -> tuple[cl.Program, Path | None] | None:
         if (found := cache.load(name)) is None:
             return None
+        path, binary = found
         try:
-            return cl.Program(self._context, [self.handle], [found[1]]).build(BUILD_OPTIONS), found[
-                0
-            ]
+            return _built(cl.Program(self._context, [self.handle], [binary])), path
         except cl.Error:
             return None  # the driver no longer takes it
 
-    def _compile(self, name: str, program: Program) -> tuple[cl.Program, Path | None]:
+    def _compile(self, program: Program) -> tuple[cl.Program, bytes, str]:
         start = time.perf_counter()
         source = program.render()
-        built = cl.Program(self._context, source).build(BUILD_OPTIONS)
+        built = _built(cl.Program(self._context, source))
         binary = bytes(built.binaries[0])
         self.usage.compiled += 1
         self.usage.compile_s += time.perf_counter() - start
-        return built, cache.store(name, self.name, binary, source)
+        return built, binary, source
+
+
+def _built(program: cl.Program) -> cl.Program:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cl.CompilerWarning)
+        program.build(BUILD_OPTIONS)
+    return program
 
 
 def check_process(started_in: int) -> None:

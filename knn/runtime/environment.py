@@ -2,11 +2,13 @@
 
 import hashlib
 import os
+import site
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from knn.runtime.folders import make_folder, own_folder, temporary_folder, write_whole
+from knn.runtime.folders import make_folder, own_folder, read_trusted, temporary_folder, write_whole
 
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
 NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
@@ -35,8 +37,33 @@ def prepare() -> None:
     # Otherwise PoCL compiles each kernel again at its first launch, outside the saved binary.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
     _give_pocl_a_cache()
-    if "OCL_ICD_VENDORS" not in os.environ:
-        _register(_unregistered_libraries())
+    _register(_unregistered_libraries())
+
+
+def registered_libraries() -> list[str]:
+    """The drivers that the loader's folder of .icd files names."""
+    entries = []
+    for path in sorted(_vendors().glob("*.icd")):
+        with suppress(OSError, UnicodeError):
+            entries.append(path.read_text().strip())
+    return entries
+
+
+def nvidia_libraries() -> Iterator[Path]:
+    for folder in (*os.environ.get("LD_LIBRARY_PATH", "").split(":"), *NVIDIA_FOLDERS):
+        if os.path.isabs(folder) and os.path.exists(f"{folder}/{NVIDIA_LIBRARY}"):
+            yield Path(folder, NVIDIA_LIBRARY)
+
+
+def load_error(library: str) -> str | None:
+    """Loads a library, or says why that fails."""
+    import ctypes
+
+    try:
+        ctypes.CDLL(library)
+    except OSError as error:
+        return str(error).removeprefix(f"{library}: ")
+    return None
 
 
 def _give_pocl_a_cache() -> None:
@@ -49,58 +76,56 @@ def _give_pocl_a_cache() -> None:
             os.environ["POCL_CACHE_DIR"] = str(spare / "pocl")
 
 
-def _unregistered_libraries() -> list[Path]:
-    """Drivers that are installed, but that the loader would miss."""
-    intel = Path(sys.prefix, "lib", "libintelocl.so")  # pip's; its .icd file has a wrong path
-    found = [intel] if intel.exists() else []
-    for folder in filter(
-        None, (*os.environ.get("LD_LIBRARY_PATH", "").split(":"), *NVIDIA_FOLDERS)
-    ):
-        if os.path.exists(library := Path(folder, NVIDIA_LIBRARY)):
-            if not (_loads(NVIDIA_LIBRARY) or _loads_with_companions(library)):
-                continue
-            # Once it is loaded, an .icd file that gives the bare name finds it too.
-            if not any("nvidia" in entry for entry in _system_entries()):
-                found.append(library)
-            break
-    return found
+def _vendors() -> Path:
+    return Path(os.environ.get("OCL_ICD_VENDORS") or SYSTEM_VENDORS)
 
 
-def _loads(library: str) -> bool:
-    import ctypes
+def _unregistered_libraries() -> list[str]:
+    """Drivers that are installed, but that the loader would miss.
 
-    try:
-        ctypes.CDLL(library)
-    except OSError:
-        return False
-    return True
+    OCL_ICD_VENDORS may name a folder, which stands for all of the system's drivers,
+    or else the one driver to use.
+    """
+    named = os.environ.get("OCL_ICD_VENDORS")
+    if named and not os.path.isdir(named):
+        return []
+    # pip's; its own .icd file holds a wrong path.
+    intel = [f"{root}/lib/libintelocl.so" for root in (sys.prefix, site.USER_BASE)]
+    found = list(filter(os.path.exists, intel))[:1]
+    nvidia = None if named else next(filter(_loads_with_companions, nvidia_libraries()), None)
+    if not found and not nvidia:
+        return []
+    # Once a library is loaded, an .icd file that gives its bare name finds it too.
+    registered = registered_libraries()
+    if nvidia and all(load_error(entry) for entry in registered if "nvidia" in entry):
+        found.append(str(nvidia))
+    return [library for library in found if library not in registered]
 
 
 def _loads_with_companions(library: Path) -> bool:
+    if not load_error(NVIDIA_LIBRARY):
+        return True
     for pattern in NVIDIA_COMPANIONS:
         for companion in library.parent.glob(pattern):
-            _loads(str(companion))
-    return _loads(str(library))
+            load_error(str(companion))
+    return not load_error(str(library))
 
 
-def _system_entries() -> list[str]:
-    entries = []
-    for path in sorted(SYSTEM_VENDORS.glob("*.icd")):
-        with suppress(OSError, UnicodeError):
-            entries.append(path.read_text().strip())
-    return entries
-
-
-def _register(libraries: list[Path]) -> None:
-    """Points the loader at a folder of .icd files: the system's, and one per library."""
-    root = libraries and (own_folder() or temporary_folder())
-    if not root:
+def _register(libraries: list[str]) -> None:
+    """Points the loader at a folder of .icd files: those it had, and one per library."""
+    if not libraries:
         return
-    entries = list(dict.fromkeys((*_system_entries(), *map(str, libraries))))
+    entries = list(dict.fromkeys((*registered_libraries(), *libraries)))
     # Named by its content, so that machines which share a home do not disturb each other.
-    folder = root / f"vendors-{hashlib.sha256(repr(entries).encode()).hexdigest()[:12]}"
-    if make_folder(folder) and all(
-        write_whole(folder / f"{number}.icd", f"{entry}\n".encode())
-        for number, entry in enumerate(entries)
-    ):
-        os.environ["OCL_ICD_VENDORS"] = str(folder)
+    name = f"vendors-{hashlib.sha256(repr(entries).encode()).hexdigest()[:12]}"
+    for find_root in (own_folder, temporary_folder):
+        if (root := find_root()) and _fill(root / name, entries):
+            os.environ["OCL_ICD_VENDORS"] = str(root / name)
+            return
+
+
+def _fill(folder: Path, entries: list[str]) -> bool:
+    files = {folder / f"{n}.icd": os.fsencode(f"{entry}\n") for n, entry in enumerate(entries)}
+    return make_folder(folder) and all(
+        read_trusted(path) == line or write_whole(path, line) for path, line in files.items()
+    )

@@ -1,0 +1,57 @@
+# `make` sets everything up and makes the programs: in build/ in a checkout, and in the current
+# folder with `make -f CHECKOUT/Makefile`. See docs/install.md.
+
+PYTHON ?= python3
+
+# Paths may hold spaces, which make cannot handle. So every target is phony, the shell quotes
+# the paths, and tools/install.py knows what is up to date.
+SOURCE := $(shell dirname "$$(printf %s "$(MAKEFILE_LIST)" | sed 's/^ *//')")
+INSTALL = @"$(PYTHON)" "$(SOURCE)/tools/install.py"
+IN_SOURCE = @cd "$(SOURCE)" && .venv/bin/python
+
+.PHONY: all run test lint bench fuzz registers gpu-check report dist clean test-tools bench-tools
+.NOTPARALLEL:
+
+all:
+	$(INSTALL)
+
+run:
+	$(INSTALL) --example
+
+test: test-tools
+	$(IN_SOURCE) -m pytest -q -n auto --dist worksteal $(ARGS)
+
+lint: test-tools
+	$(IN_SOURCE) -m ruff check .
+	$(IN_SOURCE) -m ruff format --check .
+	$(IN_SOURCE) -m mypy
+
+bench: bench-tools
+	$(IN_SOURCE) -m bench.search
+	$(IN_SOURCE) -m bench.program
+
+fuzz: test-tools
+	$(IN_SOURCE) -m tests.fuzz $(ARGS)
+
+registers: test-tools
+	$(IN_SOURCE) -m bench.registers $(ARGS)
+
+gpu-check: test-tools
+	$(IN_SOURCE) -m bench.gpu_check $(ARGS)
+
+report:
+	$(INSTALL) --extra plot
+	$(IN_SOURCE) -m bench.report $(ARGS)
+
+dist:
+	$(INSTALL) --extra core
+	$(IN_SOURCE) -m tools.dist --login "$(LOGIN)" $(if $(filter-out 0,$(WHEELS)),--wheels)
+
+clean:
+	$(INSTALL) --clean
+
+test-tools:
+	$(INSTALL) --extra test
+
+bench-tools:
+	$(INSTALL) --extra bench

@@ -1,0 +1,66 @@
+"""Why a device or a driver cannot be used, and what to do about it."""
+
+import os
+from collections.abc import Iterator
+
+import numpy as np
+
+from codegen.check import Check
+from knn.arrays import aligned_empty
+from knn.errors import DeviceError
+from knn.runtime import environment
+from knn.runtime.device import Device
+from knn.runtime.devices import HOW_TO_GET_A_RUNTIME, all_devices
+
+ITEMS = 64
+# Words in a driver's complaint, and the remedy.
+REMEDIES = {
+    "unknown target CPU": f"this PoCL is older than the processor; {HOW_TO_GET_A_RUNTIME}",
+    "COMPILER_NOT_AVAILABLE": "the driver's compiler is missing; install the whole driver",
+    "link": "PoCL needs a linker and a C library to link with (apt install binutils libc6-dev)",
+    "OUT_OF_": "free the device's memory, or choose another with --device",
+    "DEVICE_NOT_AVAILABLE": "another program holds the device; wait, or choose another",
+}
+
+
+def fault(device: Device) -> str | None:
+    """What goes wrong when the device builds and runs a kernel, if anything."""
+    results = aligned_empty((ITEMS,), np.float32)
+    results[:] = 0
+    try:
+        device.compile(Check())
+        buffer = device.output(results)
+        device.launch(Check(), "check", (ITEMS,), (1,), buffer)
+        device.download(results, buffer)
+    except DeviceError as error:
+        return str(error).removeprefix(f"{device.name}: ")
+    right = np.array_equal(results, np.arange(ITEMS) ** 2 + 1)
+    return None if right else "it computes wrong results"
+
+
+def remedy(cause: str) -> str:
+    known = (advice for words, advice in REMEDIES.items() if words in cause)
+    return next(known, f"update its driver, or {HOW_TO_GET_A_RUNTIME}")
+
+
+def driver_faults() -> Iterator[str]:
+    """The drivers that are installed or expected, but bring no device."""
+    for driver in environment.registered_libraries():
+        if cause := environment.load_error(driver):
+            yield f"the driver {driver} does not load ({cause}); reinstall it"
+    if any(device.target.isa == "ptx" for device in all_devices()):
+        return
+    library = next(environment.nvidia_libraries(), None)
+    if library is None:
+        if os.path.exists("/dev/nvidiactl"):
+            yield (
+                f"there is an NVIDIA card, but no {environment.NVIDIA_LIBRARY}; install the "
+                "driver's OpenCL part, or add its folder to LD_LIBRARY_PATH"
+            )
+    elif cause := environment.load_error(str(library)):
+        yield f"{library} does not load ({cause}); add the missing library to LD_LIBRARY_PATH"
+    else:
+        yield (
+            f"{library} lists no card; see whether nvidia-smi does, and whether "
+            "CUDA_VISIBLE_DEVICES or OCL_ICD_VENDORS hides it"
+        )

@@ -1,0 +1,223 @@
+"""What `make` does: gets the packages and an OpenCL runtime, and writes the programs.
+
+It runs before anything is installed, so it uses only the standard library.
+"""
+
+import argparse
+import compileall
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parent.parent
+VENV = SOURCE / ".venv"
+WHEELS = SOURCE / "wheels"  # only in a hand-in, and only with WHEELS=1
+IS_HAND_IN = not (SOURCE / "Makefile").exists()
+PROGRAMS = ("knn", "knn-gen", "knn-eval", "knn-text")
+REQUIRED = "click, mako, numpy, pyopencl, tqdm"
+LONGEST_SHEBANG = 127
+
+PROGRAM = """\
+{shebang}
+# Written by make.
+import sys
+
+sys.path[0] = {source!r}
+from knn.cli import start
+
+start.{entry}()
+"""
+
+
+class SetupError(Exception):
+    """What the user has to mend before `make` can succeed."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--extra", help="an extra of pyproject.toml that must be in .venv")
+    parser.add_argument("--example", action="store_true", help="classify the example afterwards")
+    parser.add_argument("--clean", action="store_true", help="remove what make has made")
+    asked = parser.parse_args()
+    folder = SOURCE / "build" if Path("knn").is_dir() else Path.cwd()
+    if asked.clean:
+        return clean(folder)
+    if sys.version_info < (3, 10):  # noqa: UP036
+        raise SetupError("knn needs Python 3.10 or later; name one with `make PYTHON=python3.12`")
+
+    write_programs(folder, get_packages(asked.extra))
+    for package in ("knn", "codegen"):
+        compileall.compile_dir(SOURCE / package, quiet=2)
+    if not build_ahead(folder) and not get_runtime(folder):
+        run(folder / "knn-gen", "devices")
+        say("no OpenCL device works, so knn will search slowly, with NumPy")
+    say(f"the programs are ready: {', '.join(shown(folder / name) for name in PROGRAMS)}")
+    if asked.example:
+        show_example(folder)
+
+
+def get_packages(extra: "str | None") -> Path:
+    """Returns a Python that has the packages. A hand-in takes those that are already there."""
+    present = Path(sys.executable)
+    if IS_HAND_IN and not extra and not VENV.exists() and has_packages(present):
+        return present
+    wishes = [extra] if extra else ["core"] if IS_HAND_IN else ["tables", "core"]
+    if any(map(install, wishes)):
+        return VENV / "bin" / "python"
+    if not extra and has_packages(present):
+        say(f"going on with the packages of {present}")
+        return present
+    raise SetupError("pip could not install the packages; its reason stands above")
+
+
+def has_packages(python: Path) -> bool:
+    return run(python, "-c", f"import {REQUIRED}", quiet=True)
+
+
+def install(extra: str) -> bool:
+    """Installs the project into .venv, with an extra or as "core", unless that has been done."""
+    state = hashlib.sha256(bytes(SOURCE) + (SOURCE / "pyproject.toml").read_bytes()).hexdigest()
+    done = VENV / f".installed-{extra}"
+    if done.exists() and done.read_text() == state and (VENV / "bin" / "python").exists():
+        return True
+    say(f"installing Python packages ({extra}) into {shown(VENV)}")
+    project = str(SOURCE) if extra == "core" else f"{SOURCE}[{extra}]"
+    offline = WHEELS.is_dir() and pip("--no-index", "--find-links", WHEELS.as_uri(), "-e", project)
+    if not offline and not pip("-e", project):
+        return False
+    done.write_text(state)
+    return True
+
+
+def pip(*arguments: str) -> bool:
+    python = VENV / "bin" / "python"
+    if not (python.exists() and run(python, "-c", "import pip", quiet=True)):
+        make_venv()
+    return run(python, "-m", "pip", "install", "-q", "--disable-pip-version-check", *arguments)
+
+
+def make_venv() -> None:
+    """Debian's Python cannot put pip into a new environment without python3-venv."""
+    create = (sys.executable, "-m", "venv", "--clear", VENV)
+    python = VENV / "bin" / "python"
+    get_pip = [sys.executable, "-m", "pip", "--python", str(python), "install", "pip"]
+    for wheel in WHEELS.glob("pip-*.whl"):
+        get_pip = [str(python), f"{wheel}/pip", "install", "--no-index", str(wheel)]
+    if not (
+        run(*create, quiet=True)
+        or (run(*create, "--without-pip") and run(*get_pip, quiet=True))
+        or (apt("python3-venv") and run(*create))
+    ):
+        shutil.rmtree(VENV, ignore_errors=True)
+        raise SetupError(f"cannot create {VENV} with pip in it; install python3-venv")
+
+
+def write_programs(folder: Path, python: Path) -> None:
+    """Each program is a few lines of Python, with no shell before it where the path allows."""
+    shebang = f"#!{python}"
+    if len(os.fsencode(shebang)) > LONGEST_SHEBANG or len(shebang.split()) > 1:
+        shebang = f"#!/bin/sh\n'''exec' {shlex.quote(str(python))} \"$0\" \"$@\"\n'''"
+    folder.mkdir(exist_ok=True)
+    for name in PROGRAMS:
+        text = PROGRAM.format(shebang=shebang, source=str(SOURCE), entry=name.replace("-", "_"))
+        (folder / name).write_text(text, encoding="utf-8")
+        (folder / name).chmod(0o755)
+
+
+def build_ahead(folder: Path) -> bool:
+    """Proves that a device can build a kernel, and builds all that no d or k changes."""
+    if not run(folder / "knn-gen", "devices", quiet=True):
+        return False
+    if not run(folder / "knn-gen", "warm"):
+        raise SetupError("a device works, but building ahead failed; the reason stands above")
+    return True
+
+
+def get_runtime(folder: Path) -> bool:
+    """Tries each runtime that can be had, until one works. A listed device is not enough."""
+    say("no OpenCL device can build a kernel, so a runtime is needed")
+    if apt("pocl-opencl-icd", "gcc", "libc6-dev") and build_ahead(folder):
+        return True
+    runtimes = [("pocl", "PoCL")]
+    if platform.machine() == "x86_64":
+        runtimes.append(("intel", "Intel's CPU runtime (900 MB, under Intel's licence)"))
+    for extra, name in runtimes:
+        say(f"trying {name} from pip")
+        if install(extra):
+            write_programs(folder, VENV / "bin" / "python")
+            if build_ahead(folder):
+                return True
+            say(f"{name} cannot build a kernel here")
+            if extra == "pocl":  # it would be listed, and tried, on every run
+                uninstall = ("-m", "pip", "uninstall", "-qy", "pocl-binary-distribution")
+                run(VENV / "bin" / "python", *uninstall)
+                (VENV / ".installed-pocl").unlink()
+    return False
+
+
+def apt(*packages: str) -> bool:
+    """Installs Debian packages, if this user may do so without a password."""
+    if not shutil.which("apt-get"):
+        return False
+    sudo = [] if os.geteuid() == 0 else ["sudo", "-n"]
+    if sudo and not run(*sudo, "apt-get", "--version", quiet=True):
+        return False
+    say(f"installing {packages[0]} with apt-get")
+    command = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+    run(*command, "update", quiet=True)
+    if run(*command, "install", "-y", "--no-install-recommends", *packages, quiet=True):
+        return True
+    say(f"apt-get could not install {packages[0]}")
+    return False
+
+
+def show_example(folder: Path) -> None:
+    example = SOURCE / "examples" / "example.in"
+    print(f"\n$ cat {shown(example)}\n{example.read_text()}", end="")
+    print(f"$ {shown(folder / 'knn')} {shown(example)} -", flush=True)
+    if not run(folder / "knn", example, "-"):
+        raise SetupError("the example failed")
+
+
+def clean(folder: Path) -> None:
+    for name in PROGRAMS:
+        if (folder / name).is_file():
+            (folder / name).unlink()
+    if IS_HAND_IN or folder == SOURCE / "build":
+        caches = [path for path in SOURCE.rglob("__pycache__") if VENV not in path.parents]
+        tools = (".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache")
+        for path in (VENV, *caches, *(SOURCE / name for name in ("build", "dist", *tools))):
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def run(*command: "str | Path", quiet: bool = False) -> bool:
+    output = subprocess.DEVNULL if quiet else None
+    try:
+        return subprocess.call(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output) == 0
+    except OSError:
+        return False
+
+
+def shown(path: Path) -> str:
+    """A path as the user would type it."""
+    if path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    return shlex.quote(str(path) if len(path.parts) > 1 or path.name == ".venv" else f"./{path}")
+
+
+def say(message: str) -> None:
+    print(f"make: {message}", flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (SetupError, OSError) as error:
+        sys.exit(f"make: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
