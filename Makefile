@@ -29,6 +29,8 @@ lint: test-tools
 bench: bench-tools
 	$(IN_SOURCE) -m bench.search
 	$(IN_SOURCE) -m bench.program
+	$(IN_SOURCE) -m bench.parsing
+	$(IN_SOURCE) -m bench.startup
 
 fuzz: test-tools
 	$(IN_SOURCE) -m tests.fuzz $(ARGS)

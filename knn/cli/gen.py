@@ -117,7 +117,7 @@ def kernels() -> None:
 def devices() -> None:
     """List the OpenCL devices, best first, and try each."""
     from knn.runtime import health
-    from knn.runtime.devices import HOW_TO_GET_A_RUNTIME, all_devices
+    from knn.runtime.devices import all_devices
 
     faults = [health.fault(device) for device in all_devices()]
     for number, (device, fault) in enumerate(zip(all_devices(), faults, strict=True)):
@@ -127,7 +127,7 @@ def devices() -> None:
     for fault in health.driver_faults():
         click.echo(f"-  {fault}")
     if all(faults):
-        raise DeviceError(f"no OpenCL device works; {HOW_TO_GET_A_RUNTIME}")
+        raise DeviceError(health.NONE_WORKS)
 
 
 @command.command()
@@ -153,8 +153,8 @@ def warm(
 
     shapes = [Shape(*pair, power_for(metric, p)) for pair in product(d or (), k or ())]
     bar = partial(tqdm, desc="building", unit="program", leave=False, disable=None)
-    done = ahead.warm(shapes, device, bar)
-    click.echo(f"{done.ready} programs ({done.new} new) for {done.device} are in {done.folder}")
+    for done in ahead.warm(shapes, device, bar):
+        click.echo(f"{done.ready} programs ({done.new} new) for {done.device} in {done.folder}")
 
 
 @command.command()

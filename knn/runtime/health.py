@@ -13,6 +13,7 @@ from knn.runtime.device import Device
 from knn.runtime.devices import HOW_TO_GET_A_RUNTIME, all_devices
 
 ITEMS = 64
+NONE_WORKS = f"no OpenCL device works; {HOW_TO_GET_A_RUNTIME}"
 # Words in a driver's complaint, and the remedy.
 REMEDIES = {
     "unknown target CPU": f"this PoCL is older than the processor; {HOW_TO_GET_A_RUNTIME}",
