@@ -8,3 +8,5 @@ from codegen.program import Program
 @dataclass(frozen=True)
 class Check(Program):
     template = "check"
+
+    width: int  # floats in a vector

@@ -134,7 +134,7 @@ def build_ahead(folder: Path) -> bool:
     if not run(folder / "knn-gen", "devices", quiet=True):
         return False
     if not run(folder / "knn-gen", "warm"):
-        raise SetupError("a device works, but building ahead failed; the reason stands above")
+        say("a device works, but nothing was built ahead, so the first runs will be slower")
     return True
 
 

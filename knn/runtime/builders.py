@@ -4,7 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from queue import SimpleQueue
@@ -13,7 +13,6 @@ from codegen.program import Program
 from knn import cleanup
 from knn.errors import DeviceError
 from knn.runtime.device import Device
-from knn.runtime.devices import choices
 
 MOST_BUILDERS = 16  # each holds a compiler, of some hundred megabytes
 
@@ -46,11 +45,10 @@ def build_all(device: Device, programs: Sequence[Program]) -> Iterator[Program]:
         yield from stack.enter_context(ThreadPoolExecutor(count)).map(build, programs)
 
 
-def serve(address: str) -> None:
+def serve(device: Device) -> None:
     """A builder's life: it reads a program, builds it, and answers with what went wrong."""
     answers = open(os.dup(1), "wb", buffering=0)  # noqa: SIM115
     os.dup2(2, 1)  # some drivers print
-    device = choices(address)[0]
     while True:
         try:
             device.build(pickle.load(sys.stdin.buffer))
@@ -61,9 +59,19 @@ def serve(address: str) -> None:
             answers.write(f"{error}\n".encode())
 
 
+def child_command(function: Callable[[Device], None], device: Device) -> list[str]:
+    """The words that call a function on this device in a new process."""
+    code = (
+        f"import sys; sys.path[:] = {sys.path!r}\n"
+        f"from {function.__module__} import {function.__name__} as function\n"
+        "from knn.runtime.devices import choices\n"
+        f"function(choices({device.address!r})[0])"
+    )
+    return [sys.executable, "-c", code]
+
+
 def _start(device: Device) -> subprocess.Popen[bytes]:
-    code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; "
-    command = [sys.executable, "-c", f"{code}serve({device.address!r})"]
+    command = child_command(serve, device)
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
 
 

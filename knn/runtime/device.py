@@ -264,6 +264,9 @@ def _target(handle: cl.Device) -> Target:
             return Target("gpu", 1, 255, *limits, "ptx")
         return Target("gpu", 1, 128, *limits)
     width, machine = handle.native_vector_width_float, os.uname().machine
+    if handle.version.strip().endswith("znver3"):
+        # PoCL 3.0 compiles for Zen 3 on a Zen 4, yet reports vectors of 16, and crashes on them.
+        width = min(width, 8)
     if machine == "x86_64":
         return Target("cpu", width, 32 if width == 16 else 16, *limits, "x86")
     return Target("cpu", width, 32, *limits, "arm" if machine in ("aarch64", "arm64") else "other")

@@ -1,6 +1,8 @@
 """Why a device or a driver cannot be used, and what to do about it."""
 
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,10 +11,12 @@ from codegen.check import Check
 from knn.arrays import aligned_empty
 from knn.errors import DeviceError
 from knn.runtime import environment
+from knn.runtime.builders import child_command
 from knn.runtime.device import Device
 from knn.runtime.devices import HOW_TO_GET_A_RUNTIME, all_devices
 
 ITEMS = 64
+FAILED = 3
 NONE_WORKS = f"no OpenCL device works; {HOW_TO_GET_A_RUNTIME}"
 # Words in a driver's complaint, and the remedy.
 REMEDIES = {
@@ -25,18 +29,34 @@ REMEDIES = {
 
 
 def fault(device: Device) -> str | None:
-    """What goes wrong when the device builds and runs a kernel, if anything."""
-    results = aligned_empty((ITEMS,), np.float32)
-    results[:] = 0
+    """What goes wrong when the device builds and runs a kernel, if anything.
+
+    Another process tries it, because a compiler may crash.
+    """
+    trial = subprocess.run(child_command(try_out, device), capture_output=True, errors="replace")
+    if trial.returncode == 0:
+        return None
+    if trial.returncode == FAILED:
+        return trial.stdout.strip().rpartition("\n")[2]
+    last_words = trial.stderr.strip().partition("\n")[0][:100]
+    return f"the driver crashes ({last_words or f'status {trial.returncode}'})"
+
+
+def try_out(device: Device) -> None:
+    """Exits with FAILED, and prints why, unless the device works."""
+    check = Check(device.target.width)
+    numbers, results = aligned_empty((2, ITEMS), np.float32)
+    numbers[:], results[:] = range(ITEMS), 0
     try:
-        device.compile(Check())
-        buffer = device.output(results)
-        device.launch(Check(), "check", (ITEMS,), (1,), buffer)
-        device.download(results, buffer)
+        device.compile(check)
+        buffers = device.upload(numbers), device.output(results)
+        device.launch(check, "check", (ITEMS // check.width,), (1,), *buffers)
+        device.download(results, buffers[1])
+        if not np.array_equal(results, numbers**2 + 1):
+            raise DeviceError("it computes wrong results")
     except DeviceError as error:
-        return str(error).removeprefix(f"{device.name}: ")
-    right = np.array_equal(results, np.arange(ITEMS) ** 2 + 1)
-    return None if right else "it computes wrong results"
+        print(str(error).removeprefix(f"{device.name}: "))
+        sys.exit(FAILED)
 
 
 def remedy(cause: str) -> str:
