@@ -13,6 +13,7 @@ RUNGS: dict[str, tuple[str, str, str, bool]] = {
     "tiled": ("scan.tiled", "gpu", "training points pass through local memory", False),
     "blocked": ("scan.blocked", "gpu", "several queries per work-item", False),
     "matrix": ("matrix.candidates", "gpu", "8 × 8 register tiles of a dot-product bound", True),
+    "filter-gpu": ("filter_gpu.candidates", "gpu", "the same tiles on 8-bit codes", True),
 }
 
 

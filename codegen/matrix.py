@@ -12,11 +12,12 @@ TILE = 8  # a work-item takes TILE queries by TILE points
 
 
 @dataclass(frozen=True)
-class Matrix(Marking):
-    template = "matrix"
-    centred = True
+class Product(Marking):
+    """Multiplies panels of queries and points, whose first line starts the sums."""
 
-    depth: int  # dimensions in a slab, which passes through local memory as one
+    depth: int  # lines in a slab, which passes through local memory as one
+    slabs: int
+    unrolled: bool  # whether a slab's lines are; on a CPU that would only slow the build
 
     @property
     def side(self) -> int:
@@ -32,27 +33,36 @@ class Matrix(Marking):
         return self.query_panel
 
     @property
-    def slabs(self) -> int:
-        return ceil_div(self.shape.d, self.depth)
-
-    @property
     def height(self) -> int:
-        return self.slabs * self.depth + 1  # the norms come last
+        return 1 + self.slabs * self.depth
 
     @property
     def loads(self) -> int:
-        """The float4s of a slab that each work-item fetches."""
+        """The 128-bit loads of a slab by each work-item."""
         return ceil_div(self.depth * self.query_panel // 4, self.group)
 
 
+@dataclass(frozen=True)
+class Matrix(Product):
+    template = "matrix"
+    centred = True
+
+
 def candidates(shape: Shape, target: Target) -> Iterator[Matrix]:
+    for layout in layouts(shape.d, target):
+        yield Matrix(shape, *layout)
+
+
+def layouts(words: int, target: Target) -> Iterator[tuple[int, int, int, bool]]:
+    """The fields of a Product whose rows have so many words, the default first."""
     for side, deepest in ((16, 8), (16, 16), (16, 4), (8, 8), (8, 4)):
-        depth = ceil_div(shape.d, ceil_div(shape.d, deepest))  # equal slabs need least padding
-        local_floats = 4 * depth + 1  # for each row: two slabs of each operand, and a threshold
+        slabs = ceil_div(words, deepest)
+        depth = ceil_div(words, slabs)  # equal slabs need least padding
+        local_words = 4 * depth + 1  # for each row: two slabs of each operand, and a limit
         fitting = power_of_two_within(
             side,
             math.isqrt(target.max_group),
-            target.local_bytes // (4 * TILE * local_floats),
-            LARGEST_PANEL // (TILE * shape.d),
+            target.local_bytes // (4 * TILE * local_words),
+            LARGEST_PANEL // (TILE * words),
         )
-        yield Matrix(shape, fitting**2, depth)
+        yield fitting**2, depth, slabs, target.kind == "gpu"

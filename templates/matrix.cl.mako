@@ -1,5 +1,6 @@
 <%namespace name="topk" file="topk.mako"/>
 <%namespace name="gpu" file="gpu.mako"/>
+<%namespace name="product" file="product.mako"/>
 // matrix: brute force for a GPU as a matrix product, with d = ${p.shape.d} and k = ${p.shape.k}.
 //
 // |x - y|^2 = |x|^2 + |y|^2 - 2 x.y takes one instruction a dimension, where the formula takes
@@ -11,14 +12,7 @@
 
 #define D ${p.shape.d}
 #define K ${p.shape.k}
-#define SIDE ${p.side}  // a work-group is SIDE by SIDE work-items
-#define GROUP (SIDE * SIDE)
-#define PANEL (8 * SIDE)  // rows of each operand in a work-group
-#define DEPTH ${p.depth}  // dimensions in a slab
-#define SLABS ${p.slabs}  // slabs in a panel, which ends with a line of norms
-#define SLAB (DEPTH * PANEL / 4)  // float4s in a slab
-#define LOADS ${p.loads}  // float4s of a slab that a work-item fetches
-#define HEIGHT (SLABS * DEPTH + 1)  // floats of a row
+${product.constants(p)}
 
 ${topk.keys()}
 
@@ -55,9 +49,8 @@ static inline float half_norm(float norm)
 
 ${gpu.row_at()}
 
-// Lays centred rows out as [panel][dimension][row in panel], padded with zeros. A work-item's
-// 8 rows lie as two float4s, half a panel apart. So the work-items of a warp read adjacent
-// float4s from local memory, and meet no bank conflict.
+// Lays centred rows out as [panel][line][row in panel], padded with zeros. The first line
+// holds their half norms.
 kernel void arrange(const global float *restrict rows, int count, int stride,
                     const global float *restrict centre, global float *restrict panels)
 {
@@ -65,98 +58,35 @@ kernel void arrange(const global float *restrict rows, int count, int stride,
     if (place - i >= count)
         return;
     const global float *row = rows + (long)row_at(place, stride, count) * D;
-    global float *panel = panels + (long)(place - i) * HEIGHT;
-    const int column = i / 8 * 4 + i % 4 + (i & 4 ? PANEL / 2 : 0);
+    global float *column = panels + (long)(place - i) * HEIGHT + i;
 
     float norm = 0.0f;
     for (int j = 0; j < SLABS * DEPTH; j++) {
         const float a = place < count && j < D ? row[j] - centre[j] : 0.0f;
-        panel[j * PANEL + column] = a;
+        column[(1 + j) * PANEL] = a;
         norm = fma(a, a, norm);
     }
-    panel[SLABS * DEPTH * PANEL + i] = half_norm(norm);
+    column[0] = half_norm(norm);
 }
 
-// A slab goes from global memory to registers while the one before is multiplied...
-static inline void fetch(float4 *held, const global float4 *slab)
+${product.staging("float")}
+
+// Takes one dimension's share of the dot products of a query and 8 points from their sums.
+static inline float8 add_line(float8 s, float x, float8 y)
 {
-    #pragma unroll
-    for (int i = 0; i < LOADS; i++)
-        held[i] = slab[min(i * GROUP + (int)get_local_id(0), SLAB - 1)];
+    return fma((float8)-x, y, s);
 }
 
-// ...and then on to local memory.
-static inline void stage(local float4 *slab, const float4 *held)
-{
-    #pragma unroll
-    for (int i = 0; i < LOADS; i++)
-        if (i * GROUP + get_local_id(0) < SLAB)
-            slab[i * GROUP + get_local_id(0)] = held[i];
-}
-
-// Takes a slab's share of the dot products of 8 queries x and 8 points y from their sums.
-static inline void multiply(float8 *s, const local float4 *x, const local float4 *y)
-{
-    #pragma unroll
-    for (int j = 0; j < SLAB; j += 2 * SIDE) {
-        const float8 a = (float8)(x[j], x[j + SIDE]), b = (float8)(y[j], y[j + SIDE]);
-% for i in range(8):
-        s[${i}] = fma((float8)-a.s${i}, b, s[${i}]);
-% endfor
-    }
-}
-
-// Bit i says whether the i-th point cannot be ruled out.
-static inline uchar survivors(float8 s, float threshold)
-{
-    const int8 bits = ~(s > threshold) & (int8)(1, 2, 4, 8, 16, 32, 64, 128);
-    const int4 folded = bits.lo | bits.hi;
-    return folded.x | folded.y | folded.z | folded.w;
-}
+${product.survivors("float", "float")}
 
 // A work-group takes one panel of the points from `begin` and one of queries, so a few queries
 // are enough to fill the device. A query has `pitch` bits of marks.
 ${gpu.group_kernel()}
-void mark(const global float4 *restrict points, int begin,
-          const global float4 *restrict queries, int q,
-          const global long *restrict keys, global uchar *restrict marks, int pitch)
+void mark(const global float4 *restrict points, const global float4 *restrict queries,
+          int begin, int q, const global long *restrict keys,
+          global uchar *restrict marks, int pitch)
 {
-    local float4 xs[2][SLAB], ys[2][SLAB];  // two of each, so a slab needs only one barrier
-    local float thresholds[PANEL];
-    const int line = get_local_id(0) / SIDE, column = get_local_id(0) % SIDE;
-    const int first = get_group_id(1) * PANEL, offset = get_group_id(0) * PANEL;
-    const global float4 *x = queries + (long)first / 4 * HEIGHT;
-    const global float4 *y = points + (long)(begin + offset) / 4 * HEIGHT;
-
-    float4 next_x[LOADS], next_y[LOADS];
-    fetch(next_x, x);
-    fetch(next_y, y);
-
-    const global float *norms = (const global float *)(x + SLABS * SLAB);
-    for (int i = get_local_id(0); i < PANEL; i += GROUP) {
-        const long worst = keys[(long)min(first + i, q - 1) * K + K - 1];
-        thresholds[i] = fma(0.5f, as_float(distance_bits(worst)), -norms[i]);
-    }
-
-    float8 s[8];
-    #pragma unroll
-    for (int i = 0; i < 8; i++)
-        s[i] = (float8)(y[SLABS * SLAB + 2 * column], y[SLABS * SLAB + 2 * column + 1]);
-
-    #pragma unroll 1
-    for (int slab = 0; slab < SLABS; slab++) {
-        stage(xs[slab % 2], next_x);
-        stage(ys[slab % 2], next_y);
-        barrier(CLK_LOCAL_MEM_FENCE);
-        if (slab + 1 < SLABS) {
-            fetch(next_x, x + (slab + 1) * SLAB);
-            fetch(next_y, y + (slab + 1) * SLAB);
-        }
-        multiply(s, xs[slab % 2] + line, ys[slab % 2] + column);
-    }
-
-    marks += ((long)(first + 8 * line) * pitch + offset) / 8 + column;
-    #pragma unroll
-    for (int i = 0; i < 8; i++)
-        marks[i * (pitch / 8)] = survivors(s[i], thresholds[8 * line + i]);
+<%product:mark p="${p}" word="float" sums="float">\
+        limits[i] = fma(0.5f, worst, -((const global float *)x)[i]);
+</%product:mark>
 }

@@ -138,9 +138,9 @@ ${caller.body()}\
 // A work-group takes one tile of the points from `begin` and one panel of queries. It marks
 // the points that are no farther than a query's k-th best. A query has `pitch` bits of marks.
 ${gpu.group_kernel()}
-void mark(const global float4 *restrict points, int begin,
-          const global float *restrict queries, int q,
-          const global long *restrict keys, global uint *restrict marks, int pitch)
+void mark(const global float4 *restrict points, const global float *restrict queries,
+          int begin, int q, const global long *restrict keys,
+          global uint *restrict marks, int pitch)
 {
 ${declare_staged(whole)}\
     const int offset = get_group_id(0) * TILE;

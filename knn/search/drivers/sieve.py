@@ -6,40 +6,51 @@ those seen are a fair sample: a stage as long as all before it marks about k for
 """
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import count
+from typing import TypeVar
 
 from codegen.panels import Marking
 from codegen.shape import ceil_div, clamp, round_up
-from knn.runtime.device import Buffer
-from knn.search.drivers.panels import Batch, PanelDriver
+from knn.runtime.device import Argument, Buffer
+from knn.search.drivers.batches import Batch, BatchDriver, Step
+from knn.search.drivers.panels import PanelDriver
+
+M = TypeVar("M", bound=Marking)
 
 LARGEST_BATCH = 8192
 MARK_BYTES = 32 << 20
 WORD = 64  # marks that `merge` reads at once
 WARP = 32  # `merge` measures this many candidates as quickly as one
-GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class SieveDriver(PanelDriver[Marking]):
+def golden_stride(n: int) -> int:
+    """A step that visits each of n rows once, and spreads evenly however they are sorted."""
+    return next(step for step in count(round(n * 0.6180339887)) if math.gcd(step, n) == 1)
+
+
+class StagedDriver(BatchDriver[M]):
     @cached_property
     def stride(self) -> int:
-        """Steps of the golden section spread evenly, however the rows are sorted."""
-        n = len(self.points)
-        return next(step for step in count(int(n * GOLDEN)) if math.gcd(step, n) == 1)
+        """The step between the rows of successive points."""
+        return golden_stride(len(self.points))
 
-    def largest_batch(self, kernel: Marking) -> int:
+    @abstractmethod
+    def operands(self, kernel: M, batch: Batch) -> tuple[Buffer, tuple[Argument, ...]]:
+        """The points as they came, and the first arguments of `mark`."""
+
+    def largest_batch(self, kernel: M) -> int:
         shortest_stage = kernel.point_panel * kernel.shape.d
         return clamp(self.longest_launch // shortest_stage, 1, LARGEST_BATCH)
 
-    def scratch_bytes(self, kernel: Marking, size: int) -> int:
+    def scratch_bytes(self, kernel: M, size: int) -> int:
         return min(self._mark_bytes(kernel), size * round_up(len(self.points), _unit(kernel)) // 8)
 
-    def launches(
-        self, kernel: Marking, points: Buffer, batch: Batch, scratch: Buffer
-    ) -> Iterator[int]:
+    def launches(self, kernel: M, batch: Batch, scratch: Buffer) -> Iterator[Step]:
         device, n, merge = self.device, len(self.points), kernel.merge
+        rows, operands = self.operands(kernel, batch)
         panels = ceil_div(batch.size, kernel.query_panel)
         for begin, end, work in self._stages(kernel, panels * kernel.query_panel):
             pitch = round_up(end - begin, _unit(kernel))
@@ -47,15 +58,15 @@ class SieveDriver(PanelDriver[Marking]):
                 tiles = ceil_div(end - begin, kernel.point_panel)
                 device.launch(
                     kernel, "mark", (tiles * kernel.group, panels), (kernel.group, 1),
-                    points, begin, batch.panels, batch.size, batch.keys, scratch, pitch,
+                    *operands, begin, batch.size, batch.keys, scratch, pitch,
                 )  # fmt: skip
-            device.launch(
+            merged = device.launch(
                 merge, "merge", (batch.size * merge.group,), (merge.group,),
-                self.rows, n, self.stride, begin, end, batch.rows, scratch, pitch, batch.keys,
+                rows, n, self.stride, begin, end, batch.rows, scratch, pitch, batch.keys,
             )  # fmt: skip
-            yield work
+            yield Step(merged, work)
 
-    def _stages(self, kernel: Marking, size: int) -> Iterator[tuple[int, int, int]]:
+    def _stages(self, kernel: M, size: int) -> Iterator[tuple[int, int, int]]:
         """The places where each stage begins and ends, and its work, for `size` queries."""
         n, d, k, unit = len(self.points), kernel.shape.d, kernel.shape.k, _unit(kernel)
         room = 8 * self._mark_bytes(kernel) // size // unit * unit
@@ -69,9 +80,14 @@ class SieveDriver(PanelDriver[Marking]):
             yield begin, end, (end - begin) * work_per_point
             begin = end
 
-    def _mark_bytes(self, kernel: Marking) -> int:
+    def _mark_bytes(self, kernel: M) -> int:
         least = round_up(LARGEST_BATCH, kernel.query_panel) * _unit(kernel) // 8
         return max(least, min(MARK_BYTES, self.device.memory // 32))
+
+
+class SieveDriver(PanelDriver[Marking], StagedDriver[Marking]):
+    def operands(self, kernel: Marking, batch: Batch) -> tuple[Buffer, tuple[Argument, ...]]:
+        return self.rows, (self.point_panels(kernel, self.stride), *batch.prepared)
 
 
 def _unit(kernel: Marking) -> int:
