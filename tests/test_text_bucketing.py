@@ -94,6 +94,11 @@ def test_the_result_is_plain_lists_of_ints_as_a_batch_sampler_needs():
     assert sorted(map(sorted, batches)) == [[0, 2], [1]]
 
 
+def test_lengths_may_come_from_an_iterator():
+    pairs = zip(map(len, ["a", "bbbbb", "c"]), [2, 2, 2], strict=True)
+    assert sorted(map(sorted, bucketed_batch_indices(pairs, 3, 0))) == [[0, 2], [1]]
+
+
 def test_huge_limits_mean_no_limit():
     batches = bucketed_batch_indices([(0, 2**31 - 1), (2**31 - 1, 0)], 10**30, 10**30)
     assert list(map(sorted, batches)) == [[0, 1]]

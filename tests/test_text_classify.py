@@ -1,4 +1,5 @@
 import math
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +58,7 @@ def test_labels_are_those_of_weighted_cosine_neighbours(device):
     texts, queries = sentences(200, 0), sentences(100, 1)
     labels = [text[0] for text in texts]
     tfidf = their_tfidf(Tokenizer.learn(texts, 2000), texts)
-    peer = KNeighborsClassifier(classifier.NEIGHBOURS, metric="cosine", weights="distance")
+    peer = KNeighborsClassifier(classifier.NEIGHBOURS, metric="cosine", weights=lambda d: d**-2 - 1)
     expected = peer.fit(tfidf.transform(texts), labels).predict(tfidf.transform(queries))
     assert Classifier(texts, labels, PLAIN).classify(queries) == list(expected)
 
@@ -66,6 +67,30 @@ def test_a_tie_goes_to_the_numerically_smallest_label_and_empty_rows_do_not_vote
     model = Classifier(["a", "a", "", "b", "b"], ["10", "9", "1", "x", "x"], PLAIN)
     assert model.classify(["a", "", "ж"]) == ["9", "x", "x"]
     assert "having no text: 1" in caplog.text
+
+
+def test_sentences_with_nothing_in_common_cannot_outvote_one_that_matches(device):
+    texts, labels = ["a b c d e f g h", *["z"] * 20], ["rare", *["common"] * 20]
+    assert Classifier(texts, labels, PLAIN).classify(["a"]) == ["rare"]
+
+
+def test_composed_and_decomposed_letters_are_the_same(device):
+    texts = ["안녕", unicodedata.normalize("NFD", "감사"), "x", "x"]
+    model = Classifier(texts, ["hello", "thanks", "other", "other"], PLAIN)
+    assert model.classify([unicodedata.normalize("NFD", "안녕"), "감사"]) == ["hello", "thanks"]
+
+
+def test_the_training_table_is_never_overwritten(tmp_path):
+    table = tmp_path / "train"
+    table.write_text("text,label\na,x\n")
+    with pytest.raises(InputError, match="this is the training table"):
+        jobs.classify_file(str(table), TICKETS, f"{tmp_path}/./train", PLAIN, label="label")
+    assert table.read_text() == "text,label\na,x\n"
+
+
+def test_a_table_in_place_of_lines_gets_a_warning(device, tmp_path, caplog):
+    jobs.classify_file(TICKETS, TICKETS, f"{tmp_path}/out", Options(True, True), label="category")
+    assert "tickets.csv looks like a table" in caplog.text
 
 
 def test_the_default_vocabulary_grows_for_a_script_with_many_characters(device, monkeypatch):

@@ -1,11 +1,15 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from knn.text import classifier
+
 HUGS = "hug " * 10 + "pug " * 5 + "pun " * 12 + "bun " * 4 + "hugs " * 5
-TICKETS = Path(__file__).parent / "samples" / "tickets.csv"
+ROOT = Path(__file__).parent.parent
+TICKETS = ROOT / "tests" / "samples" / "tickets.csv"
 
 
 def test_learn_then_encode(run, tmp_path):
@@ -53,7 +57,21 @@ def test_a_fault_is_one_line_and_changes_no_file(run, tmp_path, arguments, messa
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == files
 
 
+def test_the_help_states_the_defaults_in_use(run):
+    stated = re.findall(r"default:\s+(\d+)", run("knn-text", "classify", "--help").stdout)
+    assert list(map(int, stated)) == [classifier.NEIGHBOURS, classifier.VOCAB_SIZE]
+
+
+def test_only_its_command_imports_the_text_package():
+    importers = {
+        path.relative_to(ROOT).as_posix()
+        for path in [*ROOT.glob("knn/**/*.py"), *ROOT.glob("codegen/*.py")]
+        if path.parent.name != "text"
+        and re.search(r"(from|import) knn\.text\b|from knn import .*\btext\b", path.read_text())
+    }
+    assert importers == {"knn/cli/text.py"}
+
+
 def test_tokenising_loads_neither_opencl_nor_polars():
     code = "import sys, knn.text.jobs; print({'pyopencl', 'polars'} & set(sys.modules))"
-    root = Path(__file__).parent.parent
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True) == "set()\n"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"

@@ -74,13 +74,9 @@ def test_hugs():
 
 
 def test_overlapping_pairs():
-    assert Tokenizer.learn("aaabdaaabac", 8).tokens("aaabdaaabac") == [
-        "aaab",
-        "d",
-        "aaab",
-        "a",
-        "c",
-    ]
+    learned = Tokenizer.learn("aaabdaaabac", 8)
+    assert len(learned.merges) == 3
+    assert " ".join(learned.tokens("aaabdaaabac")) == "aaab d aaab a c"
 
 
 @given(few_letters)
@@ -92,7 +88,9 @@ def test_updated_counts_give_the_merges_that_recounting_gives(words):
 def test_merges_apply_by_rank_as_in_tokenizers(words, text):
     ours = Tokenizer.learn(words, 20)
     model = tokenizers.models.BPE(dict(ours.vocab), list(ours.merges), unk_token="<unk>")
-    assert_agree(ours, theirs(model), [text, *words])
+    assert_agree(
+        ours, theirs(model), [text, *words, "".join([*words, text]) * tokenizer.SHORT_WORD]
+    )
 
 
 @pytest.mark.parametrize("size", [110, 150, 1000])
@@ -199,6 +197,7 @@ def test_the_stored_sample_is_still_read_and_written(tmp_path):
     ("name", "content", "message"),
     [
         ("vocab.json", '{\n"a": ', "vocab.json:2: this is not JSON"),
+        pytest.param("vocab.json", "[" * 10**5, "vocab.json: expected a JSON object", id="deep"),
         ("vocab.json", "[]", "vocab.json: expected a JSON object"),
         ("vocab.json", json.dumps({"a": "1"}), "the id of 'a' is not"),
         ("vocab.json", json.dumps({"a": 1, "b": 1}), "share the id 1"),

@@ -77,7 +77,7 @@ def encode(folder: str, source: str, ids: bool) -> None:
 @click.option("--label", required=True, metavar="COLUMN", help="The column of labels.")
 @click.option("--text", metavar="COLUMN", help="The column of sentences, if it is not found.")
 @click.option(
-    "-k", "--k", type=click.IntRange(1), metavar="K", help="Neighbours that vote.  [default: 15]"
+    "-k", "--k", type=click.IntRange(1), metavar="K", help="Neighbours that vote.  [default: 30]"
 )
 @click.option(
     "--vocab-size", type=click.IntRange(1), metavar="N", help="Tokens to learn.  [default: 2000]"

@@ -1,5 +1,6 @@
 """Batches of sentences of about one length."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from knn.text.arguments import whole_number
 MAX_LENGTH = 2**31 - 1  # so that a strip and a length fit one 64-bit key, with room for padding
 
 Longs = NDArray[np.int64]
+Lengths = ArrayLike | Iterable[int] | Iterable[Sequence[int]]
 
 
 class _Batches(NamedTuple):
@@ -19,7 +21,7 @@ class _Batches(NamedTuple):
 
 
 def bucketed_batch_indices(
-    sentence_length: ArrayLike, batch_size: int, max_pad_len: int, seed: int | None = None
+    sentence_length: Lengths, batch_size: int, max_pad_len: int, seed: int | None = None
 ) -> list[list[int]]:
     """Shuffled batches of indices, in which no sentence needs more than `max_pad_len` padding.
 
@@ -92,8 +94,10 @@ def _batch_pairs(everyone: Longs, lengths: Longs, size: int, padding: int) -> _B
     return best
 
 
-def _checked(sentence_length: ArrayLike) -> Longs:
+def _checked(sentence_length: Lengths) -> Longs:
     wanted = "sentence_length must hold a length, or a pair of lengths, for each sentence"
+    if isinstance(sentence_length, Iterator):
+        sentence_length = list(sentence_length)
     try:
         lengths = np.asarray(sentence_length)
     except ValueError as error:

@@ -3,27 +3,31 @@
 import logging
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
+from knn.arrays import Floats
 from knn.errors import InputError
 from knn.index import Index
 from knn.text import training
 from knn.text.tokenizer import Tokenizer
 from knn.text.vectors import Vectorizer
 from knn.text.words import Options
-from knn.vote import inverse_distances, vote
+from knn.vote import Weights, vote
 
 log = logging.getLogger("knn")
 
-# Chosen by `python -m bench.text validate`.
+# Chosen by `python -m bench.text_defaults`.
 VOCAB_SIZE = 2000
-NEIGHBOURS = 15
+NEIGHBOURS = 30
+
+SAME = 1e-6  # a distance that only rounding tells from 0
 
 
 class Classifier:
-    """Cosine neighbours among TF-IDF vectors, which vote with weight 1 / distance.
+    """Cosine neighbours among TF-IDF vectors, which vote with `weights`.
 
     A sentence with no known token is near to nothing, and gets the most frequent label.
     """
@@ -38,6 +42,7 @@ class Classifier:
         k: int | None = None,
         device: str | None = None,
     ) -> None:
+        texts = _composed(texts)
         words = training.count_words(texts, options)
         if vocab_size is None:  # a script with thousands of characters needs room for merges too
             vocab_size = max(VOCAB_SIZE, 2 * len(training.alphabet(words)))
@@ -55,16 +60,25 @@ class Classifier:
             raise InputError(f"k is {k}, but there are only {len(points)} sentences")
         self._k = k or min(NEIGHBOURS, len(points))
         log.info("%d tokens in %d columns, k = %d", len(tokenizer.vocab), points.shape[1], self._k)
-        points.flags.writeable = False  # which spares Index a copy
         self._index = Index(points, metric="cosine", device=device)
 
     def classify(self, texts: Sequence[str]) -> list[str]:
-        queries = self._vectorizer.vectors(texts)
+        queries = self._vectorizer.vectors(_composed(texts))
         winners = np.full(len(texts), self._fallback)
         if (known := queries.any(axis=1)).any():
             distances, rows = self._index.search(queries[known], self._k)
-            winners[known] = vote(self._labels[rows], inverse_distances(distances))
+            winners[known] = vote(self._labels[rows], weights(distances))
         return [self._names[winner] for winner in winners]
+
+
+def weights(distances: Floats) -> Weights:
+    """1 / distance² − 1, so that a sentence with no token in common, at distance 1, has no say."""
+    return np.asarray(np.clip(distances, SAME, 1) ** -2 - 1, np.float64)
+
+
+def _composed(texts: Sequence[str]) -> list[str]:
+    """One spelling of each letter: some systems store ż as z and a dot, and 한 as three parts."""
+    return [unicodedata.normalize("NFC", text) for text in texts]
 
 
 def _label_order(label: str) -> tuple[float, str]:

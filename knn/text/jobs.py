@@ -1,6 +1,8 @@
 """What each command of knn-text does, from files to files."""
 
 import logging
+import os
+import re
 from collections.abc import Iterable
 from itertools import chain
 
@@ -52,13 +54,27 @@ def classify_file(
 
     if train == source == "-":
         raise InputError("--train and LINES cannot both be standard input")
+    if _same_file(train, destination):
+        raise file_error(destination, None, "this is the training table: name another OUT")
     with open_output(destination) as output:
         texts, labels = read_labelled(train, label, text)
         batches = in_batches(read_lines(source), LINES_AT_ONCE)
         first = next(batches, [])  # a missing file shows before the work starts
+        if first and _is_header(first[0], label):
+            log.warning("%s looks like a table, but is read as a sentence a line", name_of(source))
         classifier = Classifier(texts, labels, options, vocab_size=vocab_size, k=k, device=device)
         for batch in chain([first], batches):
             output.write(_as_lines(classifier.classify(batch)))
+
+
+def _same_file(one: str, other: str) -> bool:
+    files = all(path != "-" and os.path.isfile(path) for path in (one, other))
+    return files and os.path.samefile(one, other)
+
+
+def _is_header(line: str, label: str) -> bool:
+    cells = [cell.strip(' "').casefold() for cell in re.split("[,;\t]", line)]
+    return len(cells) > 1 and label.casefold() in cells
 
 
 def _as_lines(lines: Iterable[str]) -> bytes:

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import sys
 from collections.abc import Iterable, Iterator
 
 from knn.errors import file_error
@@ -19,7 +18,7 @@ def name_of(path: str) -> str:
 def read_lines(path: str) -> Iterator[str]:
     """The lines of a Unicode file, or of standard input for `-`, without their line ends."""
     cause = "this is not UTF-8 text: save the file as UTF-8"
-    with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+    with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
         encoding = json.detect_encoding(file.peek(4)[:4])
         try:
             for number, line in enumerate(io.TextIOWrapper(file, encoding, "surrogateescape"), 1):

@@ -44,10 +44,13 @@ def read(folder: Path) -> tuple[dict[str, int], list[Merge], Options]:
 
 
 def _read_vocab(name: str) -> dict[str, int]:
+    text = "\n".join(read_lines(name))
     try:
-        vocab = json.loads("\n".join(read_lines(name)))
+        vocab = json.loads(text)
     except json.JSONDecodeError as error:
         raise file_error(name, error.lineno, f"this is not JSON: {error.msg}") from error
+    except (RecursionError, ValueError):  # too deep, or a number of thousands of digits
+        vocab = None
     if not isinstance(vocab, dict) or not vocab:
         raise file_error(name, None, "expected a JSON object that gives each token's id")
     owners: dict[int, str] = {}

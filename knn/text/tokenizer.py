@@ -3,7 +3,7 @@
 import heapq
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 from pathlib import Path
 from types import MappingProxyType
 
@@ -13,6 +13,7 @@ from knn.text.storage import UNKNOWN, Merge
 from knn.text.words import Options, split_whitespace
 
 CACHED_CHARACTERS = 2_000_000
+SHORT_WORD = 48  # up to this many characters, scanning a list of ranks beats keeping a heap
 ABSORBED = -1
 
 
@@ -80,7 +81,9 @@ class Tokenizer:
     def _encode(self, run: str) -> tuple[int, ...]:
         ids: list[int] = []
         for word in self._options.words(run):
-            ids += self._merge(word)
+            characters = list(map(self._vocab.get, word, repeat(self._vocab[UNKNOWN])))
+            merge = self._merge_by_scan if len(word) <= SHORT_WORD else self._merge_by_heap
+            ids += merge(characters)
         self._cached_characters += len(run)
         if self._cached_characters > CACHED_CHARACTERS:
             self._cache.clear()
@@ -88,18 +91,30 @@ class Tokenizer:
         self._cache[run] = result = tuple(ids)
         return result
 
-    def _merge(self, word: str) -> list[int]:
-        """Applies the merge of lowest rank, leftmost first, until none applies: n log n steps."""
-        rank_of, unknown = self._ranks.get, self._vocab[UNKNOWN]
-        ids = [self._vocab.get(character, unknown) for character in word]
+    def _merge_by_scan(self, ids: list[int]) -> list[int]:
+        """Applies the merge of lowest rank, leftmost first, until none applies."""
+        rank_of, results, never = self._ranks.get, self._results, len(self._results)
+        ids.append(ABSORBED)  # met past either end, since ids[-1] is this too
+        ranks = list(map(rank_of, pairwise(ids), repeat(never)))
+        while (rank := min(ranks)) != never:
+            place = ranks.index(rank)
+            ids[place] = new = results[rank]
+            del ids[place + 1], ranks[place]
+            ranks[place - 1] = rank_of((ids[place - 1], new), never)
+            ranks[place] = rank_of((new, ids[place + 1]), never)
+        return ids[:-1]
+
+    def _merge_by_heap(self, ids: list[int]) -> list[int]:
+        """The same in n log n steps, on a linked list."""
+        rank_of = self._ranks.get
         queue = [
             (rank, place)
             for place, rank in enumerate(map(rank_of, pairwise(ids)))
             if rank is not None
         ]
         heapq.heapify(queue)
-        ids.append(ABSORBED)  # met past either end, since ids[-1] is this too
-        before, after = list(range(-1, len(word))), list(range(1, len(word) + 2))
+        before, after = list(range(-1, len(ids))), list(range(1, len(ids) + 2))
+        ids.append(ABSORBED)
         while queue:
             rank, place = heapq.heappop(queue)
             second = after[place]
