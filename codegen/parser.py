@@ -31,3 +31,8 @@ class Parser(Program):
         """The first 64 bits of 10^power, rounded down."""
         scaled: int = (10 ** (power - LEAST_POWER) << 512) // 10**-LEAST_POWER
         return scaled >> scaled.bit_length() - 64
+
+    @staticmethod
+    def set_bits(byte: int) -> list[int]:
+        """The indices of a byte's set bits, padded to eight."""
+        return ([bit for bit in range(8) if byte >> bit & 1] + [0] * 8)[:8]

@@ -60,7 +60,7 @@ static Decimal read_decimal(const global uchar *text, int at, int end, uchar mar
     return x;
 }
 
-// Whether x is a double. Its digits and power then have no factor of five left between them.
+// Whether x is a power of two times an integer of 53 bits.
 static bool is_double(Decimal x)
 {
     for (; x.power < 0 && x.digits % 5 == 0; x.power++)
@@ -74,8 +74,8 @@ static bool is_double(Decimal x)
 
 // The product below has 63 or 64 bits, and is short of the truth by under 2 units, or 20 if
 // digits were cut. Rounding to a double first moves the truth by at most 2^10 units. So only
-// within 2^11 units of the middle between two floats can either matter. A double that is so
-// near is told from its neighbours by its first 53 bits, and all else there is left undecided.
+// within 2^11 units of the middle between two floats can either matter. There, only a double
+// is decided: doubles are 2^10 units apart, so one that is within 2 is the middle itself.
 static uint float_bits(Decimal x)
 {
     const uint sign = (uint)x.negative << 31;

@@ -27,6 +27,7 @@ typedef struct {
 typedef struct {
     int points_left, column;
     int coordinate, label;  // indices in the outputs
+    int room;  // values that the part has yet to hold
 } Place;
 
 static inline bool is_line_end(uchar c)
@@ -113,7 +114,8 @@ static bool parse_tokens(const Job *job, Place *place, int at, int end, bool ope
         const int begin = at;
         while (at < end && !is_gap(job->text[at], job->separator))
             at++;
-        if (!store_token(job, *place, begin, at))
+        const bool is_remark = job->text[begin] < '+';  // a comment or a quote
+        if (is_remark || place->room-- <= 0 || !store_token(job, *place, begin, at))
             return false;
         place->label += place->column < 0;
         place->coordinate += place->column >= 0;
@@ -123,6 +125,7 @@ static bool parse_tokens(const Job *job, Place *place, int at, int end, bool ope
 }
 
 % if p.lanes > 1:
+<%include file="parser_blocks.mako"/>
 <%include file="parser_vectors.mako"/>
 % else:
 // This work-item's stretch of its group's part.
@@ -165,12 +168,13 @@ static int labels_among(long values, int n, int d)
     return min((values + d) / (d + 1), (long)n);
 }
 
-// The place of the job's `value`, in outputs that begin with its value `first`.
-static Place place_of(long value, long first, int n, int d)
+// The place of the job's `value`, in outputs that begin with its value `first`, and in a part
+// that ends before its value `last`.
+static Place place_of(long value, long first, long last, int n, int d)
 {
     const long past_points = value - (long)n * (d + 1);
     const int labels = labels_among(value, n, d) - labels_among(first, n, d);
-    Place place = {0, 0, value - first - labels, labels};
+    Place place = {0, 0, value - first - labels, labels, last - value};
     place.points_left = past_points < 0 ? n - value / (d + 1) : 0;
     place.column = past_points < 0 ? value % (d + 1) - 1 : past_points % d;
     return place;
@@ -192,11 +196,12 @@ kernel void parse(const global uchar *text, int size, const global int *offsets,
                      coordinates_out, labels_out, doubts, most_doubts};
     const int part = get_group_id(0);
     const int2 bytes = vload2(0, offsets + part);
-    const Place last = place_of(values[part + 1], values[0], n, d);
-    const bool ends_well = !lined || last.column == first_column(last);
+    const long last = values[part + 1];
+    const Place after = place_of(last, values[0], last, n, d);
+    const bool ends_well = !lined || after.column == first_column(after);
 % if p.lanes > 1:
-    const Place place = place_of(values[part], values[0], n, d);
-    done[part] = ends_well && parse_batches(&job, place, last, bytes.x, bytes.y);
+    const Place place = place_of(values[part], values[0], last, n, d);
+    done[part] = ends_well && parse_part(&job, place, bytes.x, bytes.y);
 % else:
     local int counts[GROUP], sound;
     const int item = get_local_id(0);
@@ -212,8 +217,8 @@ kernel void parse(const global uchar *text, int size, const global int *offsets,
         total += counts[i];
         least = min(least, counts[i]);
     }
-    const bool plain = ends_well && least == 0 && total == values[part + 1] - values[part];
-    Place place = place_of(values[part] + before, values[0], n, d);
+    const bool plain = ends_well && least == 0 && total == last - values[part];
+    Place place = place_of(values[part] + before, values[0], last, n, d);
     if (!plain || !parse_tokens(&job, &place, mine.x, mine.y, item == 0))
         atomic_and(&sound, false);
     barrier(CLK_LOCAL_MEM_FENCE);

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from knn.arrays import Floats
 from knn.errors import InputError
 from knn.formats.general import GeneralReader
-from knn.formats.layout import HEADER_RULE, check_header, line_start, read_layout
+from knn.formats.layout import HEADER_RULE, check_header, line_start, read_layout, spans
 from knn.formats.records import Records
 from knn.formats.text import Text, load_text
 from knn.limits import require_memory
@@ -47,7 +47,8 @@ class JobFile:
     def __init__(self, text: Text, device: str | None) -> None:
         self.name = text.name
         self._text = text
-        self._device = device
+        self.device = device  # may be changed until the first read or survey
+        self.resident = 1 << 30  # bytes of the mapped file that a survey may keep in memory
         self._layout = layout = read_layout(text)
         self._parts: Parts | None = None
         self.header = header = layout.header
@@ -83,6 +84,14 @@ class JobFile:
             line_start(self._text, start + (stop - start) * i // shares, start, stop)
             for i in (share, share + 1)
         )
+        surveys = [np.empty((0, 2), np.int64)]
+        for begin, end in spans(self._text, first, last, self.resident):
+            surveys.append(self._count(begin, end))
+            if last - first > self.resident:
+                self._text.release(begin, end)
+        return np.concatenate(surveys)
+
+    def _count(self, first: int, last: int) -> Survey:
         offsets = np.array([first, *self._general.cuts(first, last, PART)], np.int64)
         counts = np.full(len(offsets) - 1, -1)
         if self._parallel:
@@ -154,7 +163,7 @@ class JobFile:
             return None
         from knn.formats.parallel import ParallelReader, parsing_devices
 
-        return ParallelReader(self._text, parsing_devices(self._device, len(self._text.data)))
+        return ParallelReader(self._text, parsing_devices(self.device, len(self._text.data)))
 
     @contextmanager
     def _suspecting_the_header(self) -> Iterator[None]:

@@ -111,6 +111,9 @@ class ParallelReader:
             device.download(array, output)
 
         for begin, end, index in doubts[1:].reshape(-1, 3)[: doubts[0]].tolist():
+            part = np.searchsorted(offsets, start + begin, "right") - 1
+            if not done[part]:
+                continue
             value = int(values[0]) + index
             token = self._data[start + begin : start + end]
             coordinate, label = records.between(value, value + 1)
@@ -120,7 +123,7 @@ class ParallelReader:
                 else:
                     coordinate[0] = numbers.coordinate(token, mark)
             except numbers.NumberError:
-                done[np.searchsorted(offsets, start + begin, "right") - 1] = False
+                done[part] = False
         return done
 
 
