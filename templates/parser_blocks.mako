@@ -35,6 +35,9 @@ typedef struct {
 __attribute__((always_inline))
 static inline Block classify(const global uchar *text, char separator)
 {
+#ifdef __SSE__
+    __builtin_prefetch(text + 2 * BATCH);  // the processor's own guess stops at each page
+#endif
     Block b = {0, 0, 0, 0, 0, 0};
     #pragma unroll
     for (int i = 0; i < 64; i += WIDTH) {

@@ -59,8 +59,10 @@ class GeneralReader:
 
     def cuts(self, start: int, stop: int, size: int) -> list[int]:
         """Where each part of a range of lines ends, if they are to have about `size` bytes."""
-        cut = spans if self.layout.lined else stream_spans
-        return [last for _, last in cut(self.text, start, stop, size)]
+        if self.layout.lined:
+            return [last for _, last in spans(self.text, start, stop, size)]
+        separator = self.layout.dialect.separator
+        return [last for _, last in stream_spans(self.text, start, stop, size, separator)]
 
     def count(self, start: int, stop: int) -> int:
         """The number of values in a part."""

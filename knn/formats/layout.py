@@ -89,8 +89,13 @@ def line_start(text: Text, offset: int, start: int, stop: int) -> int:
     """The first place from `offset` on where a line of the range start..stop-1 begins."""
     if offset <= start:
         return start
-    end = LINE_END.search(text.data, min(offset, stop) - 1, stop)
-    return end.end() if end else stop
+    for first in range(offset - 1, stop, GLANCE):
+        last = min(first + GLANCE, stop)
+        feed = text.data.find(b"\n", first, last)
+        back = text.data.find(b"\r", first, last if feed < 0 else feed)
+        if feed >= 0 or back >= 0:
+            return (feed if back < 0 else back) + 1
+    return stop
 
 
 def spans(text: Text, start: int, stop: int, size: int) -> Iterator[tuple[int, int]]:
@@ -99,14 +104,14 @@ def spans(text: Text, start: int, stop: int, size: int) -> Iterator[tuple[int, i
         yield start, (start := line_start(text, start + size, start, stop))
 
 
-def stream_spans(text: Text, start: int, stop: int, size: int) -> Iterator[tuple[int, int]]:
+def stream_spans(text: Text, start: int, stop: int, size: int, separator: bytes) -> Iterator[tuple[int, int]]:
     """Like `spans`, but a long line is cut before a number too, unless it has a comment."""
-    cut = re.compile(rb"[\r\n]|[ \t;|](?=[-+\d])")
+    cut = re.compile(rb"[ \t%b](?=[-+.\d])" % separator)
     for first, last in spans(text, start, stop, size):
         while last - first > 2 * size:
             found = cut.search(text.data, first + size, last)
             part = text.data[first : found.end()] if found else b""
-            if not found or has_comment(part) or part.count(b'"') % 2:
+            if not found or has_comment(part) or (b'"' in part and part.count(b'"') % 2):
                 break
             yield first, (first := found.end())
         yield first, last
@@ -123,8 +128,7 @@ def _lines(text: Text, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
         first = found.start()
         line = LINE_END.split(text.data[first : min(first + GLANCE, stop)], maxsplit=1)[0]
         yield first, cleaned(line)
-        end = LINE_END.search(text.data, first + len(line), stop)
-        start = end.end() if end else stop
+        start = line_start(text, first + len(line) + 1, first, stop)
 
 
 def _find_header(text: Text) -> tuple[int, list[bytes], int, int]:
@@ -184,7 +188,7 @@ def _could_be_grouped(token: bytes) -> bool:
 def _decimal_mark(text: Text, separator: bytes, start: int, stop: int, glance: bool) -> bytes:
     """The first mark in the records. A comma needs a number in which it cannot group thousands."""
     doubtful = None
-    for first, last in stream_spans(text, start, stop, GLANCE):
+    for first, last in stream_spans(text, start, stop, GLANCE, separator):
         part = Dialect(separator).spaced(cleaned(text.data[first:last]))
         point = part.find(b".")
         before_point = part if point < 0 else part[:point].rstrip(b"0123456789,")
