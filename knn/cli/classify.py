@@ -1,11 +1,13 @@
 """`knn IN OUT`."""
 
-import json
 from contextlib import nullcontext
+from typing import Any
 
 import click
 
-from knn.cli import options
+from knn.cli import options, tables
+
+TABLE_OPTIONS = "--train FILE --label COLUMN"
 
 
 @click.command(context_settings=options.SETTINGS)
@@ -14,10 +16,23 @@ from knn.cli import options
 @options.kernel
 @options.device
 @click.option("--stats", metavar="FILE", help="Write the device, the kernel and times as JSON.")
+@click.option("--train", metavar="FILE", help="A table of training points. IN is then a table too.")
+@tables.options
+@click.option(
+    "--k", type=click.IntRange(1), metavar="K", help="Neighbours that vote. [default: IN's, or 5]"
+)
+@click.option(
+    "--neighbours", "--neighbors", metavar="FILE", help="Write rows and distances as CSV."
+)
 @options.verbose
 @options.version
 def command(
-    source: str, destination: str, kernel: str | None, device: str | None, stats: str | None
+    source: str,
+    destination: str,
+    kernel: str | None,
+    device: str | None,
+    stats: str | None,
+    **given: Any,
 ) -> None:
     """Give each query in IN the most frequent label among its k nearest training points.
 
@@ -27,11 +42,41 @@ def command(
                x1 ... xd          q lines
 
     OUT gets one label per line. Either may be `-`, for standard input or output.
+
+    \b
+    For CSV, TSV, Parquet and .npy tables:
+        knn new.csv OUT --train train.csv --label COLUMN --k 5
     """
     from knn.classify import classify_file
     from knn.formats.output import open_output
 
-    with open_output(stats) if stats else nullcontext() as report:
-        figures = classify_file(source, destination, device=device, kernel=kernel)
+    inputs = tables.distinct_files(
+        [source, given["train"], given["labels"]], [destination, stats, given["neighbours"]]
+    )
+    with open_output(stats, *inputs) if stats else nullcontext() as report:
+        with tables.advising(source, TABLE_OPTIONS) if given["train"] is None else nullcontext():
+            if tables.any_given(given):
+                figures = _predict(inputs, destination, given, device, kernel)
+            else:
+                figures = classify_file(source, destination, device=device, kernel=kernel)
         if report:
+            import json
+
             report.write(json.dumps(figures, indent=2).encode() + b"\n")
+
+
+def _predict(
+    inputs: list[str],
+    destination: str,
+    given: dict[str, Any],
+    device: str | None,
+    kernel: str | None,
+) -> dict[str, Any]:
+    from knn.predict import Files, predict_file
+
+    columns = tables.columns(given)
+    if (columns is None) != (given["train"] is None):
+        raise click.UsageError(f"A table needs {TABLE_OPTIONS}.")
+    training = (given["train"], columns) if columns else None
+    files = Files(inputs[0], destination, given["neighbours"], training, inputs)
+    return predict_file(files, tables.method(given, device, kernel), given["k"])

@@ -12,7 +12,7 @@ import sys
 import unicodedata
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -47,13 +47,19 @@ class Table:
     def columns(self) -> list[str]:
         return self.frame.columns
 
-    def find(self, wanted: str) -> str:
+    def match(self, wanted: str) -> str | None:
         """The column of that name, or the only one that differs just in case and punctuation."""
         if wanted in self.frame:
             return wanted
+        if not self.named:  # -1 is the last
+            return {str(j - self.frame.width): c for j, c in enumerate(self.columns)}.get(wanted)
         alike = [column for column in self.columns if _folded(column) == _folded(wanted)]
-        if len(alike) == 1:
-            return alike[0]
+        return alike[0] if len(alike) == 1 else None
+
+    def find(self, wanted: str) -> str:
+        """As `match`, for a column that must be there."""
+        if (column := self.match(wanted)) is not None:
+            return column
         names = ", ".join(map(repr, self.columns[:NAMES_SHOWN]))
         more = " and more" if len(self.columns) > NAMES_SHOWN else ""
         raise file_error(self.name, None, f"there is no column {wanted!r} among {names}{more}")
@@ -71,6 +77,24 @@ class Table:
         if required and missing.any():
             raise self.error(missing.arg_true()[0], f"column {column!r} has no value")
         return cells.to_list()
+
+    def labels(self, column: str) -> list[str]:
+        """A column of text that can be written one to a line."""
+        broken = self._cells(self.find(column)).str.contains(r"[\r\n]")
+        if broken.any():
+            raise self.error(broken.arg_true()[0], "the label has a line break in it")
+        return self.text(column)
+
+    def counts_rows(self, column: str) -> bool:
+        """Whether a column holds whole numbers that are all different, as ids are."""
+        import polars as pl
+
+        whole = self._cells(column).cast(pl.Int64, strict=False)
+        return not whole.has_nulls() and whole.n_unique() == len(self)
+
+    def renamed(self, columns: Sequence[str]) -> Table:
+        names = dict(zip(self.columns, columns, strict=True))
+        return replace(self, frame=self.frame.rename(names))
 
     def numbers(self, columns: Sequence[str]) -> NDArray[np.float64]:
         """The columns as a matrix whose values single precision can hold."""
@@ -131,19 +155,24 @@ class Table:
         cell = self._cells(column)[row]
         if not cell:
             return self.error(row, f"column {column!r} has no value")
+        only_text = bool(np.isnan(values).all())
         if np.isfinite(values[row]):
             cause = "which is too large for single precision"
         elif re.fullmatch(r"[-+]?\d[\d.\s']*[,.\s'][\d,.]+", cell):
             cause = "which is ambiguous: save numbers with one decimal mark and no digit groups"
         else:
-            cause = "which is not a number"
+            cause = "which is not a number" + "; --ignore leaves a column out" * only_text
         return self.error(row, f"column {column!r} holds {cell[:40]!r}, {cause}")
+
+
+def require_polars() -> None:
+    if find_spec("polars") is None:
+        raise KnnError("tables need Polars: pip install polars")
 
 
 def read_table(path: str) -> Table:
     """Reads a file, or standard input for `-`. Its content tells the format, not its name."""
-    if find_spec("polars") is None:
-        raise KnnError("reading tables needs Polars: pip install polars")
+    require_polars()
     name = "standard input" if path == "-" else path
     if path == "-":
         data = sys.stdin.buffer.read()
