@@ -11,7 +11,6 @@ from codegen.simd import vector_width
 from codegen.target import KIB, Target
 
 CHUNK_BYTES = 16 * KIB
-EPSILON = 2.0**-24
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,16 @@ class Filter(Coded):
     @property
     def backlog(self) -> int:
         """Candidates that a query may have waiting after a chunk."""
-        return 1000 + min(self.shape.k, 4096)
+        return 1000 + 4 * self.shape.k
+
+    @property
+    def sketched(self) -> bool:
+        """Whether a candidate is checked against a byte per coordinate before it is measured."""
+        return bool(self.components) or (self.dot.bits == 8 and self.shape.d >= 192)
+
+    @property
+    def sketch_bytes(self) -> int:
+        return round_up(self.shape.d + 8, 16)
 
 
 def _candidates(bits: int, components: int, shape: Shape, target: Target) -> Iterator[Filter]:

@@ -13,8 +13,18 @@
 // How a vector became codes.
 typedef struct {
     float error;  // at least the length of what rounding changed; infinite if that is too much
+    float clamped;  // about the length of what clamping changed
     uint norm;  // the codes' squared length, saturated
-} Summary;\
+} Summary;
+
+// Asks for memory that will soon be read.
+static inline void fetch(const global void *start, int size)
+{
+#if defined __SSE__ || defined __aarch64__
+    for (size_t line = (size_t)start & -64; line < (size_t)start + size; line += 64)
+        __builtin_prefetch((const void *)line);
+#endif
+}\
 </%def>
 
 <%def name="bound(p)">\
@@ -162,8 +172,10 @@ kernel void encode(const global float *vectors, const global int *rows, int firs
     if (begin >= last)
         return;
     const global float *x[TOGETHER];
-    for (int r = 0; r < TOGETHER; r++)
+    for (int r = 0; r < TOGETHER; r++) {
         x[r] = vectors + (long)rows[min(begin + r, last - 1L)] * D;
+        fetch(vectors + (long)rows[min(begin + r + TOGETHER, last - 1L)] * D, min(4 * D, 512));
+    }
 % if p.components:
     float features[TOGETHER][FEATURES], errors[TOGETHER];
     project(x, centre, scale, (const global float${p.width} *)basis, features, errors);
@@ -172,13 +184,14 @@ kernel void encode(const global float *vectors, const global int *rows, int firs
     for (int r = 0; r < TOGETHER && begin + r < last; r++) {
         const int place = begin + r;
         global int *words = codes + (long)(place / group) * group * (WORDS + 1) + place % group;
-        float4 changed = 0.0f;
+        float4 changed = 0.0f, clamped = 0.0f;
         long4 squares = 0;
         int4 total = 0;
         for (int f = 0; f < FEATURES; f += 4) {
-            float4 u = ${"vload4(0, features[r] + f)" if p.components else "four_features(x[r], centre, scale, f)"};
-            u = u > -REACH ? u : -REACH;
+            const float4 exact = ${"vload4(0, features[r] + f)" if p.components else "four_features(x[r], centre, scale, f)"};
+            float4 u = exact > -REACH ? exact : -REACH;
             u = u < REACH ? u : REACH;
+            clamped = fma(exact - u, exact - u, clamped);
             const int4 c = convert_int4(u + (REACH + 0.5f)) - REACH;
             changed = fma(u - convert_float4(c), u - convert_float4(c), changed);
             squares += convert_long4(c * c);
@@ -209,7 +222,7 @@ kernel void encode(const global float *vectors, const global int *rows, int firs
         }
 % endif
         words[0] = ${"as_int((float)start)" if dot.bits == 32 else "(ushort)start" if dot.sum_bits == 16 else "(uint)start"};
-        summaries[rows[place]] = (Summary){error, min(norm, (long)UINT_MAX)};
+        summaries[are_queries ? rows[place] : place] = (Summary){error, sqrt(dot(clamped, 1.0f)), min(norm, (long)UINT_MAX)};
     }
 }\
 </%def>

@@ -1,6 +1,7 @@
 <%namespace name="codes" file="codes.mako"/>
 <%namespace name="dots" file="dots.mako"/>
 <%namespace name="candidates" file="filter_settle.mako"/>
+<%namespace name="sketch" file="sketch.mako"/>
 <%namespace name="topk" file="topk.mako"/>
 <%namespace name="lanes" file="lanes.mako"/>
 <%
@@ -14,7 +15,7 @@
 //
 // The scan is brute force on the codes, with a query in each lane. Points whose score is
 // within the query's limit wait in a list. Whenever the share of points seen has grown
-// enough, the most promising are measured with the formula, which tightens the limit.
+// enough, the most promising of them tighten the limit. The formula sees those left.
 //
 // The points come shuffled, so the first ones are a sample, from which the final k-th
 // distance can be guessed early. The guess is checked at the end: if the k nearest that
@@ -25,10 +26,10 @@ ${codes.constants(p)}
 #define VECTORS ${p.vectors}  // vectors of queries in a tile
 #define PANEL ${p.panel}  // queries in a tile
 #define ROWS ${p.rows}  // points in a tile
-#define QUERIES ${p.queries_per_item}  // that a work-item takes at a time
+#define QUERIES ${p.queries_per_item}  // that a work-item takes at a time, at most
 #define CHUNK ${p.chunk}  // points that stay in cache while all panels pass over them
 #define BACKLOG ${p.backlog}  // candidates that may wait after a chunk
-#define CAPACITY (BACKLOG + CHUNK)
+#define CAPACITY ((long)K + BACKLOG + CHUNK)  // of a query's list
 
 enum { FOUND, GUESSED_TOO_LOW, GAVE_UP };  // what became of a query
 
@@ -38,7 +39,9 @@ ${codes.bound(p)}
 
 ${topk.keys()}
 
-${topk.best_list(p.shape.k, p.width)}
+% if p.sketched:
+${sketch.sketches(p)}
+% endif
 
 ${candidates.settling(p)}
 
@@ -49,16 +52,17 @@ ${dots.multiply_add(dot)}
 ${dots.least_score(dot, p.rows)}
 
 // One panel over the points at the places begin..end-1. A query with the limit INT_MIN
-// takes no part.
+// takes no part. Says whether some list has grown past its backlog.
 __attribute__((noinline${dots.attribute(dot)}))
-static void scan(const global int *tile, const global int *rows, int begin, int end,
-                 const global int${w} *panel, const int *limit, int *count, global long *waiting)
+static bool scan(const global int *tile, const global int *rows, int begin, int end,
+                 const global int${w} *panel, const int *limit, Query *queries)
 {
+    bool crowded = false;
     for (int place = begin; place < end; place += ROWS) {
 % for r in rows:
         ${sums} ${", ".join(f"s{r}_{v} = as_{sums[:-len(str(w))]}(tile[{r}])" for v in vectors)};
 % endfor
-        #pragma unroll ${1}
+        #pragma unroll${"" if p.words <= 8 else " 2"}
         for (int i = 1; i <= ${-(-p.features // dot.per_word)}; i++) {
 % for v in vectors:
             const int${w} x${v} = panel[i * VECTORS + ${v}];
@@ -91,76 +95,82 @@ static void scan(const global int *tile, const global int *rows, int begin, int 
                 hits |= (ulong)lane_mask(scores[v] <= vload${w}(v % VECTORS, limit)) << (v - first) * ${w};
             for (; hits; hits &= hits - 1) {
                 const uint i = first * ${w} + first_lane(hits), lane = i % PANEL, at = place + i / PANEL;
-                if (at < end && limit[lane] != INT_MIN)
-                    waiting[lane * CAPACITY + count[lane]++] = upsample(((const int *)scores)[i], (uint)rows[at]);
+                if (at < end && limit[lane] != INT_MIN) {
+                    Query *query = &queries[lane];
+                    query->list[query->count++] = upsample(((const int *)scores)[i], (uint)rows[at]);
+                    crowded |= query->count > K + BACKLOG;
+                }
             }
         }
     }
+    return crowded;
 }
 
 // Each work-item takes blocks of queries from `first` to `last` until none is left, so that
 // it needs only one share of `scratch`. `order` and `rows` say which vector has each place.
 kernel void search(const global float *points, const global int *point_codes,
-                   const global int *rows, const global Summary *point_summaries, int n,
+                   const global int *rows, int n, const global char *sketches,
+                   const global float *centre, float scale, float error, int shift,
                    const global float *queries, const global int *query_codes,
                    const global int *order, const global Summary *summaries, int first, int last,
-                   float scale, float error, int shift, int guess,
-                   volatile global int *blocks_taken, global long *scratch,
-                   global long *keys, global char *outcomes)
+                   int per_block, int guess, volatile global int *blocks_taken,
+                   global long *scratch, global long *keys, global char *outcomes)
 {
-    const Corpus corpus = {points, point_summaries, scale, error, shift};
-    const long budget = 1024 + 32L * K + n / 16;  // beyond this, brute force is cheaper
-    global long *waiting = scratch + get_global_id(0) * QUERIES * CAPACITY;
+    const Corpus corpus = {points, centre, sketches, scale, error, shift};
+    const long budget = 1024 + 32L * K + n / ${8 if p.sketched else 16};  // beyond this, brute force is cheaper
+    scratch += get_global_id(0) * min(per_block, last - first) * CAPACITY;
     Query block[QUERIES];
-    int limit[QUERIES], count[QUERIES];
+    int limit[QUERIES];
 
-    for (int base; (base = first + atomic_inc(blocks_taken) * QUERIES) < last;) {
-        const int size = min(QUERIES, last - base);
+    for (int base; (base = first + atomic_inc(blocks_taken) * per_block) < last;) {
+        const int size = min(per_block, last - base);
         int active = 0;
-        for (int i = 0; i < QUERIES; i++) {
+        for (int i = 0; i < QUERIES; i++)
             limit[i] = INT_MIN;
-            count[i] = 0;
-        }
         for (int i = 0; i < size; i++) {
             const long id = order[base + i];
-            block[i] = (Query){queries + id * D, keys + id * K, waiting + i * CAPACITY,
-                               summaries[id], INFINITY, 0};
-            for (int slot = 0; slot < K; slot++)
-                block[i].best[slot] = NO_NEIGHBOUR;
+            block[i] = (Query){queries + id * D, scratch + i * CAPACITY, 0, 0, summaries[id], INFINITY, 0};
             if (fits(summaries[id], shift)) {
                 limit[i] = INT_MAX;
                 active++;
             }
         }
 
-        // Stages end at ..., n / 32, n / 8, n / 2 and n. The first has 32 to 128 points.
-        int halvings = max(25 - (int)clz(n), 0) | 1;
+        // Stages end at ..., n / 32, n / 8, n / 2 and n. The first has 16 to 64 points.
+        int halvings = max(26 - (int)clz(n), 0) | 1;
         for (int begin = 0, end; begin < n && active > 0; begin = end) {
             const int stage_end = min(((n >> max(halvings, 0)) / ROWS + 1) * ROWS, n);
             end = min(begin + CHUNK, stage_end);
+            bool crowded = false;
             for (int i = 0; i < size; i += PANEL)
-                scan(point_codes + (long)begin * (WORDS + 1), rows, begin, end,
-                     (const global int${w} *)(query_codes + (long)(base + i) * (WORDS + 1)),
-                     limit + i, count + i, waiting + i * CAPACITY);
+                crowded |= scan(point_codes + (long)begin * (WORDS + 1), rows, begin, end,
+                                (const global int${w} *)(query_codes + (long)(base + i) * (WORDS + 1)),
+                                limit + i, block + i);
+            if (end < stage_end && !crowded)
+                continue;
 
             halvings -= end == stage_end ? 2 : 0;
-            const int enough = end == stage_end ? 0 : BACKLOG;
+            const bool early = guess && end < n;
+            const int rank = early ? likely_rank((float)end / n) : K;
             for (int i = 0; i < size; i++) {
-                if (count[i] <= enough)
+                if (limit[i] == INT_MIN || (end < stage_end && block[i].count <= K + BACKLOG))
                     continue;
-                const int rank = guess && end < n ? likely_rank((float)end / n) : K;
-                settle(&corpus, &block[i], rank, end < n ? BACKLOG / 2 : 0, &count[i], &limit[i]);
+                limit[i] = settle(&corpus, &block[i], rank, end < n ? BACKLOG / 2 : 0, early);
                 if (block[i].measured > budget && end < n) {
                     limit[i] = INT_MIN;
-                    count[i] = 0;
                     active--;
                 }
             }
         }
 
         for (int i = 0; i < size; i++) {
-            const bool within = distance_bits(worst(block[i].best)) <= as_int(block[i].threshold);
-            outcomes[order[base + i]] = limit[i] == INT_MIN ? GAVE_UP : within ? FOUND : GUESSED_TOO_LOW;
+            const long id = order[base + i];
+            bool within = block[i].found == K;
+            for (int slot = 0; slot < block[i].found; slot++) {
+                const long key = keys[id * K + slot] = block[i].list[slot];
+                within &= distance_bits(key) <= as_int(block[i].threshold);
+            }
+            outcomes[id] = limit[i] == INT_MIN ? GAVE_UP : within ? FOUND : GUESSED_TOO_LOW;
         }
     }
 }

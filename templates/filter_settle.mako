@@ -4,9 +4,8 @@
 
 <%def name="settling(p)">\
 <%
-    from codegen.selection import stays_sorted
-    w, chains = p.width, range(8)
-    screened = p.shape.d >= 192
+    chains = range(8)
+    unit = " / 65536" if p.dot.sum_bits == 16 else ""
 %>\
 ${distance.accumulate(p.shape)}
 
@@ -14,63 +13,73 @@ ${quickselect.partition("global")}
 
 // What is the same for all queries.
 typedef struct {
-    const global float *points;
-    const global Summary *summaries;
+    const global float *points, *centre;
+    const global char *sketches;
     float scale, error;  // `error` covers every point
     int shift;
 } Corpus;
 
-// One query's search.
+// One query's search. Its list holds `found` neighbours, in no order, and then candidates,
+// each a score above a row, up to `count`.
 typedef struct {
     const global float *x;
-    global long *best, *waiting;  // keys by distance, and candidates by score
+    global long *list;
+    int found, count;
     Summary summary;
     float threshold;  // points that are farther than this may have been discarded
-    int measured;  // the work so far, in points
+    long measured;  // the work so far, in points
 } Query;
 
-% if screened:
-// Whether the formula may give at most `threshold`. Summing in vector order is several
-// times faster, and like the formula it is within (D + 3) EPSILON of the true sum.
-static inline bool may_be_within(const global float *x, const global float *y, float threshold)
+// The high half of the rank-th smallest key. The smaller ones end up before it.
+static inline int select_rank(global long *keys, int size, int rank)
 {
-    const float ceiling = (threshold + 2 * D * FLT_MIN) * (1.0f + (3 * D + 64) * EPSILON);
-    float16 s0 = 0.0f, s1 = 0.0f;
-    for (int j = 0; j + 32 <= D;) {
-        for (const int end = min(j + 192, D / 32 * 32); j < end; j += 32) {
-            const float16 t0 = vload16(0, x + j) - vload16(0, y + j);
-            const float16 t1 = vload16(1, x + j) - vload16(1, y + j);
-            s0 = fma(t0, t0, s0);
-            s1 = fma(t1, t1, s1);
+    partition(keys, size, rank);
+    int highest = INT_MIN;
+    for (int i = 0; i < rank; i++)
+        highest = max(highest, (int)(keys[i] >> 32));
+    return highest;
+}
+
+% if p.sketched:
+// Keeps the candidates that their sketches do not rule out, and counts them.
+__attribute__((noinline))
+static int screen(const Corpus *corpus, const Query *query, global long *candidates, int count)
+{
+    const float radius = radius_for(query->threshold, 1.0f, 0.0f);
+    const global Sketch *sketches = (const global Sketch *)corpus->sketches;
+    int kept = 0;
+    for (int i = -4; i < count; i++) {
+        if (i + 4 < count)
+            fetch(sketches + (int)candidates[i + 4], sizeof(Sketch));
+        if (i >= 0) {
+            const long candidate = candidates[kept] = candidates[i];
+            kept += may_be_within(query->x, corpus->centre, sketches + (int)candidate, radius);
         }
-        const float8 s = (s0 + s1).lo + (s0 + s1).hi;
-        if (dot(s.lo + s.hi, 1.0f) > ceiling)
-            return false;
     }
-    return true;
+    return kept;
 }
 
 % endif
-// Gives the formula some candidates, eight at a time, since each sum is a serial chain.
+// Gives the formula the first `count` candidates, eight at a time, since each sum is a
+// serial chain. Those within the threshold become neighbours, in place.
 __attribute__((noinline))
-static void measure(const Corpus *corpus, Query *query, global long *candidates, int count)
+static void measure(const Corpus *corpus, Query *query, int count)
 {
     const global float *x = query->x;
+    global long *candidates = query->list + query->found;
     query->measured += count;
-% if screened:
-    int kept = 0;
-    for (int i = 0; i < count; i++) {
-        const long row = (int)candidates[i];
-        candidates[kept] = row;
-        kept += may_be_within(x, corpus->points + row * D, query->threshold);
-    }
-    count = kept;
+% if p.sketched:
+    count = screen(corpus, query, candidates, count);
+    query->measured += 3L * count;
 % endif
-    for (int i = 0; i < count; i += 8) {
+    for (int i = 0, fetched = 0; i < count; i += 8) {
+        for (; fetched < min(i + 24, count); fetched++)
+            fetch(corpus->points + (long)(int)candidates[fetched] * D, min(4 * D, 512));
 % for c in chains:
         const global float *y${c} = corpus->points + (long)(int)candidates[min(i + ${c}, count - 1)] * D;
 % endfor
         float ${", ".join(f"s{c} = 0.0f" for c in chains)};
+        #pragma unroll 2
         for (int j = 0; j < D; j++) {
 % for c in chains:
             s${c} = accumulate(s${c}, x[j], y${c}[j]);
@@ -78,70 +87,81 @@ static void measure(const Corpus *corpus, Query *query, global long *candidates,
         }
         const float s[] = {${", ".join(f"s{c}" for c in chains)}};
         for (int c = 0; c < min(8, count - i); c++) {
-            const long key = neighbour(s[c], candidates[i + c]);
-            if (key < worst(query->best))
-                insert(query->best, key);
+            query->list[query->found] = neighbour(s[c], candidates[i + c]);
+            query->found += s[c] <= query->threshold;
         }
     }
 }
 
-// Lowers the threshold to the distance of the best `rank` points so far.
-static inline int tighten(const Corpus *corpus, Query *query, int rank)
+// Keeps the candidates from `first` on that the threshold allows, and returns its limit.
+static inline int prune(const Corpus *corpus, Query *query, int first)
 {
-% if stays_sorted(p.shape.k):
-    const long key = query->best[rank - 1];
-% else:
-    const long key = worst(query->best);  // a heap knows no other rank
-% endif
-    if (key != NO_NEIGHBOUR)
-        query->threshold = min(query->threshold, as_float(distance_bits(key)));
-    const float errors = corpus->error + query->summary.error;
-    return limit_for(radius_for(query->threshold, corpus->scale, errors), query->summary.norm,
-                     corpus->shift);
+    const float radius = radius_for(query->threshold, corpus->scale, corpus->error + query->summary.error);
+    const int limit = limit_for(radius, query->summary.norm, corpus->shift);
+    global long *list = query->list;
+    int kept = query->found;
+    for (int i = first; i < query->count; i++) {
+        const long candidate = list[kept] = list[i];
+        kept += candidate >> 32 <= limit;
+    }
+    query->count = kept;
+    return limit;
 }
 
-// Measures the `rank` most promising candidates, and drops those that the new threshold
-// rules out. The others wait for a tighter one, unless more than `room` are left.
-__attribute__((noinline))
-static void settle(const Corpus *corpus, Query *query, int rank, int room, int *count, int *limit)
+% if not p.components:
+// Guesses the distance of the rank-th candidate from its score alone, which reads no point.
+static inline void estimate(const Corpus *corpus, Query *query, int rank)
 {
-    global long *waiting = query->waiting;
-    const int taken = min(rank, *count);
-    partition(waiting, *count, taken);
-    measure(corpus, query, waiting, taken);
-    *limit = tighten(corpus, query, rank);
-
-    int kept = 0;
-    for (int i = taken; i < *count; i++) {
-        const long candidate = waiting[kept] = waiting[i];
-        kept += candidate >> 32 <= *limit;
-    }
-    *count = kept;
-    if (kept <= room)
+    global long *candidates = query->list + query->found;
+    const int count = query->count - query->found;
+    const long zero = -(long)(query->summary.norm / 2) - 1 - corpus->shift;  // the query's own score
+  % if p.dot.sum_bits == 16:
+    for (int i = 0; i < count; i++)
+        rank += (candidates[i] >> 48) < zero;  // wrapped round
+  % endif
+    if (rank > count)
         return;
+    const float squared = 2.0f * max(select_rank(candidates, count, rank)${unit} - zero, 0L);
+    const float distance = (sqrt(squared) + 1.5f + query->summary.clamped) / corpus->scale;
+    query->threshold = min(query->threshold, distance * distance);
+}
 
-    // A point's own error is smaller than the one that covers all.
-    const float radius = radius_for(query->threshold, corpus->scale, query->summary.error);
-    kept = 0;
-    for (int i = 0; i < *count; i++) {
-        const long candidate = waiting[kept] = waiting[i];
-        const float own = (radius + corpus->summaries[(int)candidate].error) * (1.0f + 8 * EPSILON);
-        kept += candidate >> 32 <= limit_for(own, query->summary.norm, corpus->shift);
+% endif
+// Lowers the threshold to the distance of the rank-th nearest, and returns the new limit.
+// The most promising candidates are measured, in growing batches, until `room` holds the rest.
+__attribute__((noinline))
+static int settle(const Corpus *corpus, Query *query, int rank, int room, bool guess)
+{
+% if not p.components:
+    if (guess) {
+        estimate(corpus, query, rank);
+        const int limit = prune(corpus, query, query->found);
+        if (query->count - query->found <= room)
+            return limit;
     }
-    measure(corpus, query, waiting, kept);
-    *limit = tighten(corpus, query, rank);
-    *count = 0;
+% endif
+    for (long batch = ${"2 * rank + 4" if p.components else "(rank + 7) / 8 * 8"};; batch = 4 * batch + 16) {
+        const int waiting = query->count - query->found, taken = min(batch, (long)waiting);
+        const int rest = query->found + taken;
+        partition(query->list + query->found, waiting, taken);
+        measure(corpus, query, taken);
+        if (query->found > K) {
+            partition(query->list, query->found, K);
+            query->found = K;
+        }
+        if (query->found >= rank)
+            query->threshold = min(query->threshold, as_float(select_rank(query->list, query->found, rank)));
+        const int limit = prune(corpus, query, rest);
+        if (query->count - query->found <= room)
+            return limit;
+    }
 }
 
 // How many of a query's K nearest can be among a random `share` of the points, but for
 // about one query in ten thousand.
 static inline int likely_rank(float share)
 {
-% if stays_sorted(p.shape.k):
     const float mean = K * share;
     return min(K, (int)(mean + 3.5f * sqrt(mean * (1.0f - share))) + 3);
-% else:
-    return K;
-% endif
 }\
 </%def>

@@ -27,10 +27,10 @@ class Coding(NamedTuple):
 
     def features(self, vectors: Floats) -> Doubles:
         """What the kernel computes before scaling, near enough for the planner."""
-        centred = vectors - self.centre.astype(np.float64)
+        centred: Doubles = vectors.astype(np.float64) - self.centre
         if self.basis is None:
             return centred
-        kept = centred @ self.basis
+        kept: Doubles = centred @ self.basis
         residual = np.sqrt(np.maximum(squares(centred) - squares(kept), 0))
         return np.column_stack([kept, residual - self.residual])
 
@@ -68,7 +68,7 @@ def choose_coding(points: Floats, dot: Dot, directions: Floats | None = None) ->
 
     if dot.bits == 8:
         # Clamping a few coordinates a little loses less than coarser steps would.
-        widest = quantile(np.abs(features).max(axis=1), 0.8)
+        widest = quantile(np.abs(features).max(axis=1), 0.95)
         lowest = 1.25 * quantile(norms, 0.995)
         highest = quantile(norms - features[:64] @ features.T, 0.9995) * 1.1
     else:
@@ -129,4 +129,4 @@ def _scrambled(rows: int, columns: int) -> Doubles:
     for multiplier in (0x9E3779B97F4A7C15, 0xD1342543DE82EF95):
         cells *= np.uint64(multiplier)
         cells ^= cells >> np.uint64(31)
-    return cells.view(np.int64) * 2.0**-63
+    return cells.view(np.int64).astype(np.float64) * 2.0**-63

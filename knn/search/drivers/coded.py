@@ -18,7 +18,7 @@ from knn.search.drivers.simd import in_panels
 C = TypeVar("C", bound=Coded)
 Rows = NDArray[np.int32]
 
-SUMMARY = np.dtype([("error", np.float32), ("norm", np.uint32)])
+SUMMARY = np.dtype([("error", np.float32), ("clamped", np.float32), ("norm", np.uint32)])
 PRODUCTS_PER_LAUNCH = 1 << 32  # of `encode`, for each core
 
 

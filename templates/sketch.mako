@@ -1,0 +1,89 @@
+## A point in a quarter of its bytes: a second bound, for the candidates that pass the first.
+
+<%def name="sketches(p)">\
+<%
+    d, w = p.shape.d, p.width
+    whole = d // (2 * w) * (2 * w)
+%>\
+// A point y is within `error` of centre + step * codes.
+typedef struct {
+    char codes[${p.sketch_bytes - 8}];
+    float step, error;
+} Sketch;
+
+static inline float total(float${w} v)
+{
+    return dot(${{4: "v", 8: "v.lo + v.hi", 16: "(v.lo + v.hi).lo + (v.lo + v.hi).hi"}[w]}, 1.0f);
+}
+
+// The squared length of x - centre - step * codes, rounded no worse than the formula is.
+static inline float from_sketch(const global float *x, const global float *centre,
+                                const global Sketch *y)
+{
+    float${w} s0 = 0.0f, s1 = 0.0f;
+    for (int j = 0; j < ${whole}; j += ${2 * w}) {
+% for v in range(2):
+        const float${w} t${v} = fma(convert_float${w}(vload${w}(${v}, y->codes + j)), -y->step,
+                               vload${w}(${v}, x + j) - vload${w}(${v}, centre + j));
+        s${v} = fma(t${v}, t${v}, s${v});
+% endfor
+    }
+% if d - whole >= w:
+    const float${w} t = fma(convert_float${w}(vload${w}(0, y->codes + ${whole})), -y->step,
+                          vload${w}(0, x + ${whole}) - vload${w}(0, centre + ${whole}));
+    s0 = fma(t, t, s0);
+% endif
+    float s = total(s0 + s1);
+    for (int j = D / ${w} * ${w}; j < D; j++) {
+        const float t = fma(y->codes[j], -y->step, x[j] - centre[j]);
+        s = fma(t, t, s);
+    }
+    return s;
+}
+
+static void make_sketch(const global float *y, const global float *centre, global Sketch *sketch)
+{
+    float${w} widest = 0x1p-60f;
+    int j = 0;
+    for (; j + ${w} <= D; j += ${w}) {
+        const float${w} z = fabs(vload${w}(0, y + j) - vload${w}(0, centre + j));
+        widest = z > widest ? z : widest;
+    }
+    float reach = 0.0f;
+    for (int lane = 0; lane < ${w}; lane++)
+        reach = max(reach, ((float *)&widest)[lane]);
+    for (; j < D; j++)
+        reach = max(reach, fabs(y[j] - centre[j]));
+
+    const float scale = 127.0f / reach;
+    for (j = 0; j + ${w} <= D; j += ${w}) {
+        const float${w} z = (vload${w}(0, y + j) - vload${w}(0, centre + j)) * scale;
+        vstore${w}(convert_char${w}(convert_int${w}(z + 127.5f) - 127), 0, sketch->codes + j);
+    }
+    for (; j < D; j++)
+        sketch->codes[j] = (int)((y[j] - centre[j]) * scale + 127.5f) - 127;
+    sketch->step = reach / 127.0f;
+
+    // The second term covers the rounding of y - centre, and of x - centre for any x nearby.
+    sketch->error = sqrt(from_sketch(y, centre, sketch) + D * FLT_MIN) * (1.0f + (D + 32) * EPSILON)
+                  + 8 * EPSILON * sqrt((float)D) * reach;
+}
+
+// If |x - y| <= radius, then x is within radius + error of the sketch. Where the sketch
+// overflowed, its error is infinite or NaN, and the point passes.
+static inline bool may_be_within(const global float *x, const global float *centre,
+                                 const global Sketch *y, float radius)
+{
+    const float reach = (radius + y->error) * (1.0f + (D + 32) * EPSILON);
+    return !(from_sketch(x, centre, y) > reach * reach + D * FLT_MIN);
+}
+
+// A work-item sketches TOGETHER points.
+kernel void sketch(const global float *points, int n, const global float *centre,
+                   global Sketch *sketches)
+{
+    const long first = get_global_id(0) * TOGETHER;
+    for (long row = first; row < min(first + TOGETHER, (long)n); row++)
+        make_sketch(points + row * D, centre, sketches + row);
+}\
+</%def>
