@@ -32,6 +32,11 @@ class Coded(Family):
         return ceil_div(self.features, 4) * 4 // self.dot.per_word
 
     @property
+    def sketched(self) -> bool:
+        """Whether a candidate is checked against a byte per coordinate before it is measured."""
+        return False
+
+    @property
     def encoded_together(self) -> int:
         """Vectors that a work-item of `encode` takes."""
         return 6 if self.components else 16
@@ -80,7 +85,6 @@ class Filter(Coded):
 
     @property
     def sketched(self) -> bool:
-        """Whether a candidate is checked against a byte per coordinate before it is measured."""
         return bool(self.components) or (self.dot.bits == 8 and self.shape.d >= 192)
 
     @property

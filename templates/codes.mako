@@ -1,4 +1,5 @@
 ## Codes for the filters: how they are made, and the bound that they give.
+<%namespace name="lanes" file="lanes.mako"/>
 
 <%def name="constants(p)">\
 #define D ${p.shape.d}
@@ -9,6 +10,8 @@
 #define OFFSET ${p.dot.offset}  // is added to a query's codes
 #define HALF_RANGE ${2 ** (p.dot.sum_bits - 1)}L  // scores are exact from -HALF_RANGE to below HALF_RANGE
 #define EPSILON 0x1p-24f
+
+${lanes.loose("float4", "float8", f"float{p.width}", *[f"char{p.width}"] * p.sketched)}
 
 // How a vector became codes.
 typedef struct {
@@ -95,8 +98,8 @@ static void project(const global float **x, const global float *centre, float sc
             float8 s = 0.0f;
             int j = 0;
             for (; j + 8 <= size; j += 8) {
-                const float8 v = (vload8(0, x[r] + begin + j) - vload8(0, centre + begin + j)) * scale;
-                vstore8(v, 0, z[r] + j);
+                const float8 v = (GLOBAL(float8, x[r] + begin + j) - GLOBAL(float8, centre + begin + j)) * scale;
+                PRIVATE(float8, z[r] + j) = v;
                 s = fma(v, v, s);
             }
             for (; j < size; j++) {
@@ -118,7 +121,7 @@ static void project(const global float **x, const global float *centre, float sc
             }
 % for r in rows:
   % for v in vectors:
-            vstore${w}(vload${w}(${v}, features[${r}] + f) + s${r}_${v}, ${v}, features[${r}] + f);
+            PRIVATE(float${w}, features[${r}] + f + ${v * w}) += s${r}_${v};
   % endfor
 % endfor
         }

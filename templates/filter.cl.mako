@@ -55,9 +55,9 @@ ${dots.least_score(dot, p.rows)}
 // takes no part. Says whether some list has grown past its backlog.
 __attribute__((noinline${dots.attribute(dot)}))
 static bool scan(const global int *tile, const global int *rows, int begin, int end,
-                 const global int${w} *panel, const int *limit, Query *queries)
+                 const global int${w} *panel, const int${w} *limit, Query *queries)
 {
-    bool crowded = false;
+    int longest = 0;
     for (int place = begin; place < end; place += ROWS) {
 % for r in rows:
         ${sums} ${", ".join(f"s{r}_{v} = as_{sums[:-len(str(w))]}(tile[{r}])" for v in vectors)};
@@ -77,7 +77,7 @@ static bool scan(const global int *tile, const global int *rows, int begin, int 
 
         int${w} beyond = -1;
 % for v in vectors:
-        beyond &= least_score(${", ".join(f"s{r}_{v}" for r in rows)}) > vload${w}(${v}, limit);
+        beyond &= least_score(${", ".join(f"s{r}_{v}" for r in rows)}) > limit[${v}];
 % endfor
         if (lane_mask(beyond) == ${hex(2**w - 1)})
             continue;
@@ -92,18 +92,18 @@ static bool scan(const global int *tile, const global int *rows, int begin, int 
             ulong hits = 0;
             #pragma unroll
             for (int v = first; v < min(first + ${64 // w}, ROWS * VECTORS); v++)
-                hits |= (ulong)lane_mask(scores[v] <= vload${w}(v % VECTORS, limit)) << (v - first) * ${w};
+                hits |= (ulong)lane_mask(scores[v] <= limit[v % VECTORS]) << (v - first) * ${w};
             for (; hits; hits &= hits - 1) {
                 const uint i = first * ${w} + first_lane(hits), lane = i % PANEL, at = place + i / PANEL;
-                if (at < end && limit[lane] != INT_MIN) {
+                if (at < end && ((const int *)limit)[lane] != INT_MIN) {
                     Query *query = &queries[lane];
                     query->list[query->count++] = upsample(((const int *)scores)[i], (uint)rows[at]);
-                    crowded |= query->count > K + BACKLOG;
+                    longest = max(longest, query->count);
                 }
             }
         }
     }
-    return crowded;
+    return longest > K + BACKLOG;
 }
 
 // Each work-item takes blocks of queries from `first` to `last` until none is left, so that
@@ -120,7 +120,7 @@ kernel void search(const global float *points, const global int *point_codes,
     const long budget = 1024 + 32L * K + n / ${8 if p.sketched else 16};  // beyond this, brute force is cheaper
     scratch += get_global_id(0) * min(per_block, last - first) * CAPACITY;
     Query block[QUERIES];
-    int limit[QUERIES];
+    int limit[QUERIES] __attribute__((aligned(64)));
 
     for (int base; (base = first + atomic_inc(blocks_taken) * per_block) < last;) {
         const int size = min(per_block, last - base);
@@ -145,7 +145,7 @@ kernel void search(const global float *points, const global int *point_codes,
             for (int i = 0; i < size; i += PANEL)
                 crowded |= scan(point_codes + (long)begin * (WORDS + 1), rows, begin, end,
                                 (const global int${w} *)(query_codes + (long)(base + i) * (WORDS + 1)),
-                                limit + i, block + i);
+                                (const int${w} *)(limit + i), block + i);
             if (end < stage_end && !crowded)
                 continue;
 

@@ -4,10 +4,16 @@
 
 <%def name="settling(p)">\
 <%
-    chains = range(8)
+    d, w = p.shape.d, 8
+    at = "at" if d % 4 else "j"
+
+    def weave(one, other, run, first):
+        """In each group of four lanes, `run` from one vector and `run` from the other, in turn."""
+        picks = [g + first + i + side + r for g in range(0, w, 4) for i in range(0, 2, run) for side in (0, w) for r in range(run)]
+        return f"(float{w})({', '.join(f'{other if i >= w else one}.s{i % w}' for i in picks)})"
     unit = " / 65536" if p.dot.sum_bits == 16 else ""
 %>\
-${distance.accumulate(p.shape)}
+${distance.accumulate(p.shape, w)}
 
 ${quickselect.partition("global")}
 
@@ -60,35 +66,60 @@ static int screen(const Corpus *corpus, const Query *query, global long *candida
 }
 
 % endif
-// Gives the formula the first `count` candidates, eight at a time, since each sum is a
-// serial chain. Those within the threshold become neighbours, in place.
+// The formula for ${w} candidates, one to a lane. Their coordinates are read four at a time
+// and transposed.
+static inline float${w} distances(const global float *x, const global float **y)
+{
+    float${w} s = 0.0f;
+% if d >= 4:
+    for (int j = 0; j < D; j += 4) {
+  % if d % 4:
+        const int at = min(j, D - 4);  // the last four overlap those before
+  % endif
+  % for i in range(4):
+        const float${w} r${i} = (float${w})(${", ".join(f"GLOBAL(float4, y[{c + i}] + {at})" for c in range(0, w, 4))});
+  % endfor
+        const float${w} a = ${weave("r0", "r1", 1, 0)}, b = ${weave("r2", "r3", 1, 0)};
+        const float${w} c = ${weave("r0", "r1", 1, 2)}, e = ${weave("r2", "r3", 1, 2)};
+  % for i, (one, other) in enumerate(["ab", "ab", "ce", "ce"]):
+    % if d % 4 and i < -d % 4:
+        if (at == j)
+    ${"    " * 2}\
+    % else:
+${"    " * 2}\
+    % endif
+s = accumulate${w}(s, (float${w})x[${at} + ${i}], ${weave(one, other, 2, i % 2 * 2)});
+  % endfor
+    }
+% else:
+    for (int j = 0; j < D; j++)
+        s = accumulate${w}(s, (float${w})x[j], (float${w})(${", ".join(f"y[{c}][j]" for c in range(w))}));
+% endif
+    return s;
+}
+
+// Gives the formula the first `count` candidates. Those within the threshold become
+// neighbours, in place.
 __attribute__((noinline))
 static void measure(const Corpus *corpus, Query *query, int count)
 {
-    const global float *x = query->x;
     global long *candidates = query->list + query->found;
     query->measured += count;
 % if p.sketched:
     count = screen(corpus, query, candidates, count);
     query->measured += 3L * count;
 % endif
-    for (int i = 0, fetched = 0; i < count; i += 8) {
-        for (; fetched < min(i + 24, count); fetched++)
+    for (int i = 0, fetched = 0; i < count; i += ${w}) {
+        for (; fetched < min(i + ${2 * w}, count); fetched++)
             fetch(corpus->points + (long)(int)candidates[fetched] * D, min(4 * D, 512));
-% for c in chains:
-        const global float *y${c} = corpus->points + (long)(int)candidates[min(i + ${c}, count - 1)] * D;
-% endfor
-        float ${", ".join(f"s{c} = 0.0f" for c in chains)};
-        #pragma unroll 2
-        for (int j = 0; j < D; j++) {
-% for c in chains:
-            s${c} = accumulate(s${c}, x[j], y${c}[j]);
-% endfor
-        }
-        const float s[] = {${", ".join(f"s{c}" for c in chains)}};
-        for (int c = 0; c < min(8, count - i); c++) {
-            query->list[query->found] = neighbour(s[c], candidates[i + c]);
-            query->found += s[c] <= query->threshold;
+        const global float *y[${w}];
+        for (int c = 0; c < ${w}; c++)
+            y[c] = corpus->points + (long)(int)candidates[min(i + c, count - 1)] * D;
+        const float${w} s = distances(query->x, y);
+        for (int c = 0; c < min(${w}, count - i); c++) {
+            const float distance = ((const float *)&s)[c];
+            query->list[query->found] = neighbour(distance, candidates[i + c]);
+            query->found += distance <= query->threshold;
         }
     }
 }

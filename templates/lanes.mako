@@ -11,7 +11,9 @@ static inline uint lane_mask(int${width} m)
 #ifdef __AVX__
     return __builtin_ia32_movmskps256(as_float8(m));
 % else:
-#ifdef __AVX__
+#ifdef __AVX512DQ__
+    return __builtin_ia32_cvtd2mask512(m);
+#elif defined __AVX__
     return __builtin_ia32_movmskps256(as_float8(m.lo))
          | __builtin_ia32_movmskps256(as_float8(m.hi)) << 8;
 % endif
@@ -38,4 +40,14 @@ static inline int first_lane(ulong mask)
     return 63 - clz(mask & -mask);
 #endif
 }\
+</%def>
+
+## Declares `loose_float16` and so on.
+<%def name="loose(*types)">\
+// Vectors that may start at any element. PoCL would split a vload into loads of 8 bytes.
+% for name in dict.fromkeys(types):
+typedef ${name} __attribute__((aligned(${1 if name.startswith("char") else 4}))) loose_${name};
+% endfor
+#define GLOBAL(type, start) (*(global loose_##type *)(start))
+#define PRIVATE(type, start) (*(loose_##type *)(start))\
 </%def>

@@ -33,7 +33,7 @@ static void collect(const int *tile, int row, int end, int *limit, global long *
     for (; row < end; row++, tile += PANEL) {
         uint hits = 0;
         for (int v = 0; v < VECTORS; v++)
-            hits |= lane_mask(vload${w}(v, tile) < vload${w}(v, limit)) << ${w} * v;
+            hits |= lane_mask(((const int${w} *)tile)[v] < ((const int${w} *)limit)[v]) << ${w} * v;
         for (; hits; hits &= hits - 1) {
             const int lane = first_lane(hits);
             global long *best = lists + (long)lane * K;
@@ -76,7 +76,7 @@ static void scan(const global float *points, int begin, int end,
   % for r in rows[1:]:
         least = min(least, as_int${w}(s${r}_${v}));
   % endfor
-        nearer |= least < vload${w}(${v}, limit);
+        nearer |= least < ((const int${w} *)limit)[${v}];
 % endfor
         if (lane_mask(nearer)) {
             const float${w} tile[] = {
@@ -99,7 +99,7 @@ kernel void search(const global float *points, int n, int span,
     const int begin = get_global_id(1) * span, end = min((long)begin + span, (long)n);
     global long *lists = keys + (get_global_id(1) * q + query) * K;
 
-    int limit[PANELS * PANEL];
+    int limit[PANELS * PANEL] __attribute__((aligned(64)));
     for (int i = 0; i < PANELS * PANEL; i++)
         limit[i] = i < count ? distance_bits(NO_NEIGHBOUR) : 0;
     for (long i = 0; i < (long)count * K; i++)

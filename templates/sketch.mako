@@ -16,6 +16,17 @@ static inline float total(float${w} v)
     return dot(${{4: "v", 8: "v.lo + v.hi", 16: "(v.lo + v.hi).lo + (v.lo + v.hi).hi"}[w]}, 1.0f);
 }
 
+static inline float${w} centred(const global float *x, const global float *centre, int j)
+{
+    return GLOBAL(float${w}, x + j) - GLOBAL(float${w}, centre + j);
+}
+
+static inline float${w} off_sketch(const global float *x, const global float *centre,
+                                 const global Sketch *y, int j)
+{
+    return fma(convert_float${w}(GLOBAL(char${w}, y->codes + j)), -y->step, centred(x, centre, j));
+}
+
 // The squared length of x - centre - step * codes, rounded no worse than the formula is.
 static inline float from_sketch(const global float *x, const global float *centre,
                                 const global Sketch *y)
@@ -23,14 +34,12 @@ static inline float from_sketch(const global float *x, const global float *centr
     float${w} s0 = 0.0f, s1 = 0.0f;
     for (int j = 0; j < ${whole}; j += ${2 * w}) {
 % for v in range(2):
-        const float${w} t${v} = fma(convert_float${w}(vload${w}(${v}, y->codes + j)), -y->step,
-                               vload${w}(${v}, x + j) - vload${w}(${v}, centre + j));
+        const float${w} t${v} = off_sketch(x, centre, y, j + ${v * w});
         s${v} = fma(t${v}, t${v}, s${v});
 % endfor
     }
 % if d - whole >= w:
-    const float${w} t = fma(convert_float${w}(vload${w}(0, y->codes + ${whole})), -y->step,
-                          vload${w}(0, x + ${whole}) - vload${w}(0, centre + ${whole}));
+    const float${w} t = off_sketch(x, centre, y, ${whole});
     s0 = fma(t, t, s0);
 % endif
     float s = total(s0 + s1);
@@ -46,7 +55,7 @@ static void make_sketch(const global float *y, const global float *centre, globa
     float${w} widest = 0x1p-60f;
     int j = 0;
     for (; j + ${w} <= D; j += ${w}) {
-        const float${w} z = fabs(vload${w}(0, y + j) - vload${w}(0, centre + j));
+        const float${w} z = fabs(centred(y, centre, j));
         widest = z > widest ? z : widest;
     }
     float reach = 0.0f;
@@ -57,8 +66,8 @@ static void make_sketch(const global float *y, const global float *centre, globa
 
     const float scale = 127.0f / reach;
     for (j = 0; j + ${w} <= D; j += ${w}) {
-        const float${w} z = (vload${w}(0, y + j) - vload${w}(0, centre + j)) * scale;
-        vstore${w}(convert_char${w}(convert_int${w}(z + 127.5f) - 127), 0, sketch->codes + j);
+        const int${w} codes = convert_int${w}(centred(y, centre, j) * scale + 127.5f) - 127;
+        GLOBAL(char${w}, sketch->codes + j) = convert_char${w}(codes);
     }
     for (; j < D; j++)
         sketch->codes[j] = (int)((y[j] - centre[j]) * scale + 127.5f) - 127;

@@ -38,10 +38,11 @@ static inline void insert(global long *best, long key)
 {
     int i = K;
 % if k > n:
+    typedef long${n} __attribute__((aligned(8))) Slots;
     for (; i > ${n}; i -= ${n}) {
-        const long${n} left = vload${n}(0, best + i - ${n + 1}), own = vload${n}(0, best + i - ${n});
+        const long${n} left = *(global Slots *)(best + i - ${n + 1}), own = *(global Slots *)(best + i - ${n});
         const long${n} entering = left > key ? left : (long${n})key;
-        vstore${n}(entering < own ? entering : own, 0, best + i - ${n});
+        *(global Slots *)(best + i - ${n}) = entering < own ? entering : own;
     }
 % endif
     while (--i > 0)
