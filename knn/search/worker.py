@@ -38,9 +38,7 @@ class Worker:
         self.kernel = kernel
         self.used: str | None = None  # the kernel of the latest search
         self.failure: DeviceError | None = None
-        # The driver, the screen and other programs need some of the memory too.
-        memory = min(device.memory, free_memory()) if device.shares_memory else device.memory
-        self.budget = Budget(min(memory * 3 // 4, cap or memory), device.max_buffer)
+        self.budget = budget_of(device, cap)
         self._kept: dict[Span, Block] = {}
         self._cut = 1, True  # what the user was last told: the blocks, and whether they stay
         self._lock = threading.Lock()
@@ -117,6 +115,12 @@ class Worker:
             self._cut = blocks, keep
             how, total = "stay" if keep else "pass through", in_words(self.budget.total)
             log.info("the points %s %s on %s, in %d blocks", how, total, self.device.name, blocks)
+
+
+def budget_of(device: Device, cap: int | None) -> Budget:
+    """A quarter of the memory is left to the driver, the screen and other programs."""
+    memory = min(device.memory, free_memory()) if device.shares_memory else device.memory
+    return Budget(min(memory * 3 // 4, cap or memory), device.max_buffer)
 
 
 def _two_at_once(search: Callable[[Span], Keys], spans: Iterable[Span]) -> Iterator[Keys]:

@@ -1,0 +1,65 @@
+"""An array in a nameless temporary file, for what does not fit in memory."""
+
+import math
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from knn.arrays import aligned_empty
+from knn.errors import InputError
+
+
+class Spool:
+    """Rows that are written and read by range. The disk's room is claimed at once."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        self.shape = shape
+        self._dtype = np.dtype(dtype)
+        self._row_bytes = math.prod(shape[1:]) * self._dtype.itemsize
+        with self._blaming():
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(self._file.fileno(), 0, len(self) * self._row_bytes)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __setitem__(self, place: slice, rows: NDArray[Any]) -> None:
+        rest, offset = rows.data.cast("B"), place.start * self._row_bytes
+        with self._blaming():
+            while rest:
+                done = os.pwrite(self._file.fileno(), rest, offset)
+                rest, offset = rest[done:], offset + done
+
+    def __getitem__(self, choice: slice | NDArray[np.int64], /) -> NDArray[Any]:
+        """A copy of a range of rows, or of a few by number. Any thread may ask."""
+        if not isinstance(choice, slice):
+            return np.concatenate([self[:0], *(self[row : row + 1] for row in choice.tolist())])
+        first, last, _ = choice.indices(len(self))
+        rows = aligned_empty((last - first, *self.shape[1:]), self._dtype)
+        rest, offset = rows.reshape(-1).view(np.uint8), first * self._row_bytes
+        with self._blaming():
+            while len(rest):
+                done = os.preadv(self._file.fileno(), [rest.data], offset)
+                rest, offset = rest[done:], offset + done
+        return rows
+
+    def mapped(self) -> NDArray[Any]:
+        """All the rows, for look-ups here and there. The system pages them in and out."""
+        with self._blaming():
+            return np.asarray(np.memmap(self._file, self._dtype, "r+", shape=self.shape))
+
+    @contextmanager
+    def _blaming(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            what = f"{len(self) * self._row_bytes >> 20:,} MiB of points do not fit in memory"
+            raise InputError(f"{what}, nor in TMPDIR: {error.strerror}") from error
