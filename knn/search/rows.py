@@ -1,7 +1,7 @@
 """Points or queries that need not be in memory: the search asks for a range at a time."""
 
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from knn.arrays import Floats
 
 Choice = slice | NDArray[np.int64]  # a range of rows, or a few by number
+
+VALUES_IN_A_PIECE = 1 << 18
 
 
 class Rows(Protocol):
@@ -38,10 +40,33 @@ class Converted:
         return self._convert(self._source[choice])
 
 
+class Chosen:
+    """Some of the rows of `source`, by number."""
+
+    def __init__(self, source: Rows, numbers: NDArray[np.int64]) -> None:
+        self.shape = len(numbers), source.shape[1]
+        self._source = source
+        self._numbers = numbers
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, choice: Choice, /) -> Floats:
+        return self._source[self._numbers[choice]]
+
+
+def pieces(rows: Rows | NDArray[Any]) -> Iterator[slice]:
+    """Ranges that cover the rows, each small enough to convert or copy."""
+    step = max(1, VALUES_IN_A_PIECE // max(rows.shape[1], 1))
+    return (slice(first, first + step) for first in range(0, len(rows), step))
+
+
 def in_memory(rows: object) -> bool:
-    """Whether this is an array, and no view of a mapped file."""
-    if not isinstance(rows, np.ndarray):
-        return False
+    return isinstance(rows, np.ndarray) and not is_mapped(rows)
+
+
+def is_mapped(rows: object) -> bool:
+    """Whether this is a view of a mapped file."""
     while isinstance(rows, np.ndarray | memoryview):
         rows = rows.base if isinstance(rows, np.ndarray) else rows.obj
-    return not isinstance(rows, mmap.mmap)
+    return isinstance(rows, mmap.mmap)
