@@ -115,6 +115,12 @@ def test_lines_go_through_in_batches(device, tmp_path, monkeypatch, repeats):
     assert max(sizes) <= 4
 
 
+def test_labels_that_look_alike_stay_apart_with_a_warning(tmp_path, caplog):
+    (tmp_path / "train").write_text("text,label\na,card\nb,Card\n")
+    assert read_labelled(str(tmp_path / "train"), "label", None)[1] == ["card", "Card"]
+    assert "'card' and 'Card' count as different labels" in caplog.text
+
+
 def test_long_lines_make_short_batches(monkeypatch):
     monkeypatch.setattr(lines, "BATCH_CHARACTERS", 5)
     assert list(in_batches(["abc", "def", "g"], 100)) == [["abc", "def"], ["g"]]

@@ -128,6 +128,13 @@ def test_models_that_mark_the_ends_of_words_are_refused(tmp_path, mark):
         Tokenizer.load(tmp_path)
 
 
+def test_byte_level_models_are_refused(tmp_path):
+    alphabet = tokenizers.pre_tokenizers.ByteLevel.alphabet()
+    train_theirs(tmp_path, [HUGS], 300, initial_alphabet=alphabet)
+    with pytest.raises(InputError, match="byte-level"):
+        Tokenizer.load(tmp_path)
+
+
 def test_whitespace_is_what_tokenizers_takes_it_to_be():
     spaces = [c for c in map(chr, range(sys.maxunicode)) if c.isspace()] + ["\u180e", "\ufeff"]
     split = tokenizers.pre_tokenizers.WhitespaceSplit().pre_tokenize_str

@@ -1,6 +1,7 @@
 """Labelled sentences from a user's table."""
 
 import logging
+import unicodedata
 
 from knn.errors import file_error
 from knn.formats.tables import Table, read_table
@@ -26,7 +27,17 @@ def read_labelled(path: str, label: str, text: str | None) -> tuple[list[str], l
     for row, name in enumerate(labels):
         if "\n" in name or "\r" in name:
             raise table.error(row, f"the label {name[:40]!r} has a line break in it")
+    _warn_of_look_alikes(labels)
     return texts, labels
+
+
+def _warn_of_look_alikes(labels: list[str]) -> None:
+    spellings: dict[str, str] = {}
+    for name in dict.fromkeys(labels):
+        folded = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+        if (other := spellings.setdefault(folded, name)) != name:
+            log.warning("%r and %r count as different labels", other, name)
+            return
 
 
 def _text_column(table: Table, label: str) -> str:

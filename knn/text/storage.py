@@ -20,6 +20,8 @@ Merge = tuple[str, str]
 UNKNOWN = "<unk>"
 COMMENT = "#version"  # tokenizers skips every line that starts so, not only the first
 VERSION = "0.2"
+# A byte-level model spells unprintable bytes with these letters, and has none beyond them.
+BYTE_LETTERS = frozenset(map(chr, range(0x100, 0x144)))
 
 
 def write(
@@ -59,6 +61,8 @@ def _read_vocab(name: str) -> dict[str, int]:
             raise file_error(name, None, f"the id of {token!r} is not a whole number, 0 or more")
         if owners.setdefault(number, token) != token:
             raise file_error(name, None, f"{owners[number]!r} and {token!r} share the id {number}")
+    if {token for token in vocab if len(token) == 1 and token > "\xff"} == BYTE_LETTERS:
+        raise file_error(name, None, "this is a byte-level model, which is not supported")
     return vocab
 
 
