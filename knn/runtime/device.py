@@ -1,11 +1,12 @@
 """One OpenCL device: its programs, buffers and launches."""
 
+import atexit
 import os
+import re
 import threading
-import time
-import warnings
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -20,22 +21,15 @@ from knn.arrays import aligned_empty
 from knn.errors import DeviceError, DeviceMemoryError
 from knn.runtime import cache
 from knn.runtime.opencl import cl
+from knn.runtime.programs import Programs, Usage, compiler_identity
 
 Buffer = cl.Buffer
+Event = cl.Event
 Argument = Buffer | int | float | np.generic  # an int is passed as int32, a float as float32
 
-BUILD_OPTIONS = ["-cl-std=CL1.2", "-w"]
 NVIDIA_VENDOR_ID = 0x10DE
-
-
-class Usage:
-    """What a device has done in this process. Kernel and transfer times come from events."""
-
-    def __init__(self) -> None:
-        self.compiled = 0
-        self.compile_s = 0.0
-        self.kernel_s = 0.0
-        self.transfer_s = 0.0
+# A driver that allocates at first use may report the lack of memory as any of these.
+OUT_OF_MEMORY = "MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY"
 
 
 class Device:
@@ -54,24 +48,19 @@ class Device:
         self.cores = handle.max_compute_units
         self.memory = handle.global_mem_size
         self.max_buffer = handle.max_mem_alloc_size
-        self.shares_memory = handle.type == cl.device_type.CPU
+        self.shares_memory = self.target.kind == "cpu"
         self.fault: str | None = None  # why it is no longer chosen
         self.usage = Usage()
-        # Everything about this device and its driver that a binary depends on.
-        self.identity = "|".join(
-            (self.platform, handle.platform.version, self.name, handle.version,
-             handle.driver_version, *BUILD_OPTIONS)
-        )  # fmt: skip
+        self.identity = compiler_identity(handle)
         self._process = os.getpid()
         self._lock = threading.RLock()
-        self._programs: dict[str, tuple[cl.Program, Path | None]] = {}
-        self._kernels: dict[tuple[Program, str], cl.Kernel] = {}
-        self._pending: list[cl.Event] = []
+        # Launches under way, each with its arguments: a CPU works on the arrays behind them.
+        self._pending: deque[tuple[Event, object]] = deque()
 
     def build(self, program: Program) -> Path | None:
         """Loads or compiles a program, and says where its binary is cached."""
         with self._using():
-            return self._program(program)[1]
+            return self._programs.get(program)[1]
 
     def is_cached(self, program: Program) -> bool:
         return cache.load(cache.entry_name(program, self.identity)) is not None
@@ -79,12 +68,15 @@ class Device:
     def compile(self, program: Program) -> None:
         """Compiles a program whatever the cache holds, which shows that the compiler works."""
         with self._using():
-            self._programs[program.identity] = self._compile(program)[0], None
+            self._programs.compile(program)
 
     def empty(self, size: int) -> Buffer:
         """A buffer of `size` bytes that only kernels use."""
         if self.shares_memory:  # NumPy asks for huge pages, and reports a failure at once
-            return self.output(aligned_empty((self._checked(size),), np.uint8))
+            try:
+                return self.output(aligned_empty((self._checked(size),), np.uint8))
+            except MemoryError:
+                raise DeviceMemoryError(f"{self.name}: no room for {size >> 20:,} MiB") from None
         with self._using():
             return Buffer(self._context, cl.mem_flags.READ_WRITE, self._checked(size))
 
@@ -93,7 +85,8 @@ class Device:
         buffer = self.empty(size)
         with self._using():
             zero = np.zeros(1, np.uint8)
-            self._pending.append(cl.enqueue_fill_buffer(self._queue, buffer, zero, 0, size))
+            event = cl.enqueue_fill_buffer(self._queue, buffer, zero, 0, size)
+            self._pending.append((event, buffer))
         return buffer
 
     def upload(self, array: NDArray[Any]) -> Buffer:
@@ -115,7 +108,7 @@ class Device:
             return self._in_place(array, cl.mem_flags.READ_WRITE)
         return self.empty(array.nbytes)
 
-    def download(self, array: NDArray[Any], buffer: Buffer, after: cl.Event | None = None) -> None:
+    def download(self, array: NDArray[Any], buffer: Buffer, after: Event | None = None) -> None:
         """Fills `array` once the launch `after` has ended, or else once all launches have."""
         if after is None:
             self.wait()
@@ -129,28 +122,37 @@ class Device:
         items: tuple[int, ...],
         group: tuple[int, ...],
         *arguments: Argument,
-    ) -> cl.Event:
-        """Queues a kernel over `items` work-items, rounded up to whole groups.
-
-        Keep the buffers referenced until the launch has been waited for.
-        """
+    ) -> Event:
+        """Queues a kernel over `items` work-items, rounded up to whole groups."""
         items = tuple(-(-count // size) * size for count, size in zip(items, group, strict=True))
         with self._using():
-            if (kernel := self._kernels.get((program, name))) is None:
-                kernel = self._kernels[program, name] = cl.Kernel(self._program(program)[0], name)
+            kernel = self._programs.kernel(program, name)
             for index, value in enumerate(arguments):
                 kernel.set_arg(index, _scalar(value) if type(value) in (int, float) else value)
             event = cl.enqueue_nd_range_kernel(self._queue, kernel, items, group)
+            self._pending.append((event, arguments))
             self._queue.flush()
-            self._pending.append(event)
         return event
 
     def wait(self) -> None:
-        """Returns when every launch so far has ended."""
+        """Returns when every launch so far has ended. Other threads may go on meanwhile."""
         with self._using():
-            self._queue.finish()
-            ended, self._pending = self._pending, []
-            self.usage.kernel_s += sum(map(_seconds, ended))
+            last = self._pending[-1][0] if self._pending else None
+        if last:
+            with self._translating():
+                last.wait()
+            self._account()
+
+    def _account(self) -> None:
+        """Counts the launches that have ended, and lets go of their buffers."""
+        with self._using():
+            while self._pending and self._pending[0][0].command_execution_status <= 0:
+                self.usage.kernel_s += _seconds(self._pending.popleft()[0])
+
+    def _drain(self) -> None:
+        """An interrupted search leaves a launch running, on memory that Python is about to free."""
+        with suppress(DeviceError):
+            self.wait()
 
     @cached_property
     def _instructions(self) -> str:
@@ -163,7 +165,12 @@ class Device:
         return cl.Context([self.handle])
 
     @cached_property
+    def _programs(self) -> Programs:
+        return Programs(self._context, self.usage)
+
+    @cached_property
     def _queue(self) -> cl.CommandQueue:
+        atexit.register(self._drain)
         return self._new_queue()
 
     @cached_property
@@ -176,13 +183,19 @@ class Device:
 
     @contextmanager
     def _using(self) -> Iterator[None]:
+        with self._translating(), self._lock:
+            yield
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
         check_process(self._process)
-        with self._lock:
-            try:
-                yield
-            except cl.Error as error:
-                kind = DeviceMemoryError if isinstance(error, cl.MemoryError) else DeviceError
-                raise kind(f"{self.name}: {_cause(error)}") from error
+        try:
+            yield
+        except cl.Error as error:
+            cause = _cause(error)
+            lacks_memory = any(code in cause for code in OUT_OF_MEMORY)
+            kind = DeviceMemoryError if lacks_memory else DeviceError
+            raise kind(f"{self.name}: {cause}") from error
 
     def _checked(self, size: int) -> int:
         if size > self.max_buffer:
@@ -194,44 +207,14 @@ class Device:
         with self._using():
             return Buffer(self._context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
 
-    def _copy(self, destination: Any, source: Any, after: list[cl.Event]) -> None:
+    def _copy(self, destination: Any, source: Any, after: list[Event]) -> None:
         with self._using():
-            event = cl.enqueue_copy(self._copy_queue, destination, source, wait_for=after)
+            queue = self._copy_queue
+        with self._translating():
+            event = cl.enqueue_copy(queue, destination, source, wait_for=after)
+        with self._using():
             self.usage.transfer_s += _seconds(event)
-
-    def _program(self, program: Program) -> tuple[cl.Program, Path | None]:
-        if program.identity not in self._programs:
-            name = cache.entry_name(program, self.identity)
-            if not (ready := self._load(name)):
-                built, binary, source = self._compile(program)
-                ready = built, cache.store(name, self.name, binary, source)
-            self._programs[program.identity] = ready
-        return self._programs[program.identity]
-
-    def _load(self, name: str) -> tuple[cl.Program, Path | None] | None:
-        if (found := cache.load(name)) is None:
-            return None
-        path, binary = found
-        try:
-            return _built(cl.Program(self._context, [self.handle], [binary])), path
-        except cl.Error:
-            return None  # the driver no longer takes it
-
-    def _compile(self, program: Program) -> tuple[cl.Program, bytes, str]:
-        start = time.perf_counter()
-        source = program.render()
-        built = _built(cl.Program(self._context, source))
-        binary = bytes(built.binaries[0])
-        self.usage.compiled += 1
-        self.usage.compile_s += time.perf_counter() - start
-        return built, binary, source
-
-
-def _built(program: cl.Program) -> cl.Program:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", cl.CompilerWarning)
-        program.build(BUILD_OPTIONS)
-    return program
+            self._account()
 
 
 def check_process(started_in: int) -> None:
@@ -243,7 +226,7 @@ def check_process(started_in: int) -> None:
         )
 
 
-def _seconds(event: cl.Event) -> float:
+def _seconds(event: Event) -> float:
     return (event.profile.end - event.profile.start) * 1e-9
 
 
@@ -254,7 +237,10 @@ def _scalar(value: Any) -> np.generic:
 def _cause(error: Exception) -> str:
     """The one line of an OpenCL error that says most."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    return next((f"cannot build: {line}" for line in lines if "error:" in line), lines[0])
+    for line in lines:
+        if "error:" in line:  # PoCL puts a file's name after it, and other compilers before
+            return f"cannot build: {re.sub(r'.*error: (.*:[0-9]+:[0-9]+>?: )?', '', line)}"
+    return lines[0]
 
 
 def _target(handle: cl.Device) -> Target:

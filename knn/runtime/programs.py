@@ -1,0 +1,100 @@
+"""One device's programs: taken from the cache, or compiled and saved there."""
+
+import os
+import warnings
+from pathlib import Path
+from time import perf_counter
+
+from codegen.program import Program
+from knn.runtime import cache
+from knn.runtime.opencl import cl
+
+BUILD_OPTIONS = ["-cl-std=CL1.2", "-w"]
+MORE_OPTIONS = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")  # that reach the compiler
+
+
+class Usage:
+    """What a device has done in this process. Kernel and transfer times come from events."""
+
+    def __init__(self) -> None:
+        self.compiled = 0
+        self.compile_s = 0.0
+        self.kernel_s = 0.0
+        self.transfer_s = 0.0
+
+
+def compiler_identity(handle: cl.Device) -> str:
+    """Everything about a device, its driver and the options that a binary depends on."""
+    driver = handle.platform.name, handle.platform.version, handle.driver_version
+    options = *BUILD_OPTIONS, *(os.environ.get(name, "") for name in MORE_OPTIONS)
+    return "|".join((*driver, handle.name, handle.version, *options))
+
+
+class Programs:
+    """One thread calls at a time."""
+
+    def __init__(self, context: cl.Context, usage: Usage) -> None:
+        self._context = context
+        self._usage = usage
+        self._handle = context.devices[0]
+        self._ready: dict[str, tuple[cl.Program, Path | None]] = {}
+        self._kernels: dict[tuple[Program, str], cl.Kernel] = {}
+
+    def kernel(self, program: Program, name: str) -> cl.Kernel:
+        if (kernel := self._kernels.get((program, name))) is None:
+            kernel = self._kernels[program, name] = cl.Kernel(self.get(program)[0], name)
+        return kernel
+
+    def get(self, program: Program) -> tuple[cl.Program, Path | None]:
+        """A built program, and where its binary is cached."""
+        if program.identity not in self._ready:
+            name = cache.entry_name(program, compiler_identity(self._handle))
+            self._ready[program.identity] = self._load(name) or self._compile(program, name)
+        return self._ready[program.identity]
+
+    def compile(self, program: Program) -> None:
+        """Compiles a program without a look at the cache."""
+        self._ready[program.identity] = _built(cl.Program(self._context, program.render())), None
+
+    def _load(self, name: str) -> tuple[cl.Program, Path] | None:
+        if (found := cache.load(name)) is None:
+            return None
+        path, binary = found
+        try:
+            return _built(cl.Program(self._context, [self._handle], [binary])), path
+        except cl.Error:
+            return None  # the driver no longer takes it
+
+    def _compile(self, program: Program, name: str) -> tuple[cl.Program, Path | None]:
+        start = perf_counter()
+        source = program.render()
+        built = _built(cl.Program(self._context, source))
+        _generate_code(built)
+        binary = bytes(built.binaries[0])
+        self._usage.compiled += 1
+        self._usage.compile_s += perf_counter() - start
+        return built, cache.store(name, self._handle.name.strip(), binary, source)
+
+
+def _built(program: cl.Program) -> cl.Program:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cl.CompilerWarning)
+        program.build(BUILD_OPTIONS)
+    return program
+
+
+def _generate_code(program: cl.Program) -> None:
+    """Asks for the binary's size, which is when PoCL generates its machine code.
+
+    That can take seconds. pyopencl would hold Python's lock meanwhile, and Ctrl-C with it.
+    """
+    from ctypes import CDLL, byref, c_size_t, c_void_p, sizeof
+
+    # The extension leads to the very loader that pyopencl uses. The wrappers of a preloaded
+    # runtime, such as Oclgrind, come first for pyopencl, and so they do here.
+    for library in (CDLL(None), CDLL(cl._cl.__file__)):
+        if ask := getattr(library, "clGetProgramInfo", None):
+            size = c_size_t()
+            what = int(cl.program_info.BINARY_SIZES)
+            ask(c_void_p(program.int_ptr), what, c_size_t(sizeof(size)), byref(size), None)
+            return
