@@ -38,7 +38,8 @@ fuzz: test-tools
 registers: test-tools
 	$(IN_SOURCE) -m bench.registers $(ARGS)
 
-gpu-check: test-tools
+gpu-check:
+	$(INSTALL) --extra check
 	$(IN_SOURCE) -m bench.gpu_check $(ARGS)
 
 report:

@@ -12,6 +12,7 @@ from knn import cleanup
 from knn.errors import KnnError
 
 CLOSED_PIPE = 141
+MPI_RANKS = ("PMI_RANK", "PMIX_RANK")
 
 
 def knn() -> NoReturn:
@@ -57,6 +58,8 @@ def _run(program: str, module: str) -> int:
     except click.exceptions.Exit as stop:
         status = stop.exit_code
     except click.UsageError as error:
+        if "--mpi" in sys.argv and any(os.environ.get(name, "0") != "0" for name in MPI_RANKS):
+            return 2  # the first rank says it for all
         if "\n" in (message := error.format_message()) and message.startswith("Usage:"):
             return _fail(message, 2)  # a group that was given no command shows its help
         return _fail(f"{program}: {' '.join(message.split())} See `{program} --help`.", 2)
@@ -88,7 +91,7 @@ def _watch_for_signals() -> None:
     """Ends the program on Ctrl-C even while a compiler or a kernel holds the main thread."""
     signals = {
         number
-        for number in (signal.SIGINT, signal.SIGTERM)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
         if signal.getsignal(number) != signal.SIG_IGN
     }
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # every later thread inherits this

@@ -139,15 +139,23 @@ class Device:
         with self._using():
             last = self._pending[-1][0] if self._pending else None
         if last:
-            with self._translating():
-                last.wait()
-            self._account()
+            try:
+                with self._translating():
+                    last.wait()
+            finally:
+                self._account()
 
     def _account(self) -> None:
         """Counts the launches that have ended, and lets go of their buffers."""
+        worst = 0  # an event's status is negative after a failure
         with self._using():
             while self._pending and self._pending[0][0].command_execution_status <= 0:
-                self.usage.kernel_s += _seconds(self._pending.popleft()[0])
+                event, _ = self._pending.popleft()
+                worst = min(worst, event.command_execution_status)
+                self.usage.kernel_s += 0 if worst else _seconds(event)
+        if worst:
+            status = cl.status_code.to_string(worst, "status %d")
+            raise self._error(f"a kernel failed: {status}")
 
     def _drain(self) -> None:
         """An interrupted search leaves a launch running, on memory that Python is about to free."""
@@ -192,10 +200,11 @@ class Device:
         try:
             yield
         except cl.Error as error:
-            cause = _cause(error)
-            lacks_memory = any(code in cause for code in OUT_OF_MEMORY)
-            kind = DeviceMemoryError if lacks_memory else DeviceError
-            raise kind(f"{self.name}: {cause}") from error
+            raise self._error(_cause(error)) from error
+
+    def _error(self, cause: str) -> DeviceError:
+        kind = DeviceMemoryError if any(code in cause for code in OUT_OF_MEMORY) else DeviceError
+        return kind(f"{self.name}: {cause}")
 
     def _checked(self, size: int) -> int:
         if size > self.max_buffer:
