@@ -47,20 +47,23 @@ def bucketed_batch_indices(
 
 
 def _sweep(members: Longs, keys: Longs, size: int, padding: int) -> _Batches:
-    """The fewest batches within each of which the keys differ by `padding` at most.
+    order = np.argsort(keys, kind="stable")
+    return _Batches(members[order], _fewest(keys[order], size, padding))
+
+
+def _fewest(keys: Longs, size: int, padding: int) -> Longs:
+    """The sizes of the fewest batches in which sorted keys differ by `padding` at most.
 
     Some batch holds the smallest key. Filling it with the next smallest that fit never harms:
     whatever it held instead can swap places with them.
     """
-    order = np.argsort(keys, kind="stable")
-    keys = keys[order]
     fitting = np.searchsorted(keys, keys + padding, side="right") - np.arange(len(keys))
     size_from = np.minimum(fitting, size).tolist()
     sizes, start = [], 0
     while start < len(size_from):
         sizes.append(size_from[start])
         start += size_from[start]
-    return _Batches(members[order], np.array(sizes, np.int64))
+    return np.array(sizes, np.int64)
 
 
 def _batch_pairs(everyone: Longs, lengths: Longs, size: int, padding: int) -> _Batches:
@@ -70,16 +73,19 @@ def _batch_pairs(everyone: Longs, lengths: Longs, size: int, padding: int) -> _B
     """
     width = padding + 1
 
+    def keys(pairs: Longs, side: int, origin: int) -> Longs:
+        return ((pairs[:, side] - origin) // width << 32) + pairs[:, 1 - side]
+
     def in_strips(members: Longs, side: int, origin: int) -> _Batches:
-        strips = (lengths[members, side] - origin) // width
-        return _sweep(members, (strips << 32) + lengths[members, 1 - side], size, padding)
+        return _sweep(members, keys(lengths[members], side, origin), size, padding)
 
     cuts = [
         (side, origin)
         for side in (0, 1)
         for origin in sorted({0, 1 % width, int(lengths[:, side].min()) % width, width // 2})
     ]
-    best = min((in_strips(everyone, *cut) for cut in cuts), key=lambda found: len(found.sizes))
+    counts = {cut: len(_fewest(np.sort(keys(lengths, *cut)), size, padding)) for cut in cuts}
+    best = in_strips(everyone, *min(cuts, key=counts.__getitem__))
 
     # Sentences that a strip's edge left in short batches may fit together across another cut.
     for cut in cuts:
