@@ -21,6 +21,24 @@ def uniform(rng: np.random.Generator, count: int, d: int) -> Rows:
     return rng.random((count, d), np.float32)
 
 
+def normal(rng: np.random.Generator, count: int, d: int) -> Rows:
+    return rng.standard_normal((count, d), np.float32)
+
+
+def two_points(rng: np.random.Generator, count: int, d: int) -> Rows:
+    return rng.random((2, d))[rng.integers(0, 2, count)]
+
+
+def one_hot(rng: np.random.Generator, count: int, d: int) -> Rows:
+    """Categories of 16 values each, so that distances tie all the time."""
+    return np.eye(16)[rng.integers(0, 16, (count, d // 16))].reshape(count, d)
+
+
+def far_clouds(rng: np.random.Generator, count: int, d: int) -> Rows:
+    """Two tight, distant clouds: codes that span both cannot tell their points apart."""
+    return 1e5 * two_points(rng, count, d) + rng.random((count, d))
+
+
 def clusters(rng: np.random.Generator, count: int, d: int) -> Rows:
     """64 uniform centres with Gaussian noise."""
     return rng.random((64, d))[rng.integers(0, 64, count)] + rng.normal(0, 0.05, (count, d))
@@ -45,7 +63,8 @@ def embeddings(rng: np.random.Generator, count: int, d: int) -> Rows:
 
 
 def fashion(rng: np.random.Generator, count: int, d: int) -> Rows:
-    return np.vstack([fashion_mnist.load(part)[0] for part in ("train", "t10k")]).astype(np.float32)
+    images = np.vstack([fashion_mnist.load(part)[0] for part in ("train", "t10k")])
+    return images[:count].astype(np.float32)
 
 
 def noisy_fashion(rng: np.random.Generator, count: int, d: int) -> Rows:

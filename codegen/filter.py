@@ -11,6 +11,7 @@ from codegen.simd import vector_width
 from codegen.target import KIB, Target
 
 CHUNK_BYTES = 16 * KIB
+MOST_COMPONENTS = 128
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,10 @@ class Coded(Family):
     def sketched(self) -> bool:
         """Whether a candidate is checked against a byte per coordinate before it is measured."""
         return False
+
+    def most_survivors(self, n: int) -> int:
+        """For a query with more, brute force is cheaper."""
+        return min(1024 + 32 * self.shape.k + n // (8 if self.sketched else 16), 2**31 - 1)
 
     @property
     def encoded_together(self) -> int:
@@ -106,4 +111,4 @@ bytes_ = partial(_candidates, 8, 0)
 shorts = partial(_candidates, 16, 0)
 floats = partial(_candidates, 32, 0)
 projected64 = partial(_candidates, 8, 64)
-projected128 = partial(_candidates, 8, 128)
+projected128 = partial(_candidates, 8, MOST_COMPONENTS)

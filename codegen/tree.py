@@ -6,6 +6,7 @@ node i of each higher level has the nodes `fan * i` onwards below it. Only boxes
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 from codegen.program import Family, Program
 from codegen.shape import Shape, ceil_div
@@ -86,8 +87,8 @@ class GroupTree(Tree):
 
 def for_cpu(shape: Shape, target: Target) -> Iterator[VectorTree]:
     width = vector_width(target)
-    layouts = [(32, 8), (64, 16), (32, 16), (64, 8)]
-    for leaf, fan in layouts:
+    leaves = (64, 32) if shape.d <= 6 else (32, 64)  # in few dimensions the build costs most
+    for fan, leaf in product((16, 8), leaves):
         yield VectorTree(shape, leaf, fan, TreeBuild(group=1), width)
 
 

@@ -108,16 +108,16 @@ static bool scan(const global int *tile, const global int *rows, int begin, int 
 
 // Each work-item takes blocks of queries from `first` to `last` until none is left, so that
 // it needs only one share of `scratch`. `order` and `rows` say which vector has each place.
+// A query that has measured more points than `budget` is left to brute force.
 kernel void search(const global float *points, const global int *point_codes,
                    const global int *rows, int n, const global char *sketches,
                    const global float *centre, float scale, float error, int shift,
                    const global float *queries, const global int *query_codes,
                    const global int *order, const global Summary *summaries, int first, int last,
-                   int per_block, int guess, volatile global int *blocks_taken,
+                   int per_block, int guess, int budget, volatile global int *blocks_taken,
                    global long *scratch, global long *keys, global char *outcomes)
 {
     const Corpus corpus = {points, centre, sketches, scale, error, shift};
-    const long budget = 1024 + 32L * K + n / ${8 if p.sketched else 16};  // beyond this, brute force is cheaper
     scratch += get_global_id(0) * min(per_block, last - first) * CAPACITY;
     Query block[QUERIES];
     int limit[QUERIES] __attribute__((aligned(64)));

@@ -38,6 +38,7 @@ static inline const global float *sampled(const global float *points, int d,
 static inline float spread(const global float **sample, int j)
 {
     float low = INFINITY, high = -INFINITY;
+    #pragma unroll
     for (int i = 0; i < SAMPLE; i++) {
         const float value = sample[i][j];
         low = value < low ? value : low;

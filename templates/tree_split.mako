@@ -70,6 +70,7 @@ void split(const global float *points, int n, int d, int leaf, long span, long s
     barrier(CLK_GLOBAL_MEM_FENCE);
 
     const global float *sample[SAMPLE];
+    #pragma unroll
     for (int i = 0; i < SAMPLE; i++)
         sample[i] = sampled(points, d, order, size, i);
     widths[lane] = -1.0f;

@@ -19,6 +19,7 @@ SCALES = 2.0**-60, 2.0**60  # the bound's proof needs no more than a scale in th
 class Coding(NamedTuple):
     """A code is `features(vector) * scale`, clamped and rounded."""
 
+    dot: Dot
     centre: Floats
     basis: Floats | None  # d by components - 1, of norm at most 1
     residual: float  # the typical residual norm
@@ -33,6 +34,14 @@ class Coding(NamedTuple):
         kept: Doubles = centred @ self.basis
         residual = np.sqrt(np.maximum(squares(centred) - squares(kept), 0))
         return np.column_stack([kept, residual - self.residual])
+
+    def codes(self, vectors: Floats) -> Doubles:
+        """Unrounded."""
+        return np.clip(self.features(vectors) * self.scale, -self.dot.reach, self.dot.reach)
+
+    def fits(self, norms: Doubles) -> NDArray[np.bool_]:
+        """Whether the sums have room for queries whose codes have these squared lengths."""
+        return norms / 2 + self.shift < 2 ** (self.dot.sum_bits - 1)
 
 
 def squares(rows: Doubles) -> Doubles:
@@ -56,7 +65,7 @@ def robust_centre(sample: Floats) -> Floats:
 def choose_coding(points: Floats, dot: Dot, directions: Floats | None = None) -> Coding:
     """The finest codes whose sums stay in range. With `directions`, the codes of a projection."""
     sample = points[sample_rows(len(points), SAMPLE)]
-    coding = Coding(robust_centre(sample), None, 0.0, 1.0, 0)
+    coding = Coding(dot, robust_centre(sample), None, 0.0, 1.0, 0)
     if directions is not None:
         # A centre at the mean makes the vectors shortest, unless outliers have moved it.
         lengths = squares(coding.features(sample))

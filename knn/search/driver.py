@@ -1,5 +1,6 @@
 """The interface between the search and a family's launches."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -46,6 +47,25 @@ class Driver(ABC, Generic[F]):
             advance(last - first)
             size = int((last - first) * min(LAUNCH_SECONDS / (time.perf_counter() - start), 32))
             first = last
+
+
+class Drivers:
+    """The drivers of one set of points, each opened when a kernel first needs it."""
+
+    def __init__(self, device: Device, points: Floats) -> None:
+        self.device = device
+        self.points = points
+        self._open: dict[str, Driver[Any]] = {}
+
+    def for_kernel(self, kernel: Family) -> Driver[Any]:
+        if kernel.driver not in self._open:
+            self._open[kernel.driver] = open_driver(kernel.driver, self.device, self.points)
+        return self._open[kernel.driver]
+
+
+def golden_stride(n: int) -> int:
+    """A step that visits each of n rows once, and spreads evenly however they are sorted."""
+    return next(step for step in range(round(n * 0.6180339887), n + 1) if math.gcd(step, n) == 1)
 
 
 def open_driver(name: str, device: Device, points: Floats) -> Driver[Any]:

@@ -1,12 +1,23 @@
-"""Chooses the kernel for a search."""
+"""Chooses the kernel for a search, from its sizes, the device and a look at the data."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from codegen import ladder
-from codegen.shape import Shape
+from codegen.shape import EUCLIDEAN, Shape
 from codegen.target import Target
 from knn.arrays import Floats
-from knn.runtime.device import Device
+from knn.search.costs import LEAF, Cost, Costs
+from knn.search.driver import Drivers
+from knn.search.tuning import preferred
+
+if TYPE_CHECKING:
+    from codegen.filter import Coded
+    from knn.search.drivers.coded import CodedDriver
+    from knn.search.look import Look
+
+TRIFLE = 3e-3  # seconds of work that are not worth a kernel of their own
+NOTHING = 1e-4  # nor are these, however often they come
+FEW_QUERIES = 256  # do not earn a new look at the data
 
 
 class Plan(NamedTuple):
@@ -20,9 +31,91 @@ def brute_force(shape: Shape, target: Target) -> str:
 
 
 def possible_kernels(shape: Shape, target: Target) -> list[str]:
-    """Every kernel that `plan` may choose for this shape, whatever the data."""
-    return [brute_force(shape, target)]
+    """Every kernel that a Planner may choose for this shape, whatever the data."""
+    return [brute_force(shape, target), _tree(target), *_filters(shape, target), "naive"]
 
 
-def plan(device: Device, points: Floats, queries: Floats, shape: Shape) -> Plan:
-    return Plan(brute_force(shape, device.target), "the device's brute force")
+def _tree(target: Target) -> str:
+    return "tree-gpu" if target.kind == "gpu" else "tree"
+
+
+def _filters(shape: Shape, target: Target) -> list[str]:
+    """Those that may pay, in the order in which they are cheapest to judge."""
+    if shape.power != EUCLIDEAN or shape.d < 6:
+        return []
+    if target.kind == "gpu":
+        return ["filter-gpu"] if shape.d >= 48 and target.isa == "ptx" else []
+    coded = {"x86": ["filter8", "filter16"], "arm": ["filter8", "filter32"]}
+    projected = [f"project{size}" for size in (64, 128) if shape.d >= 3 * size]
+    return [*coded.get(target.isa, ["filter32"]), *projected]
+
+
+class Planner:
+    """Plans the searches of one set of points.
+
+    What a kernel must prepare is weighed against all the queries so far and to come. So an
+    Index that is asked one query at a time builds its tree once that would have paid.
+    """
+
+    def __init__(self, drivers: Drivers) -> None:
+        self._drivers = drivers
+        self._device = drivers.device
+        self._points = drivers.points
+        self._served = 0
+        self._prepared: set[str] = set()
+        self._recent: dict[tuple[Shape, int], tuple[int, Plan]] = {}  # and until when it holds
+
+    def plan(self, queries: Floats, shape: Shape, expected: int) -> Plan:
+        q = len(queries)
+        volume = self._served + max(q, expected)
+        self._served += q
+        key = shape, q.bit_length()
+        until, plan = self._recent.get(key, (0, None))
+        if plan is None or volume > until or q > FEW_QUERIES:
+            plan = self._choose(queries, shape, volume / q)
+            self._recent[key] = 2 * volume, plan
+            self._prepared.add(plan.kernel)
+        return plan
+
+    def _choose(self, queries: Floats, shape: Shape, repeats: float) -> Plan:
+        target = self._device.target
+        costs = Costs(target, self._device.cores, shape, len(self._points), len(queries))
+        naive = costs.naive().searching
+        if naive < NOTHING or naive * repeats < TRIFLE:
+            return Plan("naive", "the job is too small to gain from a kernel of its own")
+
+        from knn.search.look import Look
+
+        def seconds(name: str, cost: Cost) -> float:
+            return cost.searching + (name not in self._prepared) * cost.preparing / repeats
+
+        plain, tree = brute_force(shape, target), _tree(target)
+        expected = {plain: costs.brute_force(plain).searching}
+        notes = {plain: "nothing prunes enough to pay"}
+        look = Look(self._points, queries)
+        visited = _visited(look, shape)
+        expected[tree] = seconds(tree, costs.tree(visited))
+        notes[tree] = f"a query needs about {visited:,.0f} of the {costs.n:,} points"
+
+        for name in _filters(shape, target):
+            # Judging a filter takes time too, so first see whether it could win at all.
+            if min(expected.values()) < costs.cheapest_filter(name not in self._prepared, repeats):
+                continue
+            kernel = cast("Coded", preferred(name, shape, self._device))
+            if 1.1 * seconds(name, costs.filter(kernel, shape.k)) > min(expected.values()):
+                continue
+            driver = cast("CodedDriver[Any]", self._drivers.for_kernel(kernel))
+            survivors = look.survivors(driver.coding(kernel), shape.k)
+            most = kernel.most_survivors(costs.n)
+            passed = float(survivors.clip(max=most).mean())
+            expected[name] = seconds(name, costs.filter(kernel, passed, (survivors > most).mean()))
+            notes[name] = f"its bound leaves about {passed:,.0f} of the {costs.n:,} points"
+
+        best, *others = sorted(expected, key=expected.__getitem__)
+        ratios = ", ".join(f"{name} {expected[name] / expected[best]:.1f}×" for name in others)
+        return Plan(best, f"{notes[best]} (expected of the others: {ratios} its time)")
+
+
+def _visited(look: "Look", shape: Shape) -> float:
+    """The points in the leaves that a query's ball touches: those within a leaf's reach of it."""
+    return float(look.within(look.radius(shape.k) + look.radius(LEAF)).mean()) + LEAF

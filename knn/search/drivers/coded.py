@@ -1,18 +1,18 @@
 """What the filters' drivers share: turning points and queries into codes, on the device."""
 
-import math
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from codegen.dots import Dot
-from codegen.filter import Coded
+from codegen.filter import MOST_COMPONENTS, Coded
 from codegen.shape import ceil_div, round_up
 from knn.arrays import Floats, aligned_empty
 from knn.runtime.device import Buffer, Device
 from knn.search.coding import Coding, choose_coding, principal_directions
-from knn.search.driver import Driver
+from knn.search.driver import Driver, golden_stride
 from knn.search.drivers.simd import in_panels
 
 C = TypeVar("C", bound=Coded)
@@ -39,13 +39,14 @@ class CodedDriver(Driver[C]):
     def __init__(self, device: Device, points: Floats) -> None:
         super().__init__(device, points)
         self._corpora: dict[tuple[Dot, int, int], Corpus] = {}
+        self._codings: dict[tuple[Dot, int], Coding] = {}
 
     def corpus(self, kernel: C) -> Corpus:
         """The points' codes, which serve every k."""
         layout = kernel.dot, kernel.components, kernel.tile
         if layout not in self._corpora:
             self._corpora = {}
-            coding, n = self._coding(kernel), len(self.points)
+            coding, n = self.coding(kernel), len(self.points)
             coded = self._encode(kernel, coding, self.points, _shuffled(n), are_queries=False)
             summaries = np.empty(n, SUMMARY)
             self.device.download(summaries, coded.summaries)
@@ -62,11 +63,16 @@ class CodedDriver(Driver[C]):
                 order = _by_likeness(queries @ coding.basis[:, :16], kernel.panel)
         return self._encode(kernel, coding, queries, order, are_queries=True)
 
-    def _coding(self, kernel: C) -> Coding:
-        directions = None
-        if kernel.components:
-            directions = principal_directions(self.points, kernel.components - 1)
-        return choose_coding(self.points, kernel.dot, directions)
+    def coding(self, kernel: C) -> Coding:
+        key = kernel.dot, kernel.components
+        if key not in self._codings:
+            directions = self._directions[:, : kernel.components - 1] if kernel.components else None
+            self._codings[key] = choose_coding(self.points, kernel.dot, directions)
+        return self._codings[key]
+
+    @cached_property
+    def _directions(self) -> Floats:
+        return principal_directions(self.points, MOST_COMPONENTS - 1)
 
     def _encode(
         self, kernel: C, coding: Coding, vectors: Floats, rows: Rows, *, are_queries: bool
@@ -100,10 +106,7 @@ class CodedDriver(Driver[C]):
 
 def _shuffled(n: int) -> Rows:
     """The rows in strides of the golden section, so that every prefix is an even sample."""
-    stride = round(n * 0.6180339887)
-    while math.gcd(stride, n) != 1:
-        stride += 1
-    return (np.arange(n) * stride % n).astype(np.int32)
+    return (np.arange(n) * golden_stride(n) % n).astype(np.int32)
 
 
 def _by_likeness(sketches: Floats, group: int) -> Rows:

@@ -55,7 +55,8 @@ class FilterDriver(CodedDriver[Filter]):
                 kernel, "search", (items,), (1,),
                 points.vectors, points.codes, points.rows, len(self.points), sketches,
                 centre, coding.scale, error, coding.shift,
-                *coded, first, last, per_item, int(guess), blocks_taken, scratch, *results,
+                *coded, first, last, per_item, int(guess), kernel.most_survivors(len(self.points)),
+                blocks_taken, scratch, *results,
             )  # fmt: skip
         device.download(keys, results[0])
         device.download(outcomes, results[1])

@@ -5,16 +5,15 @@ The points pass in stages. `mark` holds a stage against each query's k-th distan
 those seen are a fair sample: a stage as long as all before it marks about k for each query.
 """
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import count
 from typing import TypeVar
 
 from codegen.panels import Marking
 from codegen.shape import ceil_div, clamp, round_up
 from knn.runtime.device import Argument, Buffer
+from knn.search.driver import golden_stride
 from knn.search.drivers.batches import Batch, BatchDriver, Step
 from knn.search.drivers.panels import PanelDriver
 
@@ -24,11 +23,6 @@ LARGEST_BATCH = 8192
 MARK_BYTES = 32 << 20
 WORD = 64  # marks that `merge` reads at once
 WARP = 32  # `merge` measures this many candidates as quickly as one
-
-
-def golden_stride(n: int) -> int:
-    """A step that visits each of n rows once, and spreads evenly however they are sorted."""
-    return next(step for step in count(round(n * 0.6180339887)) if math.gcd(step, n) == 1)
 
 
 class StagedDriver(BatchDriver[M]):

@@ -1,0 +1,117 @@
+"""The planner's choice beside every kernel that it could have chosen, over shapes and data."""
+
+import time
+from functools import partial
+from typing import Any
+
+import click
+import numpy as np
+
+from bench import jobs
+from bench.jobs import Job
+from bench.timing import interleaved, markdown, save
+from codegen.shape import Shape
+from knn.runtime.device import Device
+from knn.runtime.devices import choices
+from knn.search.ahead import needed
+from knn.search.block import Block
+from knn.search.planner import possible_kernels
+
+ROUNDS = 1
+TARGET = 1.15
+HOPELESS = 2.5  # a kernel that is this far behind is timed only once
+
+SWEEP = [
+    Job("uniform", 300_000, 30_000, 3, 5),
+    Job("uniform", 1_000_000, 100, 3, 5),
+    Job("uniform", 2_000, 200_000, 3, 5),
+    Job("uniform", 200_000, 10_000, 10, 10),
+    Job("uniform", 10_000, 50_000, 10, 10),
+    Job("uniform", 400_000, 10_000, 13, 10),
+    Job("uniform", 100_000, 10_000, 16, 10),
+    Job("uniform", 200_000, 200, 30, 30),
+    Job("uniform", 1_000, 50_000, 30, 30),
+    Job("uniform", 50_000, 3_000, 20, 1000),
+    Job("uniform", 50_000, 5_000, 128, 10),
+    Job("uniform", 20_000, 2_000, 784, 5),
+    Job("normal", 200_000, 10_000, 10, 10, jobs.normal),
+    Job("normal", 100_000, 5_000, 30, 30, jobs.normal),
+    Job("clusters", 100_000, 10_000, 30, 30, jobs.clusters),
+    Job("clusters", 50_000, 5_000, 128, 10, jobs.clusters),
+    Job("heavy tails", 200_000, 10_000, 10, 10, jobs.heavy_tails),
+    Job("heavy tails", 100_000, 5_000, 30, 30, jobs.heavy_tails),
+    Job("heavy tails", 50_000, 5_000, 128, 10, jobs.heavy_tails),
+    Job("rotated", 100_000, 10_000, 30, 30, jobs.rotated),
+    Job("rotated", 30_000, 3_000, 784, 5, jobs.rotated),
+    Job("embeddings", 50_000, 5_000, 128, 10, jobs.embeddings),
+    Job("embeddings", 20_000, 2_000, 784, 5, jobs.embeddings),
+    Job("fashion", 60_000, 2_000, 784, 5, jobs.fashion),
+    Job("two points", 200_000, 5_000, 30, 30, jobs.two_points),
+    Job("one-hot", 30_000, 3_000, 128, 10, jobs.one_hot),
+    Job("far clouds", 30_000, 3_000, 128, 10, jobs.far_clouds),
+]
+
+
+def measure(job: Job, device: Device) -> dict[str, Any]:
+    shape, (points, queries) = Shape(job.d, job.k), job.arrays()
+    for program in needed([shape], device):
+        device.build(program)
+    answers, chosen = {}, []
+
+    def search(kernel: str | None) -> None:
+        block = Block(device, points, kernel)
+        answers[kernel] = block.search(queries, shape, int)
+        if kernel is None and block.last_plan:
+            chosen.append(block.last_plan)
+
+    seconds = {}
+    for name in set(possible_kernels(shape, device.target)) - {"naive"}:
+        start = time.perf_counter()
+        search(name)
+        seconds[name] = time.perf_counter() - start
+    close = [name for name in seconds if seconds[name] < HOPELESS * min(seconds.values())]
+    runs = {name: partial(search, name) for name in close}
+    seconds |= interleaved(runs | {"planned": partial(search, None)}, ROUNDS)
+    if not all(np.array_equal(keys, answers[None]) for keys in answers.values()):
+        raise click.ClickException(f"the kernels disagree on {job}")
+    return {
+        "data": job.name,
+        "sizes": [job.n, job.q, job.d, job.k],
+        "chosen": chosen[0].kernel,
+        "reason": chosen[0].reason,
+        "planned": seconds.pop("planned"),
+        "seconds": dict(sorted(seconds.items(), key=lambda item: item[1])),
+    }
+
+
+def table(record: dict[str, Any]) -> str:
+    rows = []
+    for case in record["figures"]:
+        best, least = min(case["seconds"].items(), key=lambda item: item[1])
+        ratio = case["planned"] / least
+        rows.append([
+            case["data"], *(f"{size:,}" for size in case["sizes"]), case["chosen"],
+            f"{1e3 * case['planned']:.0f}", best, f"{1e3 * least:.0f}",
+            f"{ratio:.2f}" + " (missed)" * (ratio > TARGET),
+        ])  # fmt: skip
+    return markdown(["data", "n", "q", "d", "k", "chosen", "ms", "fastest", "ms", "ratio"], rows)
+
+
+@click.command(help=__doc__)
+@click.argument("cases", nargs=-1, type=click.IntRange(0, len(SWEEP) - 1))
+def main(cases: tuple[int, ...]) -> None:
+    figures = []
+    for number in cases or range(len(SWEEP)):
+        figures.append(case := measure(SWEEP[number], choices(None)[0]))
+        times = ", ".join(f"{name} {1e3 * s:.0f}" for name, s in case["seconds"].items())
+        print(
+            f"{number} {case['data']} {case['sizes']}: planned {1e3 * case['planned']:.0f} ms; {times}"
+        )
+        print(f"  {case['chosen']}: {case['reason']}", flush=True)
+    if not cases:
+        print(table({"figures": figures}))
+        save("planner", figures)
+
+
+if __name__ == "__main__":
+    main()
