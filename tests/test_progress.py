@@ -16,7 +16,7 @@ IMPATIENT = (
     "import knn.progress as p, knn.search.engine as e; "
     "p.QUIET_SECONDS = {}; p.REDRAW_SECONDS = 0; e.BATCH_BYTES = 500; start."
 )
-PROGRAMS = ["knn job out --weights distance", "knn-eval job"]
+PROGRAMS = ["knn job out", "knn job out --weights distance", "knn-eval job"]
 
 
 @pytest.fixture

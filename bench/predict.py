@@ -1,0 +1,66 @@
+"""How much of the search's lead `fit` and `predict` keep. The target is 80%.
+
+A lead is a peer's time over ours. The peer is granted its labels for free, so its time cancels,
+and the share that is kept is the search's time over the classifier's.
+"""
+
+import time
+from typing import Any
+
+import numpy as np
+from sklearn import neighbors
+
+import knn
+from bench.jobs import JOBS
+from bench.timing import interleaved, markdown, save
+from knn.sklearn import KNeighborsClassifier
+
+CASES = [
+    ("d3", 10, "uniform"),
+    ("d3", 10_000, "uniform"),
+    ("d3", 10_000, "distance"),
+    ("d30", 10, "uniform"),
+    ("d30", 10_000, "uniform"),
+    ("k100", 10_000, "uniform"),
+    ("k100", 10_000, "distance"),
+]
+
+
+def measure(name: str, classes: int, weights: str) -> dict[str, Any]:
+    job = JOBS[name]
+    points, queries = job.arrays()
+    labels = np.random.default_rng(1).integers(0, classes, job.n)
+    runs = {
+        "search_s": lambda: knn.Index(points).search(queries, job.k),
+        "predict_s": lambda: (
+            KNeighborsClassifier(job.k, weights=weights).fit(points, labels).predict(queries)
+        ),
+    }
+    found = runs["predict_s"]()
+    start = time.perf_counter()
+    theirs = neighbors.KNeighborsClassifier(job.k, weights=weights, n_jobs=-1)
+    expected = theirs.fit(points, labels).predict(queries)
+    sklearn_s = time.perf_counter() - start
+    assert (found == expected).mean() > 0.999  # single precision may swap a last neighbour
+    case = {"job": name, "classes": classes, "weights": weights}
+    return case | interleaved(runs, 9) | {"sklearn_s": sklearn_s}
+
+
+def table(record: dict[str, Any]) -> str:
+    head = ["job", "classes", "weights", "`Index` and `search`", "`fit` and `predict`"]
+    rows = [
+        [
+            *(case["job"], f"{case['classes']:,}", case["weights"]),
+            *(f"{case[part]:.3f} s" for part in ("search_s", "predict_s")),
+            f"{case['search_s'] / case['predict_s']:.0%}",
+            f"{case['sklearn_s']:.2f} s",
+        ]
+        for case in record["figures"]
+    ]
+    return markdown([*head, "lead kept", "scikit-learn"], rows)
+
+
+if __name__ == "__main__":
+    figures = [measure(*case) for case in CASES]
+    save("predict", figures)
+    print(table({"figures": figures}))
