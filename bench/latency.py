@@ -1,4 +1,4 @@
-"""One query at a time on a built index, beside scikit-learn. The target is at most twice its time."""
+"""One query at a time on a built index, beside scikit-learn. The target is twice its time."""
 
 from functools import partial
 from typing import Any

@@ -25,11 +25,12 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def as_matrix(values: ArrayLike, what: str, *, keep: bool = False) -> Floats:
+def as_matrix(values: ArrayLike, what: str, *, keep: bool = False, first: int = 0) -> Floats:
     """`values` as finite float32 rows in C order. The caller's array is never written to.
 
     With `keep`, the result is safe from later writes by the caller, so an ordinary
     array is copied. A read-only or memory-mapped one is trusted to stay as it is.
+    `first` is the number of the first row, for messages.
     """
     array = _numeric(values, what)
     if array.ndim != 2:
@@ -37,7 +38,7 @@ def as_matrix(values: ArrayLike, what: str, *, keep: bool = False) -> Floats:
     if not 1 <= array.shape[1] <= MAX_DIMENSIONS:
         raise InputError(f"{what} must have 1 to {MAX_DIMENSIONS:,} columns, not {array.shape[1]}")
 
-    steady = not keep or not array.flags.writeable or isinstance(values, np.memmap)
+    steady = not keep or _is_steady(array)
     usable = array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned
     matrix = array if usable and steady else aligned_empty(array.shape, np.float32)
     step = max(1, CHECKED_AT_ONCE // array.shape[1])
@@ -51,8 +52,16 @@ def as_matrix(values: ArrayLike, what: str, *, keep: bool = False) -> Floats:
                 value = array[start + row, column]
                 cause = "too large for single precision" if np.isfinite(value) else "not finite"
                 shown = "NaN" if np.isnan(value) else value
-                raise InputError(f"{what}: row {start + row} holds {shown}, which is {cause}")
+                raise InputError(
+                    f"{what}: row {first + start + row} holds {shown}, which is {cause}"
+                )
     return matrix
+
+
+def _is_steady(array: NDArray[Any]) -> bool:
+    """A read-only view of a writable array, as pandas gives, is not."""
+    owner = array.base if isinstance(array.base, np.ndarray) else array
+    return isinstance(owner, np.memmap) or not owner.flags.writeable
 
 
 def _numeric(values: ArrayLike, what: str) -> NDArray[Any]:

@@ -11,7 +11,10 @@ from knn.errors import InputError, file_error
 from knn.formats.index_file import read_index, write_index
 from knn.metrics import Metric
 from knn.radius import search_radius
+from knn.search.rows import Converted, Rows, is_mapped, pieces
 from knn.space import Space
+
+CONVERTING_MEMORY = 256 << 20  # the default cap where a mapped file must be converted
 
 
 class Index:
@@ -19,7 +22,8 @@ class Index:
 
     `metric` is euclidean, manhattan, chebyshev, cosine, or minkowski with the power `p`.
     `device` and `kernel` take what `knn-gen devices` and `knn-gen kernels` list. They
-    change the speed, never the answer.
+    change the speed, never the answer. So does `memory`, in bytes or as "512M", which caps
+    what a search holds at a time. A memory-mapped array is read in place.
     """
 
     def __init__(
@@ -30,10 +34,13 @@ class Index:
         p: float | None = None,
         device: str | int | None = None,
         kernel: str | None = None,
+        memory: int | str | None = None,
     ) -> None:
         chosen = Metric(metric, p)
-        matrix = as_matrix(points, "points", keep=metric != "cosine")  # which makes its own copy
-        self._open(chosen.prepared(matrix), chosen, device, kernel)
+        rows = _prepared(points, chosen)
+        if memory is None and isinstance(rows, Converted):
+            memory = CONVERTING_MEMORY
+        self._open(rows, chosen, device, kernel, memory)
 
     def __len__(self) -> int:
         return len(self._space.points)
@@ -64,7 +71,7 @@ class Index:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the points and the metric to a file, whole or not at all."""
         metric = self._space.metric
-        write_index(os.fspath(path), self._space.points, metric.name, metric.p)
+        write_index(os.fspath(path), self._space.points[:], metric.name, metric.p)
 
     @classmethod
     def load(
@@ -73,6 +80,7 @@ class Index:
         *,
         device: str | int | None = None,
         kernel: str | None = None,
+        memory: int | str | None = None,
     ) -> "Index":
         """The index that `save` wrote, on any device."""
         points, name, p = read_index(os.fspath(path))
@@ -81,24 +89,47 @@ class Index:
         except InputError as error:
             raise file_error(os.fspath(path), None, str(error)) from error
         index = cls.__new__(cls)
-        index._open(points, metric, device, kernel)
+        index._open(points, metric, device, kernel, memory)
         return index
 
     def __getstate__(self) -> dict[str, Any]:
         metric = self._space.metric
-        return {"points": self._space.points, "metric": metric.name, "p": metric.p, **self._choices}
+        return {
+            "points": self._space.points[:],
+            "metric": metric.name,
+            "p": metric.p,
+            **self._choices,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         points, metric = as_matrix(state["points"], "points"), Metric(state["metric"], state["p"])
-        self._open(points, metric, state["device"], state["kernel"])
+        self._open(points, metric, state["device"], state["kernel"], state["memory"])
 
     def _open(
-        self, prepared: Floats, metric: Metric, device: str | int | None, kernel: str | None
+        self,
+        prepared: Rows,
+        metric: Metric,
+        device: str | int | None,
+        kernel: str | None,
+        memory: int | str | None,
     ) -> None:
-        self._choices = {"device": None if device is None else str(device), "kernel": kernel}
+        spec = None if device is None else str(device)
+        self._choices: dict[str, Any] = {"device": spec, "kernel": kernel, "memory": memory}
         self._space = Space(prepared, metric, **self._choices)
 
     def _queries(self, queries: ArrayLike | None) -> Floats | None:
         if queries is None:
             return None
         return self._space.metric.prepared(as_matrix(queries, "queries"))
+
+
+def _prepared(points: ArrayLike, metric: Metric) -> Rows:
+    """The points as the kernels take them. A mapped file is converted a block at a time."""
+    if isinstance(points, np.ndarray) and is_mapped(points) and points.ndim == 2 and points.size:
+        usable = points.dtype == np.float32 and points.flags.c_contiguous and points.flags.aligned
+        if not usable or metric.name == "cosine":
+            for piece in pieces(points):
+                as_matrix(points[piece], "points", first=piece.start)
+            return Converted(points, lambda rows: metric.prepared(as_matrix(rows, "points")))
+    keep = metric.name != "cosine"  # which makes its own copy
+    return metric.prepared(as_matrix(points, "points", keep=keep))

@@ -20,6 +20,7 @@ class Method:
     standardise: bool = False
     device: str | None = None
     kernel: str | None = None
+    memory: int | None = None
 
 
 class Model:
@@ -27,7 +28,9 @@ class Model:
         self.dataset = dataset.standardised() if method.standardise else dataset
         self.method = method
         points = self._prepared(self.dataset.points, "points")
-        self.space = Space(points, method.metric, device=method.device, kernel=method.kernel)
+        self.space = Space(
+            points, method.metric, device=method.device, kernel=method.kernel, memory=method.memory
+        )
 
     def batches(self, queries: Rows | None, k: int) -> Batches:
         """As `Space.batches`, with a progress bar, and errors that name the line."""

@@ -6,12 +6,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from knn.classify import statistics
+from knn.classify import parse_seconds, statistics
 from knn.dataset import Columns, from_job, from_tables
 from knn.formats.output import open_output
 from knn.formats.tables_output import LabelWriter, NeighbourWriter
 from knn.model import Method, Model
-from knn.runtime.devices import all_devices
 from knn.search.keys import rows_of
 from knn.vote import vote
 
@@ -39,7 +38,7 @@ def predict_file(files: Files, method: Method, k: int | None) -> dict[str, Any]:
             data = from_tables(*files.training, files.queries)
         else:
             data = from_job(files.queries, method.device)
-        parse_s = time.perf_counter() - start - sum(d.usage.compile_s for d in all_devices())
+        parse_s = parse_seconds(start)
         assert output and data.queries
         labels = LabelWriter(output, files.labels, data.classes)
         table = listing and NeighbourWriter(

@@ -25,7 +25,7 @@ def search_radius(
     space: Space, queries: Floats | None, radius: ArrayLike
 ) -> tuple[Floats, Rows, Rows]:
     """Distances, rows and offsets. Without queries, each point's neighbours among the others."""
-    asked = space.points if queries is None else queries
+    asked = space.points[:] if queries is None else queries
     space.checked_k(asked, 1)
     limits = space.metric.limits(_radii(radius, len(asked)), space.engine.exponent)
     limits = np.broadcast_to(limits, len(asked))

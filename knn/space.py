@@ -13,6 +13,7 @@ from knn.metrics import Metric
 from knn.search.driver import Advance
 from knn.search.engine import Engine
 from knn.search.keys import merge, pack, rows_of, values_of
+from knn.search.rows import Chosen, Rows, pieces
 
 Batches = Iterator[tuple[slice, Keys]]
 
@@ -25,17 +26,27 @@ class Space:
     """
 
     def __init__(
-        self, points: Floats, metric: Metric, *, device: str | None, kernel: str | None
+        self,
+        points: Rows,
+        metric: Metric,
+        *,
+        device: str | None,
+        kernel: str | None,
+        memory: int | str | None = None,
     ) -> None:
         self.points = points
         self.metric = metric
         self._zero = self._others = np.empty(0, np.int64)
-        if metric.name == "cosine" and (zero := ~points.any(axis=1)).any():
-            self._zero, self._others = np.flatnonzero(zero), np.flatnonzero(~zero)
-            points = points[self._others] if len(self._others) else points[:1]
-        self.engine = Engine(points, power=metric.power, device=device, kernel=kernel)
+        if metric.name == "cosine" and len(points):
+            zero = np.concatenate([~points[piece].any(axis=1) for piece in pieces(points)])
+            if zero.any():
+                self._zero, self._others = np.flatnonzero(zero), np.flatnonzero(~zero)
+                points = Chosen(points, self._others) if len(self._others) else points[:1]
+        self.engine = Engine(
+            points, power=metric.power, device=device, kernel=kernel, memory=memory
+        )
 
-    def search(self, queries: Floats | None, k: int) -> tuple[Floats, NDArray[np.int64]]:
+    def search(self, queries: Rows | None, k: int) -> tuple[Floats, NDArray[np.int64]]:
         """The distances and rows of all the batches."""
         size = len(self.points if queries is None else queries), self.checked_k(queries, k)
         require_memory(12 * size[0] * size[1], "the result")
@@ -44,7 +55,7 @@ class Space:
             distances[place], rows[place] = self.distances(keys), rows_of(keys)
         return distances, rows
 
-    def checked_k(self, queries: Floats | None, k: int) -> int:
+    def checked_k(self, queries: Rows | None, k: int) -> int:
         """k as an int, if such a search is possible."""
         if queries is not None:
             self.engine.shape(queries, 1)
@@ -56,7 +67,7 @@ class Space:
             raise InputError(f"k must be between 1 and the number of {points}, {most:,}, not {k}")
         return operator.index(k)
 
-    def batches(self, queries: Floats | None, k: int, advance: Advance = lambda _: None) -> Batches:
+    def batches(self, queries: Rows | None, k: int, advance: Advance = lambda _: None) -> Batches:
         """As `Engine.batches`. Without queries, each point's k nearest among the other rows."""
         k = self.checked_k(queries, k)
         if queries is None:
@@ -68,7 +79,7 @@ class Space:
     def distances(self, keys: Keys) -> Floats:
         return self.metric.distances(values_of(keys), self.engine.exponent)
 
-    def _with_zero_rows(self, queries: Floats, k: int, advance: Advance) -> Batches:
+    def _with_zero_rows(self, queries: Rows, k: int, advance: Advance) -> Batches:
         with np.errstate(over="ignore"):  # the value of a right angle, as the engine scales it
             apart = np.ldexp(np.full(1, 2, np.float32), 2 * self.engine.exponent)
         zero_keys = pack(apart, self._zero[:k])

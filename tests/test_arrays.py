@@ -61,8 +61,11 @@ def test_scaling_and_normalising_work_on_copies(rows, metric, size):
     assert given.flags.writeable
 
 
-def test_later_writes_do_not_reach_the_index(rows):
-    index, queries = knn.Index(rows), rows[:9].copy()
+@pytest.mark.parametrize("writeable", [True, False])
+def test_later_writes_do_not_reach_the_index(rows, writeable):
+    view = rows[:]
+    view.flags.writeable = writeable
+    index, queries = knn.Index(view), rows[:9].copy()
     rows[:] = 0
     assert index.search(queries, K)[1][:, 0].tolist() == list(range(9))
 

@@ -55,7 +55,7 @@ def test_the_program_matches_columns_by_name(run, tmp_path):
         ("", {}),
         ("--k 9 --weights distance --metric manhattan", {"weights": "distance", "p": 1}),
         ("--k 9 --metric cosine --standardise", {"metric": "cosine"}),
-        ("--k 9 --p 3 --standardise", {"p": 3}),
+        ("--k 9 --p 3 --standardise --memory 8K", {"p": 3}),
     ],
 )
 def test_options_agree_with_scikit_learn(knn, options, arguments, monkeypatch):
@@ -160,6 +160,8 @@ def test_faults_are_named_and_leave_no_output(knn, files, message):
         ("t.csv out --train t.csv", 2, "needs --train FILE --label COLUMN"),
         ("t.csv out --label kind", 2, "needs --train FILE --label COLUMN"),
         ("t.csv out --metric taxi", 2, "no metric 'taxi'"),
+        ("t.csv out --mpi --k 3", 2, "--mpi takes a job file"),
+        ("t.csv out --split points", 2, "--split needs --mpi"),
         ("- out --train - --label kind", 2, "Only one file"),
         ("t.csv out --stats ./out", 2, "a file of its own"),
         ("t.csv out --stats t.csv", 1, "this is the input too"),

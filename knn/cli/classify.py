@@ -15,6 +15,9 @@ TABLE_OPTIONS = "--train FILE --label COLUMN"
 @click.argument("destination", metavar="OUT")
 @options.kernel
 @options.device
+@options.memory
+@options.mpi
+@options.split
 @click.option("--stats", metavar="FILE", help="Write the device, the kernel and times as JSON.")
 @click.option("--train", metavar="FILE", help="A table of training points. IN is then a table too.")
 @tables.options
@@ -29,9 +32,9 @@ TABLE_OPTIONS = "--train FILE --label COLUMN"
 def command(
     source: str,
     destination: str,
-    kernel: str | None,
-    device: str | None,
     stats: str | None,
+    mpi: bool,
+    split: str | None,
     **given: Any,
 ) -> None:
     """Give each query in IN the most frequent label among its k nearest training points.
@@ -47,6 +50,16 @@ def command(
     For CSV, TSV, Parquet and .npy tables:
         knn new.csv OUT --train train.csv --label COLUMN --k 5
     """
+    where = {name: given.pop(name) for name in ("device", "kernel", "memory")}
+    if split and not mpi:
+        raise click.UsageError("--split needs --mpi.")
+    if mpi:  # before any file is opened, which only one rank may do
+        if tables.any_given(given):
+            raise click.UsageError("--mpi takes a job file, and none of the options for tables.")
+        from knn.cluster import classify_on_cluster
+
+        return classify_on_cluster(source, destination, stats=stats, split=split, **where)
+
     from knn.classify import classify_file
     from knn.formats.output import open_output
 
@@ -56,9 +69,9 @@ def command(
     with open_output(stats, *inputs) if stats else nullcontext() as report:
         with tables.advising(source, TABLE_OPTIONS) if given["train"] is None else nullcontext():
             if tables.any_given(given):
-                figures = _predict(inputs, destination, given, device, kernel)
+                figures = _predict(inputs, destination, given, where)
             else:
-                figures = classify_file(source, destination, device=device, kernel=kernel)
+                figures = classify_file(source, destination, **where)
         if report:
             import json
 
@@ -66,11 +79,7 @@ def command(
 
 
 def _predict(
-    inputs: list[str],
-    destination: str,
-    given: dict[str, Any],
-    device: str | None,
-    kernel: str | None,
+    inputs: list[str], destination: str, given: dict[str, Any], where: dict[str, Any]
 ) -> dict[str, Any]:
     from knn.predict import Files, predict_file
 
@@ -79,4 +88,4 @@ def _predict(
         raise click.UsageError(f"A table needs {TABLE_OPTIONS}.")
     training = (given["train"], columns) if columns else None
     files = Files(inputs[0], destination, given["neighbours"], training, inputs)
-    return predict_file(files, tables.method(given, device, kernel), given["k"])
+    return predict_file(files, tables.method(given, **where), given["k"])

@@ -66,7 +66,9 @@ def columns(given: dict[str, Any]) -> Columns | None:
     return chosen
 
 
-def method(given: dict[str, Any], device: str | None, kernel: str | None) -> Method:
+def method(
+    given: dict[str, Any], device: str | None, kernel: str | None, memory: int | None = None
+) -> Method:
     from knn.metrics import Metric
     from knn.model import Method
 
@@ -75,7 +77,8 @@ def method(given: dict[str, Any], device: str | None, kernel: str | None) -> Met
         metric = Metric(usual if given["metric"] is None else given["metric"], given["p"])
     except InputError as error:
         raise click.UsageError(f"{error}.") from error
-    return Method(metric, given["weights"] == "distance", given["standardise"], device, kernel)
+    weighted = given["weights"] == "distance"
+    return Method(metric, weighted, given["standardise"], device, kernel, memory)
 
 
 @contextmanager
