@@ -38,9 +38,9 @@ fuzz: test-tools
 registers: test-tools
 	$(IN_SOURCE) -m bench.registers $(ARGS)
 
+# A Python that has the packages is used as it is: it needs no network, and may have PyTorch.
 gpu-check:
-	$(INSTALL) --extra check
-	$(IN_SOURCE) -m bench.gpu_check $(ARGS)
+	$(INSTALL) --extra check --borrow --module bench.gpu_check $(ARGS)
 
 report:
 	$(INSTALL) --extra plot

@@ -20,6 +20,7 @@ WHEELS = SOURCE / "wheels"  # only in a hand-in, and only with WHEELS=1
 IS_HAND_IN = not (SOURCE / "Makefile").exists()
 PROGRAMS = ("knn", "knn-gen", "knn-eval", "knn-text")
 REQUIRED = "click, mako, numpy, pyopencl, tqdm"
+CHECKERS = ", hypothesis, pytest"
 LONGEST_SHEBANG = 127
 
 PROGRAM = """\
@@ -43,6 +44,8 @@ def main() -> None:
     parser.add_argument("--extra", help="an extra of pyproject.toml that must be in .venv")
     parser.add_argument("--example", action="store_true", help="classify the example afterwards")
     parser.add_argument("--clean", action="store_true", help="remove what make has made")
+    parser.add_argument("--borrow", action="store_true", help="use this Python, if it will do")
+    parser.add_argument("--module", nargs=argparse.REMAINDER, help="run a module afterwards")
     asked = parser.parse_args()
     folder = SOURCE / "build" if Path("knn").is_dir() else Path.cwd()
     if asked.clean:
@@ -50,7 +53,8 @@ def main() -> None:
     if sys.version_info < (3, 10):  # noqa: UP036
         raise SetupError("knn needs Python 3.10 or later; name one with `make PYTHON=python3.12`")
 
-    write_programs(folder, get_packages(asked.extra))
+    python = get_packages(asked.extra, asked.borrow or (IS_HAND_IN and not VENV.exists()))
+    write_programs(folder, python)
     for package in ("knn", "codegen"):
         compileall.compile_dir(SOURCE / package, quiet=2)
     if not build_ahead(folder) and not get_runtime(folder):
@@ -59,24 +63,26 @@ def main() -> None:
     say(f"the programs are ready: {', '.join(shown(folder / name) for name in PROGRAMS)}")
     if asked.example:
         show_example(folder)
+    if asked.module:
+        sys.exit(subprocess.call([python, "-m", *asked.module], cwd=SOURCE))
 
 
-def get_packages(extra: "str | None") -> Path:
-    """Returns a Python that has the packages. A hand-in takes those that are already there."""
+def get_packages(extra: "str | None", borrow: bool) -> Path:
+    """Returns a Python that has the packages: that of .venv, or else the running one."""
     present = Path(sys.executable)
-    if IS_HAND_IN and not extra and not VENV.exists() and has_packages(present):
+    if borrow and has_packages(present, extra):
         return present
     wishes = [extra] if extra else ["core"] if IS_HAND_IN else ["tables", "core"]
     if any(map(install, wishes)):
         return VENV / "bin" / "python"
-    if not extra and has_packages(present):
+    if not extra and has_packages(present, extra):
         say(f"going on with the packages of {present}")
         return present
     raise SetupError("pip could not install the packages; its reason stands above")
 
 
-def has_packages(python: Path) -> bool:
-    return run(python, "-c", f"import {REQUIRED}", quiet=True)
+def has_packages(python: Path, extra: "str | None") -> bool:
+    return run(python, "-c", f"import {REQUIRED}{CHECKERS if extra else ''}", quiet=True)
 
 
 def install(extra: str) -> bool:
@@ -152,7 +158,7 @@ def get_runtime(folder: Path) -> bool:
             write_programs(folder, VENV / "bin" / "python")
             if build_ahead(folder):
                 return True
-            say(f"{name} cannot build a kernel here")
+            say("it cannot build a kernel here")
             if extra == "pocl":  # it would be listed, and tried, on every run
                 uninstall = ("-m", "pip", "uninstall", "-qy", "pocl-binary-distribution")
                 run(VENV / "bin" / "python", *uninstall)

@@ -45,6 +45,11 @@ def load(name: str) -> tuple[Path, bytes] | None:
     return None
 
 
+def exists(name: str) -> bool:
+    """Whether a binary has a file, sound or not."""
+    return any(os.path.exists(folder / f"{name}.bin") for folder in cache_folders())
+
+
 def store(name: str, device: str, binary: bytes, source: str) -> Path | None:
     """Saves a binary and says where. A cache that cannot be written is no error."""
     folder = own_folder()

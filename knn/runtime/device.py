@@ -154,8 +154,8 @@ class Device:
                 worst = min(worst, event.command_execution_status)
                 self.usage.kernel_s += 0 if worst else _seconds(event)
         if worst:
-            status = cl.status_code.to_string(worst, "status %d")
-            raise self._error(f"a kernel failed: {status}")
+            names = (name for name, code in vars(cl.status_code).items() if code == worst)
+            raise self._error(f"a kernel failed: {next(names, worst)}")
 
     def _drain(self) -> None:
         """An interrupted search leaves a launch running, on memory that Python is about to free."""

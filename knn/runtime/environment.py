@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from knn.runtime import pocl
 from knn.runtime.folders import make_folder, own_folder, read_trusted, temporary_folder, write_whole
 
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
@@ -36,7 +37,8 @@ def prepare() -> None:
     os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
     # Otherwise PoCL compiles each kernel again at its first launch, outside the saved binary.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    _give_pocl_a_cache()
+    if folder := pocl.folder():
+        os.environ["POCL_CACHE_DIR"] = str(folder)
     _register(_unregistered_libraries())
 
 
@@ -66,16 +68,6 @@ def load_error(library: str) -> str | None:
     return None
 
 
-def _give_pocl_a_cache() -> None:
-    """PoCL silently lists no device when it cannot make its folder."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(os.environ.get("POCL_CACHE_DIR") or Path(home, "pocl", "kcache"))
-    if str(folder).startswith("~") or not make_folder(folder):
-        spare = temporary_folder() or own_folder()
-        if spare:
-            os.environ["POCL_CACHE_DIR"] = str(spare / "pocl")
-
-
 def _vendors() -> Path:
     return Path(os.environ.get("OCL_ICD_VENDORS") or SYSTEM_VENDORS)
 
@@ -91,7 +83,7 @@ def _unregistered_libraries() -> list[str]:
         return []
     # pip's; its own .icd file holds a wrong path.
     intel = [f"{root}/lib/libintelocl.so" for root in (sys.prefix, site.USER_BASE)]
-    found = list(filter(os.path.exists, intel))[:1]
+    found = [_without_spaces(library) for library in intel if os.path.exists(library)][:1]
     nvidia = None if named else next(filter(_loads_with_companions, nvidia_libraries()), None)
     if not found and not nvidia:
         return []
@@ -100,6 +92,34 @@ def _unregistered_libraries() -> list[str]:
     if nvidia and all(load_error(entry) for entry in registered if "nvidia" in entry):
         found.append(str(nvidia))
     return [library for library in found if library not in registered]
+
+
+def _without_spaces(library: str) -> str:
+    """Intel's runtime looks for its files beside its own path, which it cuts at a space.
+
+    It resolves symbolic links first, so it gets hard ones in another folder.
+    """
+    real = Path(library).resolve()
+    if " " not in str(real):
+        return library
+    for root in _roots():
+        folder = root.resolve() / _named_after("intel", (str(real), real.stat().st_mtime_ns))
+        if " " not in str(folder) and make_folder(folder):
+            for path in real.parent.iterdir():
+                with suppress(OSError):  # linked before, a folder, or on another disk
+                    os.link(path, folder / path.name)
+            if (folder / real.name).exists():
+                return str(folder / real.name)
+    return library
+
+
+def _roots() -> Iterator[Path]:
+    return filter(None, (find() for find in (own_folder, temporary_folder)))
+
+
+def _named_after(kind: str, content: object) -> str:
+    """A name by which machines that share a home do not disturb each other."""
+    return f"{kind}-{hashlib.sha256(repr(content).encode()).hexdigest()[:12]}"
 
 
 def _loads_with_companions(library: Path) -> bool:
@@ -116,10 +136,9 @@ def _register(libraries: list[str]) -> None:
     if not libraries:
         return
     entries = list(dict.fromkeys((*registered_libraries(), *libraries)))
-    # Named by its content, so that machines which share a home do not disturb each other.
-    name = f"vendors-{hashlib.sha256(repr(entries).encode()).hexdigest()[:12]}"
-    for find_root in (own_folder, temporary_folder):
-        if (root := find_root()) and _fill(root / name, entries):
+    name = _named_after("vendors", entries)
+    for root in _roots():
+        if _fill(root / name, entries):
             os.environ["OCL_ICD_VENDORS"] = str(root / name)
             return
 

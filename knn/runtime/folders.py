@@ -28,16 +28,32 @@ def temporary_folder() -> Path | None:
     """A private folder for a user who has no home to write to."""
     for root in filter(None, (os.environ.get("TMPDIR"), "/tmp", "/var/tmp")):
         folder = Path(root, f"knn-{os.getuid()}")
-        if make_folder(folder) and _trusted(folder):
+        if make_folder(folder) and folder.lstat().st_uid == os.getuid() and is_trusted(folder):
             return folder
     return None
 
 
 def make_folder(folder: Path) -> bool:
     """Makes a private folder unless it is there. True if it can be written to."""
-    with suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not os.path.isdir(folder):
+        if folder.parent != folder:
+            make_folder(folder.parent)  # `parents=True` would leave their mode to the umask
+        with suppress(OSError):
+            folder.mkdir(mode=0o700)
     return _writable(folder)
+
+
+def has_room(folder: Path, size: int) -> bool:
+    """Whether a file of this size can be written. Only trying shows a quota."""
+    path = folder / f"{os.urandom(6).hex()}.tmp"
+    try:
+        path.write_bytes(bytes(size))
+    except OSError:
+        return False
+    finally:
+        with suppress(OSError):
+            path.unlink()
+    return True
 
 
 def read_trusted(path: Path) -> bytes | None:
@@ -72,9 +88,11 @@ def _resolve(named: str, home: str) -> tuple[Path, ...]:
         choices.append(Path(home, "knn"))
     for folder in choices:
         writable = make_folder(folder)
-        if not os.path.isdir(folder):
+        if not (os.path.isdir(folder) and os.access(folder, os.X_OK)):
+            if named and folder == choices[0]:
+                log.info("not using the cache %s, which cannot be opened or made", folder)
             continue
-        if not _trusted(folder):
+        if not is_trusted(folder):
             log.warning("not using the cache %s, because other users can write to it", folder)
             continue
         folders.append(folder)
@@ -85,10 +103,12 @@ def _resolve(named: str, home: str) -> tuple[Path, ...]:
 
 
 def _writable(folder: Path) -> bool:
-    return os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
+    """Root may write anywhere, but leaves a folder alone that was made read-only."""
+    allowed = os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
+    return allowed and bool(folder.stat().st_mode & 0o222)
 
 
-def _trusted(folder: Path) -> bool:
+def is_trusted(folder: Path) -> bool:
     """Whether no stranger could have filled or replaced the folder.
 
     A teacher's folder has another owner and is fine. Inside a folder like /tmp, where

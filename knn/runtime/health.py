@@ -24,7 +24,7 @@ REMEDIES = {
     "COMPILER_NOT_AVAILABLE": "the driver's compiler is missing; install the whole driver",
     "link": "PoCL needs a linker and a C library to link with (apt install binutils libc6-dev)",
     "OUT_OF_": "free the device's memory, or choose another with --device",
-    "DEVICE_NOT_AVAILABLE": "another program holds the device; wait, or choose another",
+    "DEVICE_NOT_AVAILABLE": "another program may hold the device, or its driver misses a file",
 }
 
 
@@ -61,7 +61,7 @@ def try_out(device: Device) -> None:
 
 def remedy(cause: str) -> str:
     known = (advice for words, advice in REMEDIES.items() if words in cause)
-    return next(known, f"update its driver, or {HOW_TO_GET_A_RUNTIME}")
+    return next(known, "update or reinstall its driver")
 
 
 def driver_faults() -> Iterator[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from time import perf_counter
 
 from codegen.program import Program
-from knn.runtime import cache
+from knn.runtime import cache, pocl
 from knn.runtime.opencl import cl
 
 BUILD_OPTIONS = ["-cl-std=CL1.2", "-w"]
@@ -53,13 +53,15 @@ class Programs:
         return self._ready[program.identity]
 
     def compile(self, program: Program) -> None:
-        """Compiles a program without a look at the cache."""
-        self._ready[program.identity] = _built(cl.Program(self._context, program.render())), None
+        """Compiles a program without a look at any cache."""
+        built = _built(cl.Program(self._context, program.render()), afresh=True)
+        self._ready[program.identity] = built, None
 
     def _load(self, name: str) -> tuple[cl.Program, Path] | None:
         if (found := cache.load(name)) is None:
             return None
         path, binary = found
+        pocl.repair(binary)
         try:
             return _built(cl.Program(self._context, [self._handle], [binary])), path
         except cl.Error:
@@ -68,7 +70,8 @@ class Programs:
     def _compile(self, program: Program, name: str) -> tuple[cl.Program, Path | None]:
         start = perf_counter()
         source = program.render()
-        built = _built(cl.Program(self._context, source))
+        # What damaged this program's entry may have reached the driver's own cache too.
+        built = _built(cl.Program(self._context, source), afresh=cache.exists(name))
         _generate_code(built)
         binary = bytes(built.binaries[0])
         self._usage.compiled += 1
@@ -76,10 +79,11 @@ class Programs:
         return built, cache.store(name, self._handle.name.strip(), binary, source)
 
 
-def _built(program: cl.Program) -> cl.Program:
+def _built(program: cl.Program, afresh: bool = False) -> cl.Program:
+    unseen = [f"-DBUILD_{os.urandom(8).hex()}"] if afresh else []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        program.build(BUILD_OPTIONS)
+        program.build([*BUILD_OPTIONS, *unseen])
     return program
 
 

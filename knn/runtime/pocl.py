@@ -1,0 +1,59 @@
+"""PoCL's own cache, into which it unpacks every binary and from which it runs the code.
+
+PoCL lists no device if it cannot make the folder. It aborts if the folder is full, or if a
+file in it is damaged.
+"""
+
+import os
+import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from knn.runtime import folders
+
+ROOM = 1 << 18  # bytes; a few programs
+HEADER = re.compile(rb"poclbin\0.{0,64}?([A-P]{2}/[A-P]{30,})\0", re.DOTALL)  # names its folder
+CODE = b"\x7fELF", b"BC\xc0\xde"  # how a library and LLVM's bitcode begin
+
+
+@cache
+def folder() -> Path | None:
+    """PoCL's usual folder, or another where that one will not do."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    usual = os.environ.get("POCL_CACHE_DIR") or f"{home}/pocl/kcache"
+    if not usual.startswith("~") and _will_do(Path(usual).absolute()):
+        return Path(usual).absolute()
+    for find_root in (folders.temporary_folder, folders.own_folder):
+        if (root := find_root()) and _will_do(root / "pocl"):
+            return root / "pocl"
+    return None
+
+
+def repair(binary: bytes) -> None:
+    """Makes the files that PoCL once unpacked from a sound binary equal to it again."""
+    root, header = folder(), HEADER.match(binary)
+    if not root or not header:
+        return
+    unpacked = f"{root}/{header[1].decode()}"
+    for parent, _, names in os.walk(unpacked):
+        for name in names:
+            path = Path(parent, name)
+            content = _packed(binary, os.fsencode(f"{parent}/{name}"[len(unpacked) :]))
+            if content.startswith(CODE) and folders.read_trusted(path) != content:
+                folders.write_whole(path, content)
+
+
+def _packed(binary: bytes, name: bytes) -> bytes:
+    """A file in a binary is its name and its content, each after its length."""
+    rest = binary.partition(len(name).to_bytes(4, "little") + name)[2]
+    return rest[4 : 4 + int.from_bytes(rest[:4], "little")]
+
+
+def _will_do(path: Path) -> bool:
+    if not (folders.make_folder(path) and folders.is_trusted(path)):
+        return False
+    with suppress(OSError):
+        if not os.statvfs(path).f_flag & getattr(os, "ST_NOEXEC", 0):
+            return folders.has_room(path, ROOM)
+    return False
