@@ -141,6 +141,7 @@ class Engine:
         if len(chosen) > 1:
             from knn.search.team import Team
 
+            log.info("sharing the work among %d devices", len(chosen))
             return Team(self._workers).search
         if chosen:
             return self._workers[0].search
