@@ -3,11 +3,10 @@
 import logging
 import os
 import threading
-from contextlib import suppress
 
 from knn.errors import DeviceError
 from knn.runtime.device import Device, check_process
-from knn.runtime.opencl import cl
+from knn.runtime.opencl import listed
 
 log = logging.getLogger("knn")
 
@@ -27,7 +26,9 @@ def all_devices() -> list[Device]:
     global _found
     if _found is None:
         with _lock:
-            _found = _found or (os.getpid(), sorted(_discover(), key=_promise, reverse=True))
+            if _found is None:
+                found = [Device(handle, address) for handle, address in listed()]
+                _found = os.getpid(), sorted(found, key=_promise, reverse=True)
     check_process(_found[0])
     return _found[1]
 
@@ -87,18 +88,6 @@ def _resolved(spec: str | None) -> str:
 def _named(spec: str) -> bool:
     """Whether a device's name holds this, commas and all."""
     return any(spec.strip().lower() in device.name.lower() for device in all_devices())
-
-
-def _discover() -> list[Device]:
-    platforms, devices = [], []
-    with suppress(cl.Error):  # having none is reported as an error
-        platforms = cl.get_platforms()
-    for p, platform in enumerate(platforms):
-        with suppress(cl.Error):
-            devices += [
-                Device(handle, f"{p}:{d}") for d, handle in enumerate(platform.get_devices())
-            ]
-    return devices
 
 
 def _promise(device: Device) -> tuple[bool, bool, int]:

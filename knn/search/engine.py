@@ -73,9 +73,10 @@ class Engine:
         """The names of the devices and the kernels that did the latest search."""
         if not self._workers:
             return "none", "reference"
-        workers = [worker for worker in self._workers if worker.used] or self._workers
-        kernels = dict.fromkeys(worker.used or self._kernel or "none" for worker in workers)
-        return " + ".join(worker.device.name for worker in workers), " + ".join(kernels)
+        plans = {worker: worker.last_plan for worker in self._workers if worker.last_plan}
+        names = " + ".join(worker.device.name for worker in plans or self._workers)
+        kernels = " + ".join(dict.fromkeys(plan.kernel for plan in plans.values()))
+        return names, kernels or self._kernel or "none"
 
     def batches(
         self, queries: Rows, k: int, advance: Advance = lambda count: None

@@ -17,6 +17,7 @@ from knn.runtime.device import Device
 from knn.search.block import Block
 from knn.search.budget import Budget, even_parts, in_words, least_bytes, point_bytes, query_bytes
 from knn.search.keys import merged
+from knn.search.planner import Plan
 from knn.search.request import Request, Span
 from knn.search.rows import Rows
 
@@ -36,7 +37,7 @@ class Worker:
         self.device = device
         self.points = points
         self.kernel = kernel
-        self.used: str | None = None  # the kernel of the latest search
+        self.last_plan: Plan | None = None
         self.failure: DeviceError | None = None
         self.budget = budget_of(device, cap)
         self._kept: dict[Span, Block] = {}
@@ -64,7 +65,7 @@ class Worker:
             return merged(self._each_block(request, rows), request.shape.k)
         except (DeviceMemoryError, MemoryError) as error:
             with suppress(DeviceError):
-                self.device.wait()  # launches may still be using what is about to be freed
+                self.device.wait()  # a launch holds its buffers until it has been waited for
             self._kept = {}
             (n, d), shape = self.points.shape, request.shape
             wanted = n * point_bytes(d) + len(request.queries) * query_bytes(shape)
@@ -87,6 +88,7 @@ class Worker:
         def search(span: Span) -> Keys:
             if (block := self._kept.get(span)) is None:
                 block = Block(self.device, self.points[span[0] : span[1]], self.kernel)
+                block.last_plan = self.last_plan  # so that only a change is logged
                 if keep:
                     self._kept[span] = block
             return self._search(block, span[0], request if keep else request.alone(), step)
@@ -104,7 +106,7 @@ class Worker:
             parts.append(
                 block.search(queries[first:last], shape, lambda done: request.advance(done * share))
             )
-        self.used = block.last_plan and block.last_plan.kernel
+        self.last_plan = block.last_plan
         keys = parts[0] if len(parts) == 1 else np.concatenate(parts)
         if first_row:
             keys += first_row
