@@ -3,10 +3,11 @@
 import logging
 import os
 import threading
+from contextlib import suppress
 
 from knn.errors import DeviceError
 from knn.runtime.device import Device, check_process
-from knn.runtime.opencl import listed
+from knn.runtime.opencl import cl
 
 log = logging.getLogger("knn")
 
@@ -26,9 +27,7 @@ def all_devices() -> list[Device]:
     global _found
     if _found is None:
         with _lock:
-            if _found is None:
-                found = [Device(handle, address) for handle, address in listed()]
-                _found = os.getpid(), sorted(found, key=_promise, reverse=True)
+            _found = _found or (os.getpid(), sorted(_discover(), key=_promise, reverse=True))
     check_process(_found[0])
     return _found[1]
 
@@ -88,6 +87,18 @@ def _resolved(spec: str | None) -> str:
 def _named(spec: str) -> bool:
     """Whether a device's name holds this, commas and all."""
     return any(spec.strip().lower() in device.name.lower() for device in all_devices())
+
+
+def _discover() -> list[Device]:
+    platforms, devices = [], []
+    with suppress(cl.Error):  # having none is reported as an error
+        platforms = cl.get_platforms()
+    for p, platform in enumerate(platforms):
+        with suppress(cl.Error):
+            devices += [
+                Device(handle, f"{p}:{d}") for d, handle in enumerate(platform.get_devices())
+            ]
+    return devices
 
 
 def _promise(device: Device) -> tuple[bool, bool, int]:
