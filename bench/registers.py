@@ -131,8 +131,9 @@ def table(record: dict[str, Any]) -> str:
     lines = [[name, *(line.get(shape, "same") for shape in shapes)] for name, line in cells.items()]
     return (
         f"{markdown(['kernel', *shapes], lines)}\n\n"
-        f"Registers of a work-item / bytes of local memory / bytes spilled, from {figures['tools']} "
-        f"for {figures['architecture']}. Compiled on {record['device']}; nothing was run."
+        "Registers of a work-item / bytes of local memory / bytes spilled, "
+        f"from {figures['tools']} for {figures['architecture']}. "
+        f"Compiled on {record['device']}; nothing was run."
     )
 
 

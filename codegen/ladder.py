@@ -3,8 +3,9 @@
 from codegen.shape import EUCLIDEAN, Shape
 
 MOST_KEYS_IN_REGISTERS = 32
-# From here on, the instructions that the dot product saves outweigh its second pass.
-FEWEST_MATRIX_DIMENSIONS = 16
+# A pair costs about d + 5 instructions as a dot product and 2d + 2 by the formula. From here
+# on, the difference also pays for measuring the marked points.
+FEWEST_MATRIX_DIMENSIONS = 10
 
 # name -> the fields of a codegen.kernels.Kernel
 RUNGS: dict[str, tuple[str, str, str, bool]] = {

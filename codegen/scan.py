@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from codegen.ladder import MOST_KEYS_IN_REGISTERS
 from codegen.panels import LARGEST_PANEL, Marking, Panelled, power_of_two_within
+from codegen.power import Power
 from codegen.shape import Shape
 from codegen.target import KIB, Target
 
@@ -36,6 +37,13 @@ class Scan(Panelled):
     @property
     def point_panel(self) -> int:
         return self.tile
+
+    @property
+    def step(self) -> int:
+        """Dimensions in one pass of an unrolled loop."""
+        if Power(self.shape.power).wide:
+            return 1
+        return self.shape.d if self.shape.d <= 8 else 4
 
 
 @dataclass(frozen=True)

@@ -23,11 +23,12 @@
 // A work-item has ${p.queries} queries, so each load of points feeds ${p.queries} times the arithmetic.
 % endif
 //
-// The inner loop has no branch: a run of points leaves a mask of those that are near enough.
 % if p.marks:
-// So many neighbours would not fit in registers, and the masks go to the kernel `merge`.
+// So many neighbours would not fit in registers. A run of points only leaves a mask of those
+// that are near enough, for the kernel `merge`.
 % else:
-// Work-items then insert their hits side by side, where each would have held up the others.
+// A run of points costs one branch, on its least distance. The hits are then buffered as a
+// mask, so work-items insert theirs side by side, where each would have held up the others.
 % endif
 
 #define D ${p.shape.d}
@@ -81,19 +82,16 @@ static inline void stage(local float4 *staged, const global float4 *tile, int di
 }
 
 % endif
-// Adds some dimensions to the sums between a work-item's queries x and a run of points y.
+// Adds one dimension to the sums between a work-item's queries x and a run of points y.
+__attribute__((always_inline))
 static inline void advance(float4 s[QUERIES][RUN / 4], const global float *x,
-                           const ${"local" if p.depth else "global"} float4 *y, int dimensions)
+                           const ${"local" if p.depth else "global"} float4 *y)
 {
-    #pragma unroll${"" if p.shape.d <= 8 and not sliced else " 4"}
-    for (int j = 0; j < dimensions; j++) {
+    #pragma unroll
+    for (int i = 0; i < QUERIES; i++) {
         #pragma unroll
-        for (int i = 0; i < QUERIES; i++) {
-            const float4 coordinate = x[j * PANEL + i * GROUP];
-            #pragma unroll
-            for (int v = 0; v < RUN / 4; v++)
-                s[i][v] = accumulate4(s[i][v], coordinate, y[j * (TILE / 4) + v]);
-        }
+        for (int v = 0; v < RUN / 4; v++)
+            s[i][v] = accumulate4(s[i][v], x[i * GROUP], y[v]);
     }
 }
 
@@ -107,6 +105,19 @@ static inline uint below(const float4 *s, int limit)
     return bits.x | bits.y | bits.z | bits.w;
 }
 
+## Given a count that the step does not divide, clang would unroll the whole loop, and spill.
+<%def name="each_dimension(statement)">\
+<% rest = p.shape.d % p.step %>\
+        #pragma unroll ${p.step}
+        for (int j = 0; j < ${f"D - {rest}" if rest else "D"}; j++)
+            ${statement}\
+% if rest:
+
+        #pragma unroll
+        for (int j = D - ${rest}; j < D; j++)
+            ${statement}\
+% endif
+</%def>\
 ## The loop over a tile's runs. Its body is given the sums `s` of the run that starts at `run`.
 <%def name="each_run(whole, sliced)">\
 % if whole:
@@ -116,16 +127,17 @@ static inline uint below(const float4 *s, int limit)
     for (int run = 0; run < TILE; run += RUN) {
         float4 s[QUERIES][RUN / 4] = {{0.0f}};
 % if sliced:
-        for (int j = 0; j < D; j += DEPTH) {
-            const int dimensions = min(DEPTH, D - j);
-            stage(staged, tile + j * (TILE / 4), dimensions);
-            advance(s, x + j * PANEL, staged + run / 4, dimensions);
+        #pragma unroll 1
+        for (int from = 0; from < D; from += DEPTH) {
+            const int dimensions = min(DEPTH, D - from);
+            stage(staged, tile + from * (TILE / 4), dimensions);
+            #pragma unroll ${p.step}
+            for (int j = 0; j < dimensions; j++)
+                advance(s, x + (from + j) * PANEL, staged + j * (TILE / 4) + run / 4);
         }
 % else:
-        advance(s, x, ${"staged" if whole else "tile"} + run / 4, D);
+${each_dimension(f"advance(s, x + j * PANEL, {'staged' if whole else 'tile'} + j * (TILE / 4) + run / 4);")}
 % endif
-        #pragma unroll
-        for (int i = 0; i < QUERIES; i++)
 ${caller.body()}\
     }
 </%def>
@@ -154,10 +166,22 @@ ${declare_staged(whole)}\
         limit[i] = distance_bits(keys[min(query + i * GROUP, q - 1L) * K + K - 1]) + 1;
 
 <%self:each_run whole="${whole}" sliced="${sliced}">\
+        #pragma unroll
+        for (int i = 0; i < QUERIES; i++)
             marks[((query + i * GROUP) * pitch + offset + run) / 32] = below(s[i], limit[i]);
 </%self:each_run>\
 }
 % else:
+// The bits of a run's least distance.
+static inline int least(const float4 *s)
+{
+    int4 bits = as_int4(s[0]);
+    #pragma unroll
+    for (int v = 1; v < RUN / 4; v++)
+        bits = min(bits, as_int4(s[v]));
+    return min(min(bits.x, bits.y), min(bits.z, bits.w));
+}
+
 // Enters the hits among the points from `row`, which lie at y, into the list of the query x.
 // Registers cannot be indexed by a variable, so the few distances are measured again.
 static inline void collect(long *best, uint hits, const global float *x, const global float *y,
@@ -166,9 +190,7 @@ static inline void collect(long *best, uint hits, const global float *x, const g
     for (; hits; hits &= hits - 1) {
         const int hit = lowest_bit(hits);
         float s = 0.0f;
-        #pragma unroll${"" if p.shape.d <= 8 else " 4"}
-        for (int j = 0; j < D; j++)
-            s = accumulate(s, x[j * PANEL], y[j * TILE + hit]);
+${each_dimension("s = accumulate(s, x[j * PANEL], y[j * TILE + hit]);")}
         const long key = neighbour(s, row + hit);
         if (row + hit < end && key < best[K - 1])
             insert(best, key);
@@ -192,15 +214,25 @@ ${declare_staged(whole)}\
     for (int i = 0; i < K * QUERIES; i++)
         best[i % QUERIES][i / QUERIES] = begin ? lists[i * GROUP] : NO_NEIGHBOUR;
 
-    for (int row = first; row < last; row += TILE) {
-        const global float4 *tile = points + (long)row / 4 * D;
+    // Even an empty share takes a tile: PoCL miscompiles a barrier that may be skipped.
+    int row = first;
+    do {
+        const global float4 *tile = points + (long)(min(row, end - 1) / TILE) * (TILE / 4 * D);
 <%block filter="nested">\
 <%self:each_run whole="${whole}" sliced="${sliced}">\
-            collect(best[i], below(s[i], distance_bits(best[i][K - 1])), x + i * GROUP,
-                    (const global float *)tile + run, row + run, last);
+        bool hit = false;
+        #pragma unroll
+        for (int i = 0; i < QUERIES; i++)
+            hit |= least(s[i]) < distance_bits(best[i][K - 1]);
+        if (hit) {
+            #pragma unroll
+            for (int i = 0; i < QUERIES; i++)
+                collect(best[i], below(s[i], distance_bits(best[i][K - 1])), x + i * GROUP,
+                        (const global float *)tile + run, row + run, last);
+        }
 </%self:each_run>\
 </%block>\
-    }
+    } while ((row += TILE) < last);
 
     #pragma unroll
     for (int i = 0; i < K * QUERIES; i++)

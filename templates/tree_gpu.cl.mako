@@ -25,7 +25,14 @@ ${distance.lower_bound(p.shape, 1)}
 
 ${topk.keys()}
 
-${layout.levels()}
+// Where a level starts among the nodes. A table would not stay in registers.
+static inline int level_start(int level, int n)
+{
+    int start = 0;
+    for (int nodes = (n - 1) / (LEAF * FAN) + 1; level > 0; level--, nodes = (nodes - 1) / FAN + 1)
+        start += nodes;
+    return start;
+}
 
 // The key of the point in one column of a leaf.
 static inline long point_key(const global float *x, const global float *column)
@@ -93,7 +100,9 @@ void search(const global float *leaves, const global float *boxes, int n,
     for (int i = lane; i < K; i += FAN)
         best[i] = NO_NEIGHBOUR;
 
-    int starts[LEVELS], level = find_levels(n, starts), node = 0, top = 0;
+    int level = 0, node = 0, top = 0;
+    for (long below = LEAF * FAN; below < n; below *= FAN)
+        level++;  // up to the root's
     do {
         if (lane == 0)
             survivors = 0;
@@ -101,7 +110,7 @@ void search(const global float *leaves, const global float *boxes, int n,
 
         const long key = level < 0
             ? point_key(x, leaves + (long)node * (D + 1) * LEAF + lane)
-            : box_key(x, boxes + (long)(starts[level] + node) * (2 * D + 1) * FAN + lane);
+            : box_key(x, boxes + (long)(level_start(level, n) + node) * (2 * D + 1) * FAN + lane);
         const bool survives = key < best[K - 1];
         if (survives)
             batch[atomic_inc(&survivors)] = key;
