@@ -36,4 +36,4 @@ def candidates(shape: Shape, target: Target) -> Iterator[GpuFilter]:
     native = native_dot(target.instructions(), 8) if target.kind == "gpu" else None
     dot = native or portable_dot(8, width=1)
     for layout in layouts(ceil_div(shape.d, dot.per_word), target):
-        yield GpuFilter(shape, *layout, dot, components=0, width=1)
+        yield GpuFilter(shape, *layout, dot, components=0, width=4)

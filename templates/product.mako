@@ -12,12 +12,12 @@
 #define LOADS ${p.loads}  // and of a slab by one work-item\
 </%def>
 
-## Emits `fetch` and `stage` for words of the type `word`.
+## Emits `load_slab` and `stage` for words of the type `word`.
 <%def name="staging(word)">\
 // A slab goes from global memory to registers while the one before is multiplied. On the way,
 // the two halves of a work-item's 8 rows move half a line apart. So a warp will read adjacent
 // addresses from local memory, and meet no bank conflict.
-static inline void fetch(${word}4 *held, const global ${word}4 *slab)
+static inline void load_slab(${word}4 *held, const global ${word}4 *slab)
 {
     #pragma unroll
     for (int i = 0; i < LOADS; i++) {
@@ -47,8 +47,8 @@ static inline void stage(local ${word}4 *slab, const ${word}4 *held)
     const global ${word}4 *y = points + (long)((begin + offset) / 4) * HEIGHT;
 
     ${word}4 next_x[LOADS], next_y[LOADS];
-    fetch(next_x, x + LINE);
-    fetch(next_y, y + LINE);
+    load_slab(next_x, x + LINE);
+    load_slab(next_y, y + LINE);
 
     ${sums}8 s[8];
     #pragma unroll
@@ -67,8 +67,8 @@ ${caller.body()}\
         stage(ys[slab & 1], next_y);
         barrier(CLK_LOCAL_MEM_FENCE);
         if (slab + 1 < SLABS) {
-            fetch(next_x, x + LINE + (slab + 1) * SLAB);
-            fetch(next_y, y + LINE + (slab + 1) * SLAB);
+            load_slab(next_x, x + LINE + (slab + 1) * SLAB);
+            load_slab(next_y, y + LINE + (slab + 1) * SLAB);
         }
         const local ${word}4 *left = xs[slab & 1] + row, *right = ys[slab & 1] + column;
         #pragma unroll${"" if p.unrolled else " 1"}

@@ -4,6 +4,7 @@ OLD and NEW plant a fault: they are replaced in every program's source.
 """
 
 import sys
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,17 +15,16 @@ from knn.runtime.devices import choices
 from knn.search import reference
 from knn.search.driver import open_driver
 
-# (n, q, d, k). Every last tile is ragged.
+# (n, q, d, k, the largest work-group). Every last tile is ragged. The simulator is slow, so
+# only the first job has work-groups of the usual size.
 JOBS = [
-    (530, 3, 3, 2),  # several tiles, and two shares of the points
-    (150, 2, 34, 33),  # several slabs, and lists too long for registers
-    (20, 1, 130, 2),  # rows too long for local memory
+    (33, 2, 2, 2, 1024),
+    (530, 3, 3, 2, 8),  # several tiles, shares of the points, stages and levels
+    (70, 2, 34, 33, 8),  # several slabs, and lists too long for registers or for one batch
+    (20, 1, 130, 2, 8),  # rows too long for local memory
+    (9, 65, 1, 1, 8),  # several panels and batches of queries
 ]
-OWN_JOBS = {
-    "tree-gpu": [(1100, 65, 2, 3), (530, 1, 1, 520)],  # two levels; lists in global memory
-    "matrix": [(300, 1, 2, 270), (9, 130, 1, 1)],  # lists longer than a batch; two panels
-    "blocked": [(9, 260, 1, 1)],
-}
+OWN_JOBS = {"tree-gpu": [(70, 1, 1, 65, 8)]}  # a list too long for local memory
 
 
 def main(name, *fault):
@@ -34,9 +34,12 @@ def main(name, *fault):
     (device,) = choices(None)
     assert device.platform == "Oclgrind" and device.target.kind == "gpu"
     rng = np.random.default_rng(0)
-    for n, q, d, k in JOBS[1:2] if fault else JOBS + OWN_JOBS.get(name, []):
+    for n, q, d, k, group in JOBS[2:3] if fault else JOBS + OWN_JOBS.get(name, []):
         rows = rng.integers(0, 9, (n + q, d)).astype(np.float32)
-        kernel = KERNELS[name].default(Shape(d, k), device.target)
+        target = device.target
+        if group < target.max_group:
+            target = replace(target, max_group=group, local_bytes=4096)
+        kernel = KERNELS[name].default(Shape(d, k), target)
         keys = open_driver(kernel.driver, device, rows[:n]).search(kernel, rows[n:], int)
         right = np.array_equal(keys, reference.search(rows[:n], rows[n:], kernel.shape))
         print("right" if right else "wrong")

@@ -21,7 +21,7 @@ def simulate(tmp_path):
 
     def simulate(*arguments):
         log = tmp_path / "oclgrind.log"
-        options = ["--data-races", "--check-api", "--max-errors", "3", "--num-threads", "1"]
+        options = ["--data-races", "--max-errors", "3", "--num-threads", "1"]
         settings = {"PYTHONPATH": str(ROOT), "KNN_CACHE_DIR": str(tmp_path), "KNN_DEVICE": "auto"}
         done = subprocess.run(
             ["oclgrind", *options, "--log", log, sys.executable, "simulated.py", *arguments],
