@@ -10,6 +10,8 @@ from knn.arrays import Floats, Integers
 Weights = NDArray[np.float64]
 
 WEIGHTINGS = ("uniform", "distance")
+FEW_VOTERS = 20  # up to here, comparing all pairs is quicker than sorting
+VOTES_AT_ONCE = 1 << 15  # so that the arrays stay in cache
 
 
 def vote(labels: Integers, weights: Weights | None = None) -> Integers:
@@ -17,22 +19,51 @@ def vote(labels: Integers, weights: Weights | None = None) -> Integers:
     q, k = labels.shape
     if k == 1 or q == 0:
         return labels[:, 0]
-    span = int(labels.max()) + 1
-    if span <= 4 * k:  # a table of counts is about as small as the labels themselves
-        return np.asarray(tally(labels, span, weights).argmax(axis=1), labels.dtype)
-    if weights is not None:
-        ranks = _ranks(labels)
-        best = tally(ranks, k, weights).argmax(axis=1)
-        return np.asarray(labels[np.arange(q), (ranks == best[:, None]).argmax(axis=1)])
-
-    # In a sorted row, the winner is the first run to reach the greatest length.
-    ordered = np.sort(labels, axis=1)
-    place = np.arange(k, dtype=np.int32)
-    starts = np.zeros((q, k), np.int32)
-    np.multiply(ordered[:, 1:] != ordered[:, :-1], place[1:], out=starts[:, 1:])
-    lengths = place - np.maximum.accumulate(starts, axis=1)
-    winners: Integers = ordered[np.arange(q), lengths.argmax(axis=1)]
+    count = _by_pairs if k <= FEW_VOTERS else _by_sorting
+    if k > FEW_VOTERS // 2 and labels.max() < 4 * k:  # a table is then about as small as the labels
+        count = _by_table
+    winners, step = np.empty(q, labels.dtype), max(1, VOTES_AT_ONCE // k)
+    for first in range(0, q, step):
+        part = slice(first, first + step)
+        winners[part] = count(labels[part], None if weights is None else weights[part])
     return winners
+
+
+def _by_pairs(labels: Integers, weights: Weights | None) -> Integers:
+    """Each voter backs all that share its label, in vectors that run across the rows."""
+    voters = np.ascontiguousarray(labels.T)
+    votes = np.zeros(voters.shape, np.uint8 if weights is None else np.float64)
+    for j, voter in enumerate(voters):
+        same = (voters == voter).view(np.uint8)
+        votes += same if weights is None else same * weights[:, j].copy()
+    beaten = (votes < votes.max(axis=0)) * voters.max()
+    return np.asarray(np.maximum(voters, beaten).min(axis=0))
+
+
+def _by_table(labels: Integers, weights: Weights | None) -> Integers:
+    return np.asarray(tally(labels, int(labels.max()) + 1, weights).argmax(axis=1))
+
+
+def _by_sorting(labels: Integers, weights: Weights | None) -> Integers:
+    """In a sorted row, each run is a label's voters."""
+    q, k = labels.shape
+    if weights is None:
+        ordered = np.sort(labels, axis=1)
+    else:
+        ordered, order = _sorted(labels)
+        weights = weights.take(order)
+    starts = np.ones((q, k), bool)
+    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=starts[:, 1:])
+    runs = starts.ravel().cumsum()
+    votes = np.bincount(runs, None if weights is None else weights.ravel()).take(runs)
+    return np.asarray(ordered[np.arange(q), votes.reshape(q, k).argmax(axis=1)])
+
+
+def _sorted(labels: Integers) -> tuple[Integers, Integers]:
+    """Each row in order, and where in the whole array its labels were. Equal ones keep theirs."""
+    keys = labels.astype(np.int64) << 32 | np.arange(labels.size).reshape(labels.shape)
+    keys.sort(axis=1)
+    return keys >> 32, keys & 0xFFFFFFFF
 
 
 def inverse_distances(distances: Floats) -> Weights:
@@ -70,8 +101,7 @@ def _ranks(labels: Integers) -> Integers:
     """Labels renumbered within each row, in the same order and below k."""
     if labels.max() < labels.shape[1]:
         return labels
-    order = labels.argsort(axis=1)
-    ordered = np.take_along_axis(labels, order, axis=1)
+    ordered, order = _sorted(labels)
     ranks = np.zeros(labels.shape, np.int32)
-    np.put_along_axis(ranks, order[:, 1:], (ordered[:, 1:] != ordered[:, :-1]).cumsum(1), axis=1)
+    ranks.put(order[:, 1:], (ordered[:, 1:] != ordered[:, :-1]).cumsum(axis=1))
     return ranks

@@ -16,13 +16,14 @@ def winner(labels, weights):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("spacing", [1, 3, 400_000_000])
-def test_votes_for_each_k(weighted, spacing):
+@pytest.mark.parametrize("spacing", [1, 13, 400_000_000])
+def test_votes_for_each_k(weighted, spacing, monkeypatch):
+    monkeypatch.setattr("knn.vote.VOTES_AT_ONCE", 700)
     rng = np.random.default_rng(5)
-    labels = rng.integers(0, 5, (200, 9), np.int32) * spacing
+    labels = rng.integers(0, 5, (100, 40), np.int32) * spacing
     weights = rng.integers(1, 4, labels.shape) / 2 if weighted else np.ones(labels.shape)
     every = votes_for_every_k(labels, weights if weighted else None)
-    for k in range(1, 10):
+    for k in range(1, 41):
         expected = list(map(winner, labels[:, :k].tolist(), weights[:, :k].tolist()))
         assert vote(labels[:, :k], weights[:, :k] if weighted else None).tolist() == expected
         assert every[:, k - 1].tolist() == expected
