@@ -180,17 +180,11 @@ static Place place_of(long value, long first, long last, int n, int d)
     return place;
 }
 
-kernel void forget_doubts(global int *doubts)
-{
-    if (get_global_id(0) == 0)
-        doubts[0] = 0;
-}
-
 // Part i begins with the job's values[i]. Whatever its text, it stores no more than its own.
 kernel void parse(const global uchar *text, int size, const global int *offsets,
                   const global long *values, int separator, int mark, int lined,
                   int n, int d, uint labels, global uint *coordinates_out,
-                  global uint *labels_out, global int *doubts, global int *done, int most_doubts)
+                  global uint *labels_out, global int *done, global int *doubts, int most_doubts)
 {
     const Job job = {text, size, separator, mark, lined, n, d, labels,
                      coordinates_out, labels_out, doubts, most_doubts};

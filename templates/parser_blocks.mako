@@ -60,7 +60,7 @@ static int count_blocks(const global uchar *text, int at, int end, uchar separat
     int count = 0;
     for (; at + 64 < end; at += 64) {
         const Block b = classify(text + at, separator);
-        count += __builtin_popcountl(~b.gap & (b.gap << 1 | after_gap));
+        count += popcount(~b.gap & (b.gap << 1 | after_gap));
         after_gap = b.gap >> 63;
         foreign |= b.foreign;
     }
@@ -111,13 +111,13 @@ static inline Census find_tokens(const global uchar *text, int size, uchar separ
         for (int i = 0; i < 64; i += 8) {
             const uint byte = changes >> i & 0xff;
             *(Edges *)next = base + SET_BITS[byte];
-            next += __builtin_popcount(byte);
+            next += popcount(byte);
             base += (ushort)8;
         }
 
         const ulong opening = carry_through(b.gap, b.line_end, &line_carry) & ~b.gap;
-        lines += __builtin_popcountl(opening);
-        symbols += __builtin_popcountl(~(b.gap | b.digit));
+        lines += popcount(opening);
+        symbols += popcount(~(b.gap | b.digit));
         letters |= b.letter & ~b.gap;
         if (separator != ' ') {
             const ulong sum = carry_through(b.gap & ~b.line_end, b.separator, &separator_carry);

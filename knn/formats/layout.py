@@ -104,7 +104,9 @@ def spans(text: Text, start: int, stop: int, size: int) -> Iterator[tuple[int, i
         yield start, (start := line_start(text, start + size, start, stop))
 
 
-def stream_spans(text: Text, start: int, stop: int, size: int, separator: bytes) -> Iterator[tuple[int, int]]:
+def stream_spans(
+    text: Text, start: int, stop: int, size: int, separator: bytes
+) -> Iterator[tuple[int, int]]:
     """Like `spans`, but a long line is cut before a number too, unless it has a comment."""
     cut = re.compile(rb"[ \t%b](?=[-+.\d])" % separator)
     for first, last in spans(text, start, stop, size):

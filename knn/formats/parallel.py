@@ -15,7 +15,7 @@ from knn.formats import numbers
 from knn.formats.layout import Layout
 from knn.formats.records import Records
 from knn.formats.text import Text
-from knn.runtime import cache, devices
+from knn.runtime import devices
 from knn.runtime.device import Argument, Device
 
 log = logging.getLogger("knn")
@@ -30,12 +30,9 @@ Offsets = NDArray[np.int64]
 def parsing_devices(spec: str | None, size: int) -> list[Device]:
     """The devices to try for a text of `size` bytes. A CPU is first, since it copies nothing."""
     found = sorted(devices.choices(spec), key=lambda device: not device.shares_memory)
-    return [device for device in found if size >= WORTH_COMPILING or _has_parser(device)]
-
-
-def _has_parser(device: Device) -> bool:
-    name = cache.entry_name(Parser.for_target(device.target), device.identity)
-    return cache.load(name) is not None
+    if size >= WORTH_COMPILING:
+        return found
+    return [device for device in found if device.is_cached(Parser.for_target(device.target))]
 
 
 class ParallelReader:
@@ -82,8 +79,11 @@ class ParallelReader:
                     work(device, first, last)
                 return
             except DeviceError as error:
-                log.info("%s; parsing without this device", error)
-                self._devices = self._devices[1:]
+                self._give_up(error)
+
+    def _give_up(self, error: DeviceError) -> None:
+        log.info("%s; parsing without this device", error)  # the search warns, if it fails too
+        self._devices = self._devices[1:]
 
     def _window(self, device: Device, offsets: Offsets) -> tuple[Argument, int, Argument]:
         """Some parts on the device: their text, the offset at which it begins, and their bounds."""
@@ -98,9 +98,8 @@ class ParallelReader:
         text, start, bounds = self._window(device, offsets)
         done = np.empty(len(offsets) - 1, np.int32)
         doubts = np.empty(1 + 3 * MOST_DOUBTS, np.int32)
-        arrays = (*records.between(int(values[0]), int(values[-1])), doubts, done)
-        outputs = [device.output(array) for array in arrays]
-        _launch(device, "forget_doubts", 1, outputs[2])
+        arrays = (*records.between(int(values[0]), int(values[-1])), done, doubts)
+        outputs = [*map(device.output, arrays[:-1]), device.zeros(doubts.nbytes)]
         firsts = device.upload(values)
         _launch(
             device, "parse", len(done), text, int(offsets[-1]) - start, bounds, firsts,
