@@ -8,6 +8,7 @@ import argparse
 import itertools
 import os
 import random
+import re
 import shutil
 import struct
 import subprocess
@@ -88,7 +89,7 @@ def mutated(rng, data):
             data[:at] + data[at + rng.choice((1, 1, 2, 12, 100, len(data))) :],
             data[:at] + data[other : other + 20] + data[at:],
             data[:at] + data[at : at + 2][::-1] + data[at + 2 :],
-            data[:at] + data[at:].replace(b"\n", b" ", 1).replace(b" ", b"\n", 2).replace(b"\n", b" ", 1),
+            data[:at] + re.sub(rb"\n(\S+) ", rb" \1\n", data[at:], count=1),
         ))  # fmt: skip
     return data
 
@@ -111,9 +112,10 @@ def fuzz_one(seed, forms, most_values, mutants):
 
 def under_oclgrind(*arguments):
     """Runs this program on Oclgrind's simulated device, and returns what it printed."""
+    program = sys.executable, "-m", "tests.fuzz", "--simulated"
     with tempfile.TemporaryDirectory() as folder:
         run = subprocess.run(
-            ["oclgrind", "--data-races", sys.executable, "-m", "tests.fuzz", "--simulated", *arguments],
+            ["oclgrind", "--data-races", *program, *arguments],
             env=os.environ | {"KNN_CACHE_DIR": folder, "KNN_DEVICE": "oclgrind"},
             cwd=ROOT, capture_output=True, text=True,
         )  # fmt: skip

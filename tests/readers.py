@@ -1,5 +1,6 @@
 """Reads a job's bytes with the general reader, or with any form of the parser kernel."""
 
+from dataclasses import replace
 from functools import cache
 from unittest import mock
 
@@ -25,7 +26,8 @@ class CheckedReader(ParallelReader):
 def device_for(form):
     found = choices(None)[0]
     device = Device(found.handle, found.address)
-    device.target = TARGETS[form]
+    # A smaller group than a GPU's does the same in less time.
+    device.target = replace(TARGETS[form], max_group=16) if form == "gpu" else TARGETS[form]
     return device
 
 

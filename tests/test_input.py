@@ -57,6 +57,7 @@ REFUSED = {
     "in:4: 3 values where 2 belong (query 1 of 2)": "2" + CLEAN[1:],
     "in:5: 2 values where 3 belong (point 4 of 4": "4" + CLEAN[1:],
     "in:1: the file ends after 1 of 2 queries": " ".join(CLEAN.split()[:-1]),
+    "in:7: 'Total' follows the last query": CLEAN + "Total 5\n",
     "in:1: this is binary data": b"\0\1\2\3" * 9,
     "in: the gzip data is cut short": gzip.compress(CLEAN.encode())[:-9],
     "in: the gzip data is damaged": gzip.compress(CLEAN.encode())[:-8] + bytes(8),
@@ -152,7 +153,7 @@ def test_a_file_beyond_the_address_space_is_refused(run, tmp_path):
 
 def test_points_beyond_the_memory_are_refused_before_they_are_read(run, tmp_path):
     message = run_confined(run, tmp_path, "250000000 1 1 1 1\n", 1 << 30)
-    assert re.fullmatch(r"knn: in: .* needs [\d,]+ MiB of memory, and [\d,]+ are free\n", message)
+    assert re.fullmatch(r"knn: .*953 MiB.* memory.*\n", message)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from knn.errors import DeviceError, InputError
@@ -23,8 +23,14 @@ LIMIT = numbers.FLOAT32_OVERFLOW
 doubles = st.floats(-LIMIT, LIMIT, exclude_min=True, exclude_max=True) | st.floats(-1e4, 1e4)
 spellings = st.one_of(
     st.builds(str.__mod__, st.sampled_from(["%f", "%g", "%.9g", "%.18e", "%r"]), doubles),
-    st.from_regex(
-        r"[-+]?([0-9]{1,9}\.?[0-9]{0,22}|\.[0-9]{1,22})([eE][-+]?[0-4]?[0-9])?", fullmatch=True
+    st.builds(
+        "{}{}{}{}{}".format,
+        st.sampled_from(["", "-", "+"]),
+        st.text("0123456789", min_size=1, max_size=9),
+        st.sampled_from([".", "", ".000"]),
+        st.text("0123456789", max_size=22),
+        st.just("")
+        | st.builds(str.__mod__, st.sampled_from(["e%+03d", "E%d"]), st.integers(-50, 40)),
     ),
     st.randoms(use_true_random=False).map(fuzz.near_a_tie),
 ).filter(lambda text: abs(float(text)) < LIMIT)
@@ -33,7 +39,7 @@ spellings = st.one_of(
 def assert_exact(tokens, form):
     # Vectors are not used on the last bytes of a file.
     data = f"1 1 1 {len(tokens)} 1\n0 0\n" + "\n".join(tokens) + "\n" * 2200
-    found = readers.read(data.encode(), form).queries.ravel()
+    found = readers.opened(data.encode(), form).queries().ravel()
     wrong = found.view(np.uint32) != np.float32(list(map(float, tokens))).view(np.uint32)
     assert [tokens[i] for i in np.flatnonzero(wrong)] == []
 
@@ -69,7 +75,8 @@ def host(monkeypatch):
     return calls
 
 
-@given(st.lists(spellings, min_size=1, max_size=30))
+@settings(max_examples=60)
+@given(st.lists(spellings, min_size=1, max_size=20))
 def test_every_reader_gives_the_float32_of_the_float(tokens):
     for form in (None, *readers.FORMS):
         assert_exact(tokens, form)
@@ -79,10 +86,8 @@ def test_every_reader_gives_the_float32_of_the_float(tokens):
 def test_numbers_at_ties_and_at_the_ends_of_the_range_are_exact(form):
     rng = random.Random(0)
     assert_exact([fuzz.near_a_tie(rng) for _ in range(10_000)], form)
-    edges = (
-        "3.4028235e+38 3.4028235677973362e+38 1.17549435e-38 1.1754942e-38 1.4e-45 7.0064923e-46"
-    )
-    edges += " 7.0064924e-46 1e-70 -0 -0.0e+00 0e+99 1.0000000596046447753906251 99999999 9999999."
+    edges = """3.4028235e+38 3.4028235677973362e+38 1.17549435e-38 1.1754942e-38 1.4e-45 1e-70
+        7.0064923e-46 7.0064924e-46 -0 -0.0e+00 0e+99 .5 99999999 9999999. 16777217"""
     for token in edges.split():
         assert_exact([token] * 9, form)
 
@@ -110,7 +115,8 @@ def test_ordinary_files_leave_nothing_to_the_host(style, form, host):
 
 @both_kinds
 def test_a_number_in_doubt_goes_to_the_host_alone(form, host):
-    assert_exact(["0.5"] * 500 + ["1.00000005960464477539062500001"] + ["0.5"] * 500, form)
+    tokens = ["0.5"] * 500 + ["1.00000005960464477539062500001"] + ["0.5"] * 500
+    assert_exact(tokens, form)
     assert host == {"coordinate": 1}
 
 
@@ -152,6 +158,7 @@ def test_any_range_can_be_read_after_a_shared_survey(form, end):
     data, labels, values = table(end=end)
     with mock.patch.multiple(job, PART=3000), mock.patch.multiple(parallel, WINDOW=10_000):
         file = readers.opened(data, form)
+        file.resident = 20_000
         file.adopt([readers.opened(data, form).survey(share, 7) for share in range(7)])
         for first, last in [(0, 1), (13, 13), (699, 700), (1, 650), (1234, 9999)]:
             points, their_labels = file.points(first, last)

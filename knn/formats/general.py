@@ -83,7 +83,7 @@ class GeneralReader:
     def _misplaced(self, part: Part, value: int) -> Iterator[Fault]:
         """The first token that is out of place, for each way of being so."""
         header, separator = self.layout.header, self.layout.dialect.separator
-        room = header.values - value
+        room = max(header.values - value, 0)
         if self.layout.lined:
             firsts = np.flatnonzero(part.opens_line)
             widths = np.diff(firsts, append=len(part))
@@ -98,7 +98,14 @@ class GeneralReader:
                     lacking = "a value" if between[token] else numbers.shown(separator)
                     yield int(token), f"{lacking} is missing between two others on this line"
         if len(part) > room:
-            yield room, f"more queries than the header's q = {header.q:,}"
+            yield room, self._excess(part.spaced[part.begins[room] : part.ends[room]])
+
+    def _excess(self, token: bytes) -> str:
+        try:
+            numbers.number(token, self.layout.dialect.mark)
+        except numbers.NumberError:
+            return f"{numbers.shown(token)} follows the last query; begin a remark with #"
+        return f"more queries than the header's q = {self.layout.header.q:,}"
 
     def _wrong_width(self, part: Part, first: int, width: int, value: int) -> str:
         header = self.layout.header

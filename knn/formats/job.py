@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 PART = 1 << 17  # bytes; the general reader's tokens stay in cache
 SMALL = 1 << 17  # bytes that the general reader has read before a kernel is loaded
 FEW_VALUES = 1 << 16  # a header that promises no more than these gets the exact fault
-CHECKED_AT_ONCE = 256  # parts
+CHECKED_AT_ONCE = 32 << 20  # bytes
 
 Survey = NDArray[np.int64]  # a row per part: the offset of its end, and its number of values
 
@@ -40,6 +40,11 @@ class Parts(NamedTuple):
     def take(self, first: int, last: int) -> "Parts":
         return Parts(self.offsets[first : last + 1], self.values[first : last + 1])
 
+    def runs(self, size: int) -> Iterator["Parts"]:
+        """All the parts, about `size` bytes at a time."""
+        step = max(1, size // PART)
+        return (self.take(first, first + step) for first in range(0, len(self.offsets) - 1, step))
+
 
 class JobFile:
     """Opening reads only the header. A fault in what is read later is an InputError too."""
@@ -48,7 +53,7 @@ class JobFile:
         self.name = text.name
         self._text = text
         self.device = device  # may be changed until the first read or survey
-        self.resident = 1 << 30  # bytes of the mapped file that a survey may keep in memory
+        self.resident = 1 << 30  # bytes of the mapped file that may be in memory at once
         self._layout = layout = read_layout(text)
         self._parts: Parts | None = None
         self.header = header = layout.header
@@ -105,8 +110,8 @@ class JobFile:
         ends, counts = np.concatenate([[(self._layout.start, 0)], *surveys]).T
         parts = Parts(np.ascontiguousarray(ends), np.cumsum(counts))
         if (found := int(parts.values[-1])) != self.header.values:
-            for first in range(0, len(ends) - 1, CHECKED_AT_ONCE):
-                self._read(parts.take(first, first + CHECKED_AT_ONCE), 0)  # finds the first fault
+            for run in parts.runs(min(CHECKED_AT_ONCE, self.resident)):
+                self._read(run, 0)  # finds the first fault
             with self._suspecting_the_header():
                 raise self._text.fault(self._layout.stop - 1, self._ends_early(found))
         self._parts = parts
@@ -142,15 +147,15 @@ class JobFile:
         return self._read(parts, aligned)
 
     def _read_as_laid_out(self, parts: Parts, aligned: int) -> Records:
-        offsets, values = parts
-        records = Records(self.header, int(values[0]), int(values[-1]), aligned)
-        done = np.zeros(len(offsets) - 1, np.bool_)
-        if self._parallel:
-            self._parallel.read(self._layout, offsets, values, records, done)
-        for part in np.flatnonzero(~done | (values[1:] > self.header.values)):
-            start, stop = offsets[part : part + 2].tolist()
-            self._general.read(start, stop, int(values[part]), records)
-        self._text.release(int(offsets[0]), int(offsets[-1]))
+        records = Records(self.header, int(parts.values[0]), int(parts.values[-1]), aligned)
+        for offsets, values in parts.runs(self.resident):
+            done = np.zeros(len(offsets) - 1, np.bool_)
+            if self._parallel:
+                self._parallel.read(self._layout, offsets, values, records, done)
+            for part in np.flatnonzero(~done | (values[1:] > self.header.values)):
+                start, stop = offsets[part : part + 2].tolist()
+                self._general.read(start, stop, int(values[part]), records)
+            self._text.release(int(offsets[0]), int(offsets[-1]))
         return records
 
     @property
