@@ -25,8 +25,10 @@ def theirs(texts: list[str], labels: list[str], queries: list[str]) -> list[str]
     from sklearn.neighbors import KNeighborsClassifier
     from sklearn.pipeline import make_pipeline
 
-    voter = KNeighborsClassifier(10, weights="distance", metric="cosine", n_jobs=-1)
-    return list(make_pipeline(TfidfVectorizer(), voter).fit(texts, labels).predict(queries))
+    # Its fastest settings on two cores: float64 and n_jobs=-1 each cost time.
+    voter = KNeighborsClassifier(10, weights="distance", metric="cosine")
+    pipeline = make_pipeline(TfidfVectorizer(dtype=np.float32), voter)
+    return list(pipeline.fit(texts, labels).predict(queries))
 
 
 def table(record: dict[str, Any]) -> str:

@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -55,6 +56,12 @@ def test_a_fault_is_one_line_and_changes_no_file(run, tmp_path, arguments, messa
     done = run("knn-text", *arguments)
     assert (done.returncode, done.stderr) == (1, f"knn-text: {message}\n")
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == files
+
+
+def test_unreadable_standard_input_is_named(run):
+    with open(os.devnull, "w") as write_only:
+        done = run("knn-text", "learn", "-", "bpe", "--vocab-size", 9, stdin=write_only)
+    assert done.stderr == "knn-text: standard input: Bad file descriptor\n"
 
 
 def test_the_help_states_the_defaults_in_use(run):
