@@ -45,17 +45,19 @@ def fill_documents() -> None:
             print(f"updated {path.relative_to(ROOT)}")
 
 
+def draw_chart() -> None:
+    if record := load("ladder"):
+        import_module("bench.chart").draw(record, ROOT / "docs" / "ladder.png")
+
+
 @click.command(help=__doc__)
 @click.option("--tables", is_flag=True, help="Only refill the tables, from the figures kept.")
 @click.option("--kept", is_flag=True, help="Refill the tables and draw the chart, without a run.")
 def main(tables: bool, kept: bool) -> None:
+    if not (tables or kept):
+        import_module("bench.ladder").run()
     if not tables:
-        from bench import chart, ladder
-
-        if not kept:
-            ladder.run()
-        if record := load("ladder"):
-            chart.draw(record, ROOT / "docs" / "ladder.png")
+        draw_chart()
     fill_documents()
 
 

@@ -28,7 +28,7 @@ def simulate(tmp_path):
             cwd=ROOT / "tests", env=os.environ | settings, capture_output=True, text=True,
         )  # fmt: skip
         assert done.returncode == 0, done.stderr
-        return done.stdout.split(), log.read_text() + done.stderr
+        return done.stdout.split(), log.read_text()
 
     return simulate
 

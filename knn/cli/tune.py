@@ -49,6 +49,8 @@ def command(
         raise DeviceError(NONE_WORKS)
     chosen = choices(device)[0]
     for name in [kernel] if kernel else possible_kernels(shape, chosen.target):
+        if not kernel and len(tuner.candidates(name, shape, chosen)) == 1:
+            continue
         total = tuner.steps(name, shape, chosen)
         with tqdm(desc=name, total=total, unit="run", leave=False, disable=None) as bar:
             outcome = tuner.tune(name, shape, chosen, bar.update)

@@ -3,14 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from codegen.panels import Panelled
 from codegen.shape import ceil_div, round_up
 from knn.arrays import Floats, Keys, aligned_empty
-from knn.runtime.device import Buffer, Device
+from knn.runtime.device import Buffer, Device, Event
 from knn.search.driver import SAFE_WORK_PER_CORE, Advance, Driver
 
 P = TypeVar("P", bound=Panelled)
@@ -30,7 +30,7 @@ class Batch(NamedTuple):
 class Step(NamedTuple):
     """Some launches that have been queued."""
 
-    last: Any  # the event of the last one
+    last: Event
     work: int  # in coordinates compared
 
 
@@ -80,7 +80,7 @@ class BatchDriver(Driver[P]):
         transfers[0]()
         return keys
 
-    def _run(self, steps: Iterator[Step], transfers: list[Callable[[], None]]) -> Any:
+    def _run(self, steps: Iterator[Step], transfers: list[Callable[[], None]]) -> Event:
         """Queues a fraction of a second's work at a time, and makes the transfers meanwhile."""
 
         def drain() -> None:

@@ -1,0 +1,178 @@
+"""Runs the contract's suite, the ladder and the benchmark on a GPU, and refills the report.
+
+On a CPU it is a rehearsal: the same steps on smaller jobs, whose times count for nothing.
+It needs no network. PyTorch, FAISS and cuVS are the peers, where they are installed.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import click
+import numpy as np
+
+import knn
+from bench import gpu_peers, ladder, report
+from bench.jobs import JOBS, Job
+from bench.timing import interleaved, markdown, save
+from examples import fashion_mnist
+from knn.runtime.device import Device
+from knn.runtime.devices import choices
+from knn.search.engine import Engine
+
+NAMES = ("d3", "d5", "d8", "d16", "d30", "clusters", "k100", "d96", "d128", "fashion")
+SUITES = ("tests/test_contract.py", "tests/test_gpu_kernels.py")
+REHEARSAL = 20_000, 256  # n and q
+PATIENCE = 2  # seconds; a search that takes longer is timed only once
+PEAK_FROM = 96  # dimensions, from which half of the peak is a target
+# A streaming multiprocessor's float32 lanes, by compute capability, where they are not 128.
+LANES = {(3, 0): 192, (3, 5): 192, (3, 7): 192, (6, 0): 64, (7, 0): 64, (7, 5): 64, (8, 0): 64}
+
+
+def contract() -> str:
+    """pytest's summary of the GPU kernels' tests."""
+    wanted = " or ".join([*ladder.RUNGS, "test_gpu_kernels"])
+    command = [sys.executable, "-m", "pytest", "-q", "-k", wanted]
+    done = subprocess.run([*command, *SUITES], cwd=report.ROOT, capture_output=True, text=True)
+    if done.returncode:
+        raise click.ClickException(f"the contract's suite failed:\n{done.stdout}{done.stderr}")
+    return done.stdout.splitlines()[-1].split(",")[0].split(" in ")[0]
+
+
+def float32_peak(device: Device) -> float | None:
+    """An NVIDIA card's operations a second, at the clock that its driver reports."""
+    if device.target.isa != "ptx":
+        return None
+    card = device.handle
+    lanes = LANES.get((card.compute_capability_major_nv, card.compute_capability_minor_nv), 128)
+    return 2e6 * lanes * device.cores * card.max_clock_frequency
+
+
+def measure(job: Job, device: Device, peers: dict[str, gpu_peers.Search]) -> dict[str, Any]:
+    """Seconds from arrays on the host to answers on the host, and those of our kernels alone."""
+    points, queries = job.arrays()
+    if device.target.kind != "gpu":
+        points, queries = points[: REHEARSAL[0]], queries[: REHEARSAL[1]]
+    figures: dict[str, Any] = {"n": len(points), "q": len(queries), "d": job.d, "k": job.k}
+    for name in (None, "matrix"):
+        for _ in range(2):  # the first run builds
+            before, engine = device.usage.kernel_s, Engine(points, kernel=name)
+            list(engine.batches(queries, job.k))
+        figures[f"{name or 'kernel'}_s"] = device.usage.kernel_s - before
+        figures.setdefault("kernel", engine.used[1])
+
+    def ours() -> Any:
+        return knn.Index(points).search(queries, job.k)
+
+    rows, runs, seconds = ours()[1], {"knn": ours}, {}
+    for name, search in peers.items():
+        try:
+            search(points, queries[:64], job.k)
+            start = time.perf_counter()
+            theirs = search(points, queries, job.k)[1]
+        except Exception as error:  # a peer's trouble must not cost the other figures
+            print(f"{job.name}: {name} failed: {error}", file=sys.stderr)
+            continue
+        seconds[name] = time.perf_counter() - start
+        if not no_farther(points, queries, rows, theirs):
+            raise click.ClickException(f"{job.name}: {name} found nearer points")
+        if seconds[name] < PATIENCE:
+            runs[name] = partial(search, points, queries, job.k)
+    seconds |= interleaved(runs, rounds=3)
+    return figures | {"seconds": seconds.pop("knn"), "peers": seconds}
+
+
+def no_farther(points: Any, queries: Any, ours: Any, theirs: Any) -> bool:
+    """Whether a sample of our neighbours is as near as theirs, in float64 and within rounding."""
+    some = slice(None, None, max(1, len(queries) // 200))
+    own, other = (
+        np.sort(np.square(points[rows[some]] - queries[some, None].astype(float)).sum(axis=2))
+        for rows in (ours, theirs)
+    )
+    return bool((own <= other * (1 + (points.shape[1] + 3) * 2.0**-23)).all())
+
+
+def results(figures: dict[str, Any]) -> str:
+    """A row for each job. The targets are a GPU's, so a rehearsal shows none."""
+    judged, rows = figures["kind"] == "gpu", []
+
+    def against(text: str, value: float, target: float) -> str:
+        return f"{text} (missed)" if judged and value < target else text
+
+    for name, job in figures["jobs"].items():
+        peers = job["peers"]
+        torch = [seconds for peer, seconds in peers.items() if peer.startswith("PyTorch")]
+        ratio, shares = min(torch, default=0) / job["seconds"], []
+        for seconds in (job["kernel_s"], job["matrix_s"]):
+            rate = 2 * job["n"] * job["q"] * job["d"] / seconds
+            share = rate / (figures["peak"] or np.inf)
+            text = against(f"{share:.0%}", share, 0.5) if share else f"{rate / 1e9:,.0f} GFLOP/s"
+            shares.append(text if job["d"] >= PEAK_FROM else "")
+        lead = against(f"{ratio:.1f}×", ratio, 5 if job["d"] <= 30 else 2)
+        rows.append([
+            name, f"`{job['kernel']}`", f"{1000 * job['seconds']:,.1f}",
+            lead if torch else "not measured",
+            ", ".join(f"{peer} {1000 * seconds:,.1f}" for peer, seconds in peers.items()), *shares,
+        ])  # fmt: skip
+    head = ["job", "kernel", "knn, ms", "over PyTorch", "peers, ms", "of peak", "`matrix` of peak"]
+    return markdown(head, rows)
+
+
+def table(record: dict[str, Any]) -> str:
+    figures = record["figures"]
+    if figures["kind"] != "gpu":
+        peers = dict.fromkeys(peer for job in figures["jobs"].values() for peer in job["peers"])
+        return (
+            f"**Not measured on a GPU.** The command was rehearsed on {record['device']}, "
+            f"{record['date']}: the suite had {figures['contract']}, and {len(figures['jobs'])} "
+            f"shortened jobs were checked against {', '.join(peers) or 'no peer'}."
+        )
+    peak = f"{figures['peak'] / 1e12:.1f} TFLOP/s" if figures["peak"] else "unknown"
+    return (
+        f"{results(figures)}\n\nMeasured on {record['device']}, {record['date']}, whose float32 "
+        f"peak is {peak}. The contract's suite had {figures['contract']}."
+    )
+
+
+@click.command(help=__doc__)
+@click.option("--device", "spec", metavar="SPEC", help="As for knn. [default: the best GPU]")
+@click.option("--peak", type=float, metavar="TFLOPS", help="The card's float32 peak.")
+def main(spec: str | None, peak: float | None) -> None:
+    start = time.perf_counter()
+    if not choices(spec):
+        raise click.ClickException("there is no OpenCL device; see `knn-gen devices`")
+    device = choices(spec)[0]
+    kind, os.environ["KNN_DEVICE"] = device.target.kind, device.address
+    print(
+        f"{'Checking' if kind == 'gpu' else 'No GPU, so rehearsing on'} {device.name}", flush=True
+    )
+
+    peak = 1e12 * peak if peak else float32_peak(device)
+    figures = {"kind": kind, "peak": peak, "contract": contract(), "jobs": {}}
+    print(f"The contract's suite: {figures['contract']}", flush=True)
+    ladder.run()
+    peers = gpu_peers.installed(kind)
+    for name in NAMES:
+        if name != "fashion" or fashion_mnist.FOLDER.exists():
+            print(f"the job {name}", file=sys.stderr)
+            figures["jobs"][name] = measure(JOBS[name], device, peers)
+            save("gpu_check", figures)
+    print(results(figures))
+
+    if find_spec("matplotlib"):
+        report.draw_chart()
+    else:
+        print("The chart is out of date: with matplotlib, run `python -m bench.report --kept`.")
+    report.fill_documents()
+    print(f"Done in {time.perf_counter() - start:.0f} s. The figures are in bench/results.")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except knn.KnnError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,60 @@
+"""The other exact searches on a GPU. Each takes and returns arrays in the host's memory."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.util import find_spec
+from typing import Any
+
+Search = Callable[[Any, Any, int], tuple[Any, Any]]
+
+
+def pytorch(form: str, where: str, points: Any, queries: Any, k: int) -> tuple[Any, Any]:
+    """`mm` or `cdist`, then `topk`, on as many queries at a time as memory allows."""
+    import torch
+
+    torch.set_float32_matmul_precision("highest")  # no TF32
+    room = torch.cuda.get_device_properties(0).total_memory // 16 if where == "cuda" else 1 << 26
+    y, x = torch.from_numpy(points).to(where), torch.from_numpy(queries).to(where)
+    norms, found = y.square().sum(dim=1), []
+    for chunk in x.split(max(1, room // (4 * len(y)))):
+        scores = torch.addmm(norms, chunk, y.T, alpha=-2) if form == "mm" else torch.cdist(chunk, y)
+        found.append(scores.topk(k, largest=False))
+    scores, rows = (torch.cat(parts).cpu().numpy() for parts in zip(*found, strict=True))
+    return scores, rows
+
+
+def faiss(where: str, points: Any, queries: Any, k: int) -> tuple[Any, Any]:
+    import faiss
+
+    if where == "cuda":
+        return faiss.knn_gpu(_faiss_resources(), queries, points, k)
+    return faiss.knn(queries, points, k)
+
+
+def cuvs(points: Any, queries: Any, k: int) -> tuple[Any, Any]:
+    import cupy
+    from cuvs.neighbors import brute_force
+
+    dataset = cupy.asarray(points)
+    scores, rows = brute_force.search(brute_force.build(dataset), cupy.asarray(queries), k)
+    return cupy.asarray(scores).get(), cupy.asarray(rows).get()
+
+
+def installed(kind: str) -> dict[str, Search]:
+    """The peers that can run on this kind of device."""
+    where = "cuda" if kind == "gpu" else "cpu"
+    peers: dict[str, Search] = {}
+    if find_spec("torch") and (where == "cpu" or __import__("torch").cuda.is_available()):
+        peers |= {f"PyTorch {form}": partial(pytorch, form, where) for form in ("mm", "cdist")}
+    if find_spec("faiss") and (where == "cpu" or __import__("faiss").get_num_gpus()):
+        peers["FAISS"] = partial(faiss, where)
+    if where == "cuda" and find_spec("cuvs") and find_spec("cupy"):
+        peers["cuVS"] = cuvs
+    return peers
+
+
+@cache
+def _faiss_resources() -> Any:
+    import faiss
+
+    return faiss.StandardGpuResources()
