@@ -12,94 +12,116 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import click
 
 from bench.jobs import JOBS
 from bench.timing import RESULTS, markdown, save
 
 JOB = JOBS["d128"]
-CAP = 4 * JOB.d * (JOB.n + JOB.q) // 4  # a quarter of the job as float32
-ROUNDS = 3
-KERNELS = {"brute force (`--kernel simd`)": ["--kernel", "simd"], "the planner's choice": []}
-ONE_CORE = {"POCL_MAX_PTHREAD_COUNT": "1", "POCL_CPU_MAX_CU_COUNT": "1"}
-TWO_DEVICES = ONE_CORE | {"POCL_DEVICES": "basic pthread"}  # each has a thread of its own
-KNN = [sys.executable, "-c", "from knn.cli import start; start.knn()"]
+CAP = JOB.d * (JOB.n + JOB.q)  # bytes: a quarter of the job as float32
+EXAMPLE = Path(__file__).parent.parent / "examples" / "example.in"
+KERNELS = {"brute force": ["--kernel", "simd"], "planned": []}
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+# Lists two of the CPU's cores as two devices.
+SUB_DEVICES = """
+from knn.runtime import devices
+from knn.runtime.opencl import cl
+whole = devices.choices("cpu")[0].handle
+cores = whole.create_sub_devices([cl.device_partition_property.EQUALLY, 1])[:2]
+devices.all_devices()[:] = [devices.Device(core, f"0:{i}") for i, core in enumerate(cores)]
+"""
 
-Run = tuple[int, list[str], dict[str, str]]  # ranks (0 for no MPI), options and environment
-Figures = dict[str, dict[str, dict[str, Any]]]
+
+class Run(NamedTuple):
+    options: tuple[str, ...] = ()
+    ranks: int = 0  # each is bound to a core
+    prologue: str = ""
+
 
 # In each group the first run is the baseline.
-GROUPS: dict[str, dict[str, Run]] = {
-    "memory": {"no cap": (0, [], {}), "capped": (0, ["--memory", str(CAP)], {})},
+GROUPS = {
+    "memory": {"no cap": Run(), "a cap of a quarter of the job": Run(("--memory", str(CAP)))},
     "devices": {
-        "one device": (0, ["--device", "pthread"], TWO_DEVICES),
-        "two devices": (0, ["--device", "all"], TWO_DEVICES),
+        "one device": Run(("--device", "0"), prologue=SUB_DEVICES),
+        "two devices": Run(("--device", "all"), prologue=SUB_DEVICES),
     },
     "ranks": {
-        "one rank": (1, [], ONE_CORE),
-        "two ranks, points": (2, ["--split", "points"], ONE_CORE),
-        "two ranks, queries": (2, ["--split", "queries"], ONE_CORE),
+        "one rank": Run(ranks=1),
+        "two ranks, `--split points`": Run(("--split", "points"), 2),
+        "two ranks, `--split queries`": Run(("--split", "queries"), 2),
     },
 }
 
 
-def once(run: Run, kernel: list[str], folder: Path) -> tuple[dict[str, Any], bytes]:
+def once(run: Run, job: Path, kernel: list[str]) -> dict[str, Any]:
     """One run's figures and its output."""
-    ranks, options, environment = run
-    command = [*KNN, str(JOB.file()), str(folder / "out"), "--stats", str(folder / "stats")]
-    if ranks:
-        command = [str(MPIEXEC), "-bind-to", "core", "-n", str(ranks), *command, "--mpi"]
-    start = time.perf_counter()
-    process = subprocess.Popen([*command, *options, *kernel], env=os.environ | environment)
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    assert status == 0, command
-    stats = json.loads((folder / "stats").read_text())
-    figures = {"seconds": seconds, "peak_mib": usage.ru_maxrss / 1024, "kernel": stats["kernel"]}
-    return figures | {"kernel_s": stats["kernel_s"]}, (folder / "out").read_bytes()
-
-
-def measure(runs: dict[str, Run], kernel: list[str], outputs: set[bytes]) -> dict[str, Any]:
-    """The median run of each, taking turns, after a round that fills the caches."""
-    seen: dict[str, list[dict[str, Any]]] = {name: [] for name in runs}
+    code = f"{run.prologue}\nfrom knn.cli import start; start.knn()"
+    env = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
     with tempfile.TemporaryDirectory() as folder:
-        for _ in range(ROUNDS + 1):
-            for name, run in runs.items():
-                figures, output = once(run, kernel, Path(folder))
-                seen[name].append(figures)
-                outputs.add(output)
-    assert len(outputs) == 1, "the outputs differ"
+        out, stats = Path(folder, "out"), Path(folder, "stats")
+        command = [sys.executable, "-c", code, job, out, "--stats", stats, *run.options, *kernel]
+        if run.ranks:
+            command = [MPIEXEC, "-bind-to", "core", "-n", str(run.ranks), *command, "--mpi"]
+        start = time.perf_counter()
+        _, status, usage = os.wait4(subprocess.Popen(command, env=env).pid, 0)
+        seconds = time.perf_counter() - start
+        assert status == 0, command
+        return {
+            "seconds": seconds,
+            "peak_mib": usage.ru_maxrss / 1024,
+            "kernel": json.loads(stats.read_text())["kernel"],
+            "output": out.read_bytes(),
+        }
+
+
+def measure(runs: dict[str, Run], kernel: list[str], rounds: int, expected: bytes) -> Any:
+    """The medians of runs that take turns. Start-up is the same command on the example."""
+    jobs: dict[str, list[dict[str, Any]]] = {name: [] for name in runs}
+    starts: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            starts[name].append(once(run, EXAMPLE, [])["seconds"])
+            jobs[name].append(once(run, JOB.file(), kernel))
+            assert jobs[name][-1].pop("output") == expected, f"{name}: the output differs"
     return {
-        name: all[-1] | {"seconds": statistics.median(each["seconds"] for each in all[1:])}
-        for name, all in seen.items()
+        name: sorted(jobs[name], key=lambda figures: figures["seconds"])[rounds // 2]
+        | {"start_s": statistics.median(starts[name])}
+        for name in runs
     }
 
 
 def table(record: dict[str, Any]) -> str:
     rows = []
-    for group, by_kernel in record["figures"].items():
+    for by_kernel in record["figures"].values():
         for kernel, runs in by_kernel.items():
-            base = next(iter(runs.values()))["seconds"]
-            for number, (name, run) in enumerate(runs.items()):
-                ratio = f"{base / run['seconds']:.2f}× as fast"
-                if group == "memory":
-                    ratio = f"{run['seconds'] / base:.2f}× the time"
-                figures = f"{run['seconds']:.2f}", ratio if number else "", f"{run['peak_mib']:.0f}"
-                rows.append(("" if number else kernel, name, run["kernel"], *figures))
-    head = "search", "run", "kernel", "seconds", "against the first", "peak MiB of a process"
-    return f"{markdown(head, rows)}\n\n{record['device']}, {record['date']}."
+            base = next(iter(runs.values()))
+            for name, run in runs.items():
+                whole = base["seconds"] / run["seconds"]
+                net = (base["seconds"] - base["start_s"]) / (run["seconds"] - run["start_s"])
+                speeds = ("", "") if run is base else (f"{whole:.2f}×", f"{net:.2f}×")
+                figures = f"{run['seconds']:.2f}", *speeds, f"{run['peak_mib']:.0f}"
+                rows.append((name, f"{kernel} (`{run['kernel']}`)", *figures))
+    head = "run", "search", "seconds", "speed", "speed without start-up", "peak MiB per process"
+    return markdown(head, rows)
 
 
-def main() -> None:
-    outputs: set[bytes] = set()
-    figures = {
-        group: {name: measure(runs, kernel, outputs) for name, kernel in KERNELS.items()}
-        for group, runs in GROUPS.items()
-        if group != "ranks" or MPIEXEC
-    }
+@click.command(help=__doc__)
+@click.argument("groups", nargs=-1, type=click.Choice(list(GROUPS)))
+@click.option("--rounds", default=3, help="The first fills the caches, so it is not the median.")
+def main(groups: tuple[str, ...], rounds: int) -> None:
+    kept = RESULTS / "scaling.json"
+    figures = json.loads(kept.read_text())["figures"] if groups and kept.exists() else {}
+    expected = once(Run(), JOB.file(), [])["output"]
+    for group in groups or GROUPS:
+        if group == "ranks" and not MPIEXEC:
+            print("no mpiexec, so the ranks are left out")
+            continue
+        runs = GROUPS[group]
+        figures[group] = {name: measure(runs, k, rounds, expected) for name, k in KERNELS.items()}
     save("scaling", figures)
-    print(table(json.loads((RESULTS / "scaling.json").read_text())))
+    print(table({"figures": figures}))
 
 
 if __name__ == "__main__":

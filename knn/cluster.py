@@ -83,9 +83,11 @@ class _Share:
         self, ranks: Ranks, source: str, device: str | None, kernel: str | None, memory: int | None
     ) -> None:
         self._ranks, self._kernel = ranks, kernel
+        self._memory = memory or free_memory() // ranks.ranks_on_node
         with ranks.step():
             self._device = placement.for_rank(device, ranks.place_on_node, ranks.ranks_on_node)
             self._job = job = open_job(source, self._device)
+            self._loader = Loader(job, self._memory)
             survey = job.survey(ranks.rank, ranks.size)
         headers, surveys = zip(*ranks.world.allgather((job.header, survey)), strict=True)
         with ranks.step():
@@ -95,8 +97,6 @@ class _Share:
         self.header = job.header
         self.engine: Engine | None = None  # a rank may get no points
         self._shape = Shape(job.header.d, job.header.k)
-        self._memory = memory or free_memory() // ranks.ranks_on_node
-        self._loader = Loader(job, self._memory)
 
     def load(self, split: str | None) -> None:
         ranks, n = self._ranks, self.header.n

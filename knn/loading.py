@@ -32,6 +32,7 @@ class Loader:
         self.job = job
         self._capped = memory is not None
         self._room = min(memory or free_memory(), free_memory())
+        job.resident = min(job.resident, max(self._room // 2, PIECE_BYTES[0]))
 
     def holds(self, n: int) -> bool:
         """Whether n points stay in memory. Only a cap must cover what is built from them too."""

@@ -24,6 +24,7 @@ from knn.search.rows import Rows
 log = logging.getLogger("knn")
 
 SMALLEST_BUDGET = 1 << 20  # a device that cannot spare this much is given up
+WORTH_A_PLAN = 64 << 20  # bytes; smaller blocks that pass through follow the first one's plan
 
 
 class Worker:
@@ -85,13 +86,19 @@ class Worker:
         if rows is None:
             self._report(ceil_div(n, most), keep)
 
+        kernel = self.kernel
+
         def search(span: Span) -> Keys:
+            nonlocal kernel
             if (block := self._kept.get(span)) is None:
-                block = Block(self.device, self.points[span[0] : span[1]], self.kernel)
+                block = Block(self.device, self.points[span[0] : span[1]], kernel)
                 block.last_plan = self.last_plan  # so that only a change is logged
                 if keep:
                     self._kept[span] = block
-            return self._search(block, span[0], request if keep else request.alone(), step)
+            keys = self._search(block, span[0], request if keep else request.alone(), step)
+            if not keep and block.last_plan and block.points.nbytes < WORTH_A_PLAN:
+                kernel = block.last_plan.kernel
+            return keys
 
         spans = even_parts(*(rows or (0, n)), most)
         return map(search, spans) if at_once == 1 else _two_at_once(search, spans)
