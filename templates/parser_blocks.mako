@@ -103,8 +103,10 @@ static inline Census find_tokens(const global uchar *text, int size, uchar separ
     int lines = 0, symbols = 0;
     for (int at = 0; at <= size; at += 64) {
         Block b = classify(text + at, separator);
-        if (size - at < 64)
+        if (size - at < 64) {
             b.gap |= ~0ul << (size - at);
+            b.separator &= ~(~0ul << (size - at));
+        }
         const ulong changes = b.gap ^ (b.gap << 1 | after_gap);
         after_gap = b.gap >> 63;
         #pragma unroll

@@ -105,6 +105,28 @@ static inline int convert_tokens(const global uchar *text, const ushort *edges, 
     return ${" + ".join(f"symbols.s{lane}" for lane in range(w))};
 }
 
+// Converts tokens of digits alone, such as pixels, twice as many at once. False if one has over 4.
+static inline bool convert_small_integers(const global uchar *text, const ushort *edges,
+                                          int count, uint *results)
+{
+    typedef uint${2 * w} Quads __attribute__((aligned(4)));
+    typedef ushort Shorts __attribute__((ext_vector_type(4 * LANES)));
+    for (int i = 0; i < count; i += 2 * LANES, edges += 4 * LANES) {
+        const Quads bounds = *(const Quads *)edges, size = (bounds >> 16) - (bounds & 0xffff);
+        if (bits_of(__builtin_astype(size > 4, Chars)))
+            return false;
+        const Quads tails = (uint${2 * w})(
+% for lane in range(2 * w):
+            *(const global Tail *)(text + edges[${2 * lane + 1}] - 4)${"," if lane < 2 * w - 1 else ");"}
+% endfor
+        const Quads digits = tails & (Quads)0x0f0f0f0f << (32 - 8 * size);
+        const Shorts pairs = __builtin_astype(digits, Shorts) * (ushort)(10 << 8 | 1) >> (ushort)8;
+        const Quads values = as_uint${2 * w}(pairs) * (100u << 16 | 1) >> 16;
+        *(Quads *)(results + i) = as_uint${2 * w}(convert(values, float${2 * w}));
+    }
+    return true;
+}
+
 static inline bool follows_line_end(const global uchar *text, int at, int gap, bool opens_line)
 {
     while (at > gap)
@@ -114,15 +136,15 @@ static inline bool follows_line_end(const global uchar *text, int at, int gap, b
 }
 
 // Moves a batch's results into the records. False if a label or a line is in doubt.
-static inline bool store_records(const Job *job, Place *place, const global uchar *text,
-                                 const ushort *edges, const uint *results, Census census,
-                                 bool opens_line)
+__attribute__((noinline))
+static bool store_records(const Job *shared, Place *place, const global uchar *text,
+                          const ushort *edges, const uint *results, Census census, bool opens_line)
 {
-    const int d = job->d;
+    const Job job = *shared;  // a copy, which the stores below cannot seem to change
     Place next = *place;
     for (int i = 0; i < census.tokens;) {
         const int begin = edges[2 * i], end = edges[2 * i + 1];
-        if (job->lined && next.column == first_column(next)) {
+        if (job.lined && next.column == first_column(next)) {
             if (!follows_line_end(text, begin, i ? edges[2 * i - 1] : 0, opens_line))
                 return false;
             census.lines--;
@@ -132,15 +154,15 @@ static inline bool store_records(const Job *job, Place *place, const global ucha
             const float value = as_float(results[i++]);
             const bool is_short = end - begin <= (census.letters ? 4 : 7) && value >= 0;
             const uint label = is_short && (int)value == value
-                ? (int)value : label_of(read_decimal(text, begin, end, job->mark), job->labels);
-            if (label >= job->labels)
+                ? (int)value : label_of(read_decimal(text, begin, end, job.mark), job.labels);
+            if (label >= job.labels)
                 return false;
-            job->labels_out[next.label++] = label;
+            job.labels_out[next.label++] = label;
             next.column = 0;
         }
 
-        const int count = min(d - next.column, census.tokens - i);
-        global uint *out = job->coordinates_out + next.coordinate;
+        const int count = min(job.d - next.column, census.tokens - i);
+        global uint *out = job.coordinates_out + next.coordinate;
         if (next.room - i - count >= 16)  // then 8 more coordinates will overwrite the excess
             for (int j = 0; j < count; j += 8)
                 *(global Run *)(out + j) = *(const Run *)(results + i + j);
@@ -149,10 +171,10 @@ static inline bool store_records(const Job *job, Place *place, const global ucha
                 out[j] = results[i + j];
         i += count;
         next.coordinate += count;
-        if ((next.column += count) == d)
+        if ((next.column += count) == job.d)
             end_record(&next);
     }
-    if (job->lined && census.lines != 0)
+    if (job.lined && census.lines != 0)
         return false;
     next.room -= census.tokens;
     *place = next;
@@ -172,8 +194,11 @@ static bool parse_batch(const Job *job, Place *place, int at, int end, bool open
     if (census.tokens > place->room || (job->lined && !census.separated))
         return false;
 
-    for (int i = 0; i < 2 * LANES; i++)
+    for (int i = 0; i < 4 * LANES; i++)
         edges[2 * census.tokens + i] = 0;  // empty tokens fill the last vector
+    if (census.symbols == 0 && convert_small_integers(text, edges, census.tokens, results))
+        return store_records(job, place, text, edges, results, census, opens_line);
+
     bool doubtful;
     const int symbols = census.letters
         ? convert_tokens(text, edges, census.tokens, job->mark, true, results, &doubtful)

@@ -48,9 +48,10 @@ def number_source(rng):
     """A way of drawing numbers, as text."""
     form = rng.choice(FORMATS)
     spread = rng.choice((0, 0, 3, 8, 37))
+    digits = rng.choice(((1, 2, 3), (1, 4), (*[4] * 200, 5), (9,)))
     kinds = (
         lambda: form % (rng.gauss(0, 1) * 10 ** rng.uniform(-1.25 * spread, spread)),
-        lambda: str(rng.randrange(256)),
+        lambda: str(rng.randrange(10 ** rng.choice(digits))),
         lambda: near_a_tie(rng),
     )
     weights = rng.choice(((1, 0, 0), (1, 0, 0), (0, 1, 0), (50, 10, 1), (1, 1, 1)))

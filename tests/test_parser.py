@@ -183,6 +183,7 @@ def test_a_mapped_file_is_parsed_on_the_device_or_else_without(tmp_path, host, m
     data, labels, values = table()
     (tmp_path / "in").write_bytes(data)
     monkeypatch.setattr(parallel, "WORTH_COMPILING", 0)
+    monkeypatch.setattr(job, "SMALL", 0)
     assert_holds(job.read_job(str(tmp_path / "in"), None), labels, values)
     assert not host
     monkeypatch.setattr(type(device), "launch", mock.Mock(side_effect=DeviceError("lost")))

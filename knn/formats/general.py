@@ -146,7 +146,7 @@ class GeneralReader:
                 else:
                     values[index] = numbers.coordinate(token, mark)
             except numbers.NumberError as error:
-                raise self.text.fault(part.offset(index), str(error)) from None
+                raise self.text.fault(part.offset(index), str(error)) from error
         return values
 
 

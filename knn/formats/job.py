@@ -16,6 +16,7 @@ from knn.arrays import Floats
 from knn.errors import InputError
 from knn.formats.general import GeneralReader
 from knn.formats.layout import HEADER_RULE, check_header, line_start, read_layout, spans
+from knn.formats.numbers import MarkError
 from knn.formats.records import Records
 from knn.formats.text import Text, load_text
 from knn.limits import require_memory
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from knn.formats.parallel import ParallelReader
 
 PART = 1 << 17  # bytes; the general reader's tokens stay in cache
-SMALL = 1 << 17  # bytes that the general reader has read before a kernel is loaded
+SMALL = 1 << 19  # bytes that the general reader takes in the time that loading a kernel does
 FEW_VALUES = 1 << 16  # a header that promises no more than these gets the exact fault
 CHECKED_AT_ONCE = 32 << 20  # bytes
 
@@ -133,18 +134,15 @@ class JobFile:
         return coordinates.reshape(-1, self.header.d), labels
 
     def _read(self, parts: Parts, aligned: int) -> Records:
-        try:
-            with self._suspecting_the_header():
+        with self._suspecting_the_header():
+            try:
                 return self._read_as_laid_out(parts, aligned)
-        except InputError:
-            # The decimal mark was judged by the first lines, and the first comma may come later.
-            layout = self._layout
-            if b"," in layout.dialect or self._text.data.find(b",", layout.start) < 0:
-                raise
+            except InputError as error:
+                if not isinstance(error.__cause__, MarkError):
+                    raise
+            # The decimal mark was judged by the first lines, and the first one may come later.
             self._layout = read_layout(self._text, glance=False)
-            if self._layout == layout:
-                raise
-        return self._read(parts, aligned)
+            return self._read_as_laid_out(parts, aligned)
 
     def _read_as_laid_out(self, parts: Parts, aligned: int) -> Records:
         records = Records(self.header, int(parts.values[0]), int(parts.values[-1]), aligned)

@@ -18,6 +18,10 @@ class NumberError(ValueError):
     """A token cannot be used. The message is the cause, without a place."""
 
 
+class MarkError(NumberError):
+    """A token would be a number with the other decimal mark."""
+
+
 def number(token: bytes, mark: bytes) -> float:
     """The nearest double to a token whose decimal mark is `mark`."""
     if len(token) > MAX_TOKEN:
@@ -32,7 +36,7 @@ def number(token: bytes, mark: bytes) -> float:
     if re.fullmatch(_NOT_FINITE, token):
         raise NumberError(f"{shown(token)} is not a finite number")
     if re.fullmatch(_NUMBER, plain):
-        raise NumberError(
+        raise MarkError(
             f"{shown(token)} has a {_MARKS[other]}, but this file's decimal mark is the "
             f"{_MARKS[mark]}; use one mark, and no thousands separators"
         )
