@@ -8,13 +8,13 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 import pytest
+from conftest import ROOT
 
-ROOT = Path(__file__).parent.parent
 EXAMPLE = ROOT / "examples" / "example.in"
 ANSWER = "1\n0\n"
 
 NO_DRIVERS = {"OCL_ICD_VENDORS": "/no/such/driver.so", "KNN_DEVICE": "", "PYOPENCL_CTX": ""}
-BROKEN_COMPILER = {"PYOPENCL_BUILD_OPTIONS": "-Dget_global_id=+"}
+BROKEN_COMPILER = {"PYOPENCL_BUILD_OPTIONS": "-Dget_global_id=broken"}
 OCLGRIND_DRIVER = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
 
 

@@ -55,7 +55,7 @@ def test_a_device_that_cannot_build_gives_way_to_numpy(run):
 
 def test_a_device_that_cannot_build_gives_way_to_the_next(run, vendors, simulator, tmp_path):
     variables = vendors(simulator, *environment.registered_libraries())
-    variables |= {"OCLGRIND_BUILD_OPTIONS": "-Dget_global_id=+", "KNN_CACHE_DIR": tmp_path}
+    variables |= {"OCLGRIND_BUILD_OPTIONS": "-Dget_global_id=broken", "KNN_CACHE_DIR": tmp_path}
     stats, warnings = classify(run, "--kernel", "naive", env=variables)
     assert stats["kernel"] == "naive" and "Oclgrind" not in stats["device"]
     (line,) = our_lines(warnings)

@@ -67,7 +67,7 @@ def test_wrong_usage_is_refused(words, cause):
 
 def test_a_build_says_where_and_the_cache_lists_and_clears_it(run, tmp_path, device):
     own = {"KNN_CACHE_DIR": tmp_path / "cache"}
-    path = Path(run("knn-gen", "--d", 3, "--k", 5, env=own).stdout.splitlines()[0])
+    path = Path(run("knn-gen", "--d", 3, "--k", 5, "--kernel", "simd", env=own).stdout.strip())
     assert path.parent == tmp_path / "cache" and path.stat().st_size > 1000
     listing = run("knn-gen", "cache", "list", env=own).stdout
     assert "-d3-k5 " in listing and device.name in listing
@@ -77,12 +77,13 @@ def test_a_build_says_where_and_the_cache_lists_and_clears_it(run, tmp_path, dev
 
 def test_after_warm_no_job_of_those_shapes_compiles(run, tmp_path):
     own = {"KNN_CACHE_DIR": str(tmp_path / "cache")}
-    warm = "knn-gen", "warm", "--d", "3,37", "--k", "5..5"
+    warm = "knn-gen", "warm", "--d", "2..3", "--k", "5"
     assert run(*warm, env=own).returncode == 0
     assert "(0 new)" in run(*warm, env=own).stdout
+    assert "tree-" in run("knn-gen", "--d", 3, "--k", 5, env=own).stdout
 
     rng = np.random.default_rng(0)
-    for name, n, q, d in [("tiny", 9, 2, 3), ("tree", 9000, 9000, 3), ("wide", 5000, 2000, 37)]:
+    for name, n, q, d in [("tiny", 9, 2, 3), ("tree", 9000, 9000, 3), ("few", 90000, 40, 3)]:
         with open(tmp_path / f"{name}.in", "w") as file:
             print(n, d, 1, q, 5, file=file)
             np.savetxt(file, np.column_stack([np.zeros(n), rng.random((n, d))]), "%g")

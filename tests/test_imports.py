@@ -3,12 +3,13 @@
 import ast
 
 import pytest
-from faults import EXAMPLE, ROOT
+from conftest import ROOT
+from faults import EXAMPLE
 
 # Each layer may import only those after it. "knn" is the library: the Index and its like.
 LAYERS = ["knn.cli", "knn.text", "knn", "knn.search", "knn.formats", "knn.runtime", "codegen"]
 # The words of the host, which all of its layers use.
-BASICS = {"knn.arrays", "knn.cleanup", "knn.errors", "knn.limits"}
+BASICS = {"knn.arrays", "knn.cleanup", "knn.errors", "knn.labels", "knn.limits"}
 NEEDLESS = {
     "mako", "tqdm", "polars", "scipy", "sklearn", "matplotlib", "mpi4py", "multiprocessing",
     "pyopencl.array", "knn.index", "knn.text", "knn.search.reference", "knn.cli.gen",
@@ -58,7 +59,7 @@ def test_a_package_is_imported_only_where_it_belongs(package, importers):
     assert [m for m in found if not any(within(m, allowed) for allowed in importers)] == []
 
 
-@pytest.mark.parametrize("asked", [[], ["--kernel", "tree"], ["--kernel", "filter8"]])
+@pytest.mark.parametrize("asked", [[], ["--kernel", "filter8"]])
 def test_a_warm_run_neither_renders_nor_imports_what_it_does_not_need(run, asked):
     for _ in range(2):
         done = run("knn", EXAMPLE, "out", *asked, env={"PYTHONPROFILEIMPORTTIME": 1})

@@ -9,7 +9,8 @@ import sys
 import zipfile
 
 import pytest
-from faults import ANSWER, EXAMPLE, ROOT, without_root
+from conftest import ROOT
+from faults import ANSWER, EXAMPLE, without_root
 
 from codegen.kernels import KERNELS
 

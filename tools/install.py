@@ -19,7 +19,7 @@ VENV = SOURCE / ".venv"
 WHEELS = SOURCE / "wheels"  # only in a hand-in, and only with WHEELS=1
 IS_HAND_IN = not (SOURCE / "Makefile").exists()
 PROGRAMS = ("knn", "knn-gen", "knn-eval", "knn-text")
-REQUIRED = "click, mako, numpy, pyopencl, tqdm"
+REQUIRED = "click, mako, numpy, pyopencl"  # by `knn IN OUT`
 CHECKERS = ", hypothesis, pytest"
 LONGEST_SHEBANG = 127
 

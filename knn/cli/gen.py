@@ -1,7 +1,7 @@
 """`knn-gen`: show and build kernels, and look after devices and the cache."""
 
 import re
-from functools import partial
+from collections.abc import Iterator
 from importlib import import_module
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from codegen.kernels import KERNELS
+from codegen.program import Program
 from codegen.shape import Shape
 from codegen.target import TARGETS
 from knn.cli import options
 from knn.errors import DeviceError
 from knn.limits import MAX_DIMENSIONS, MAX_NEIGHBOURS
 from knn.metrics import POWERS, power_for
+from knn.progress import Progress
 
 if TYPE_CHECKING:
     from knn.runtime.device import Device
@@ -83,9 +85,10 @@ def command(
     metric: str,
     p: float | None,
 ) -> None:
-    """Generate the search kernel for D and K, build it into the cache and say where it lies.
+    """Generate the kernels for D and K, build them into the cache and say where they lie.
 
-    Without --kernel, that is the device's brute force.
+    Without --kernel, that is all that `knn` may need for this shape. With --emit, it is the
+    brute force.
     """
     if name := context.invoked_subcommand:
         if any((d, k, emit, kernel, target, device, p, metric != "euclidean")):
@@ -101,7 +104,8 @@ def command(
     if emit:
         click.echo(ahead.source(shape, kernel, target, device), nl=False)
     else:
-        click.echo("\n".join(map(str, ahead.build(shape, kernel, device))))
+        for built in ahead.build([shape], kernel, device, _watched):
+            click.echo("\n".join(map(str, built.binaries)))
 
 
 @command.command()
@@ -147,14 +151,12 @@ def warm(
         raise click.UsageError("Give both --d and --k, or neither.")
     if d and k and len(d) * len(k) > MOST_SHAPES:
         raise click.UsageError(f"That is more than {MOST_SHAPES:,} shapes.")
-    from tqdm import tqdm
-
     from knn.search import ahead
 
     shapes = [Shape(*pair, power_for(metric, p)) for pair in product(d or (), k or ())]
-    bar = partial(tqdm, desc="building", unit="program", leave=False, disable=None)
-    for done in ahead.warm(shapes, device, bar):
-        click.echo(f"{done.ready} programs ({done.new} new) for {done.device} in {done.folder}")
+    for built in ahead.build(shapes, None, device, _watched):
+        count, folder = len(built.binaries), built.binaries[0].parent
+        click.echo(f"{count} programs ({built.new} new) for {built.device} in {folder}")
 
 
 @command.command()
@@ -174,6 +176,13 @@ def cache(action: str) -> None:
         room = f"of {cache.CAPACITY >> 20} MiB" if folder == own_folder() else "MiB, read-only"
         click.echo(f"{folder}: {len(here)} binaries, {size:.1f} {room}")
         _table([(f"  {e.label}", f"{e.size >> 10:>5} KiB", e.device) for e in here])
+
+
+def _watched(builds: Iterator[Program], total: int) -> Iterator[Program]:
+    with Progress(total, "programs") as progress:
+        for program in builds:
+            progress.advance(1)
+            yield program
 
 
 def _described(device: "Device") -> str:

@@ -1,18 +1,17 @@
 """Names and builds programs before any job asks for them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from codegen.kernels import KERNELS
 from codegen.parser import Parser
-from codegen.program import Family, Program
+from codegen.program import Program
 from codegen.shape import Shape
 from codegen.target import TARGETS
 from knn.errors import DeviceError, KnnError
-from knn.runtime import devices
+from knn.runtime import cache, devices
 from knn.runtime.builders import build_all
-from knn.runtime.cache import CAPACITY
 from knn.runtime.device import Device
 from knn.runtime.folders import own_folder
 from knn.runtime.health import NONE_WORKS
@@ -20,17 +19,16 @@ from knn.search.engine import check_kernel
 from knn.search.planner import brute_force, possible_kernels
 from knn.search.tuning import preferred
 
-Progress = Callable[..., Iterable[Program]]  # wraps the builds, as tqdm does
+Watch = Callable[[Iterator[Program], int], Iterable[Program]]  # wraps that many builds
 
 # Pairs that share neither d nor k, across the range. What both of a pair need, others do too.
-UNRELATED_SHAPES = [(Shape(d, 3), Shape(d + 1, 7)) for d in (3, 12, 40, 500)]
+UNRELATED_SHAPES = [(Shape(d, 3), Shape(d + 1, 7)) for d in (3, 12, 64, 500)]
 
 
-class Warmed(NamedTuple):
+class Built(NamedTuple):
     device: str
-    folder: Path | None
-    ready: int
-    new: int
+    binaries: list[Path]
+    new: int  # how many of them were not cached before
 
 
 def source(shape: Shape, kernel: str | None, target: str | None, spec: str | None) -> str:
@@ -39,37 +37,26 @@ def source(shape: Shape, kernel: str | None, target: str | None, spec: str | Non
     if target:
         name = kernel or brute_force(shape, TARGETS[target])
         return KERNELS[name].default(shape, TARGETS[target]).render()
-    if not devices.choices(spec):
-        raise DeviceError(f"there is no OpenCL device; give --target, one of {', '.join(TARGETS)}")
-    return _family(shape, kernel, devices.choices(spec)[0]).render()
-
-
-def build(shape: Shape, kernel: str | None, spec: str | None) -> list[Path]:
-    """Builds a kernel and its helpers, and returns where their binaries lie."""
-    check_kernel(kernel, shape)
     for device in devices.choices(spec):
-        try:
-            family = _family(shape, kernel, device)
-            paths = [device.build(program) for program in (family, *family.helpers)]
-        except DeviceError as error:
-            devices.give_up(device, error, spec)
-            continue
-        if None in paths:
-            raise _not_stored()
-        return list(filter(None, paths))
-    raise DeviceError(NONE_WORKS)
+        return preferred(kernel or brute_force(shape, device.target), shape, device).render()
+    raise DeviceError(f"there is no OpenCL device; give --target, one of {', '.join(TARGETS)}")
 
 
-def warm(shapes: Sequence[Shape], spec: str | None, progress: Progress) -> Iterator[Warmed]:
-    """Builds what is `needed` on the best GPU and the best CPU, or on all that share the work.
+def build(
+    shapes: list[Shape], kernel: str | None, spec: str | None, watch: Watch
+) -> Iterator[Built]:
+    """Builds one kernel for the shapes, or else all that a job of theirs may launch.
 
-    Beside a GPU, the CPU may parse the file and take small jobs.
+    That is done for the best GPU and the best CPU, which may parse the file and take small
+    jobs, or for all the devices that are to share the work.
     """
+    for shape in shapes:
+        check_kernel(kernel, shape)
     kinds: set[str] = set()
     for device in devices.choices(spec):
         if device.target.kind not in kinds or devices.several(spec):
             try:
-                yield _warm(shapes, device, progress)
+                yield _fill_cache(device, _needed(shapes, kernel, device), watch)
                 kinds.add(device.target.kind)
             except DeviceError as error:
                 devices.give_up(device, error, spec)
@@ -77,44 +64,29 @@ def warm(shapes: Sequence[Shape], spec: str | None, progress: Progress) -> Itera
         raise DeviceError(NONE_WORKS)
 
 
-def needed(shapes: Iterable[Shape], device: Device) -> list[Program]:
-    """All that a job of any of these shapes may launch, and all that any job may."""
-    programs = _for_every_shape(device)
-    for shape in shapes:
-        programs += _for_shape(shape, device)
+def _needed(shapes: list[Shape], kernel: str | None, device: Device) -> list[Program]:
+    programs = [program for shape in shapes for program in _for_shape(shape, kernel, device)]
+    if kernel is None:
+        programs.append(Parser.for_target(device.target))
+        for one, other in UNRELATED_SHAPES:  # naming the filters also builds the device's probe
+            common = {program.identity for program in _for_shape(one, None, device)}
+            programs += [p for p in _for_shape(other, None, device) if p.identity in common]
     return list({program.identity: program for program in programs}.values())
 
 
-def _warm(shapes: Sequence[Shape], device: Device, progress: Progress) -> Warmed:
-    programs = needed(shapes, device)
-    missing = [program for program in programs if not device.is_cached(program)]
-    for program in progress(build_all(device, missing), total=len(missing)):
-        if not device.is_cached(program):
-            raise _not_stored()
-    if not all(map(device.is_cached, programs)):
-        raise KnnError(f"these shapes need more than the cache's {CAPACITY >> 20} MiB")
-    return Warmed(device.name, own_folder(), len(programs), len(missing))
-
-
-def _not_stored() -> KnnError:
-    return KnnError(f"cannot write to {own_folder() or 'any cache'}; set KNN_CACHE_DIR to another")
-
-
-def _family(shape: Shape, kernel: str | None, device: Device) -> Family:
-    return preferred(kernel or brute_force(shape, device.target), shape, device)
-
-
-def _for_shape(shape: Shape, device: Device) -> Iterator[Program]:
-    for name in possible_kernels(shape, device.target):
+def _for_shape(shape: Shape, kernel: str | None, device: Device) -> Iterator[Program]:
+    for name in [kernel] if kernel else possible_kernels(shape, device.target):
         family = preferred(name, shape, device)
         yield family
         yield from family.helpers
 
 
-def _for_every_shape(device: Device) -> list[Program]:
-    device.target.instructions()  # builds its own probes
-    programs = [Parser.for_target(device.target), _family(Shape(1, 1), "naive", device)]
-    for one, other in UNRELATED_SHAPES:
-        identities = {program.identity for program in _for_shape(one, device)}
-        programs += [p for p in _for_shape(other, device) if p.identity in identities]
-    return programs
+def _fill_cache(device: Device, programs: list[Program], watch: Watch) -> Built:
+    missing = [program for program in programs if not device.is_cached(program)]
+    for program in watch(build_all(device, missing), len(missing)):
+        if not device.is_cached(program):
+            raise KnnError(f"cannot write to {own_folder() or 'any cache'}; set KNN_CACHE_DIR")
+    found = [cache.load(cache.entry_name(program, device.identity)) for program in programs]
+    if None in found:
+        raise KnnError(f"these shapes need more than the cache's {cache.CAPACITY >> 20} MiB")
+    return Built(device.name, [entry[0] for entry in found if entry], len(missing))
