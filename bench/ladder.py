@@ -116,9 +116,10 @@ def run() -> None:
         raise click.ClickException("there is no OpenCL device; see `knn-gen devices`")
     kind = choices(None)[0].target.kind
     figures: dict[str, Any] = {"kind": kind, "jobs": []}
+    for job in jobs(kind):  # all first, since small files use the parser only once it is built
+        warm(job)
     for job in jobs(kind):
         print(f"the ladder at d = {job.d}, k = {job.k}", file=sys.stderr)
-        warm(job)
         figures["jobs"].append(measure(job))
     save("ladder", figures)
     print(table({"device": choices(None)[0].name, "figures": figures}))

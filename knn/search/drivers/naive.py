@@ -9,8 +9,8 @@ from knn.arrays import Floats, Keys, aligned_empty
 from knn.runtime.device import Buffer
 from knn.search.driver import Advance, Driver
 
-# A work-item is slow on its own, so a launch gives it only so many coordinates to read.
-COORDINATES_PER_LAUNCH = 1 << 21
+# A work-item is slow on its own, so a launch gives it only so many coordinates and keys to read.
+READS_PER_LAUNCH = {"cpu": 1 << 22, "gpu": 1 << 19}
 GROUPS_PER_CORE = 8
 
 
@@ -23,7 +23,7 @@ class NaiveDriver(Driver[Naive]):
         device, (n, d), k = self.device, self.points.shape, kernel.shape.k
         keys = aligned_empty((len(queries), k), np.int64)
         source, result = device.upload(queries), device.output(keys)
-        span = max(1, COORDINATES_PER_LAUNCH // d)
+        span = max(1, READS_PER_LAUNCH[device.target.kind] // (d + k))
         quantum = kernel.group * GROUPS_PER_CORE * device.cores
         for first, last in self.paced(len(queries), quantum, advance):
             for begin in range(0, n, span):
