@@ -1,0 +1,107 @@
+"""How long the whole program takes with warm caches, after `make`, and with none."""
+
+import compileall
+import os
+import shutil
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import click
+
+from bench import timing
+from bench.jobs import JOBS
+from knn.runtime.devices import choices
+from tools.install import SOURCE, write_programs
+
+CONTEXT = """
+import pyopencl as cl
+context = cl.Context([cl.get_platforms()[{}].get_devices()[{}]])
+"""
+TRIVIAL = """
+queue = cl.CommandQueue(context)
+program = cl.Program(context, "kernel void one(global int *x) { x[0] = 1; }").build()
+program.one(queue, (1,), None, cl.Buffer(context, cl.mem_flags.WRITE_ONLY, 4)).wait()
+"""
+SET_BY_KNN = "PYOPENCL_NO_CACHE", "POCL_WORK_GROUP_SPECIALIZATION", "POCL_CACHE_DIR"
+STATES = {"warm": "warm", "made": "first run after `make`", "empty": "all caches empty"}
+TARGETS = {"warm": 1.25, "empty": 2.5}
+
+
+class Caches:
+    """Runs commands with every cache in a given state: knn's, the driver's and pyopencl's."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.run("warm", [folder / "knn-gen", "warm"])
+        shutil.copytree(folder / "warm", folder / "after-make")
+
+    def run(self, state: str, command: list[Any]) -> bytes:
+        caches = self._folder / state
+        if state != "warm":
+            shutil.rmtree(caches, ignore_errors=True)
+        if state == "made":
+            shutil.copytree(self._folder / "after-make", caches, copy_function=os.link)
+        variables = {name: value for name, value in os.environ.items() if name not in SET_BY_KNN}
+        for name in ("XDG_CACHE_HOME", "KNN_CACHE_DIR", "CUDA_CACHE_PATH"):
+            variables[name] = str(caches / name)
+        return subprocess.run(command, env=variables, check=True, stdout=subprocess.PIPE).stdout
+
+
+def measure(folder: Path, jobs: list[str], rounds: int) -> dict[str, dict[str, float]]:
+    """The seconds of the baselines and of each job, by state."""
+    for package in ("knn", "codegen"):
+        compileall.compile_dir(SOURCE / package, quiet=2)
+    write_programs(folder, Path(sys.executable))
+    caches = Caches(folder)
+    context = CONTEXT.format(*choices(None)[0].address.split(":"))
+    files = {"example": SOURCE / "examples" / "example.in"} | {j: JOBS[j].file() for j in jobs}
+    commands = {name: [folder / "knn", path, "-"] for name, path in files.items()}
+    answers = {name: caches.run("warm", command) for name, command in commands.items()}
+
+    def job(state: str, name: str) -> None:
+        assert caches.run(state, commands[name]) == answers[name], f"{name} changed its answer"
+
+    baselines = {"warm": context, "empty": context + TRIVIAL}
+    figures = {}
+    for state in STATES:
+        runs = {name: partial(job, state, name) for name in commands}
+        if state in baselines:
+            runs["baseline"] = partial(caches.run, state, [sys.executable, "-c", baselines[state]])
+        figures[state] = timing.interleaved(runs, rounds * (2 if state == "warm" else 1))
+    return figures
+
+
+def table(record: dict[str, Any]) -> str:
+    figures = record["figures"]
+
+    def cell(state: str, name: str) -> str:
+        seconds = figures[state][name]
+        if state == "empty" or (state, name) == ("warm", "example"):
+            ratio = seconds / figures[state]["baseline"]
+            return f"{seconds:.2f} s ({ratio:.2f}×, at most {TARGETS[state]}× wanted)"
+        return f"{seconds:.2f} s"
+
+    rows = [[name, *(cell(state, name) for state in STATES)] for name in figures["made"]]
+    opening, building = (f"{figures[state]['baseline']:.2f} s" for state in TARGETS)
+    rows.append(
+        ["pyopencl alone", f"{opening} to open a context", "", f"{building} for one kernel"]
+    )
+    return timing.markdown(["job", *STATES.values()], rows)
+
+
+@click.command(help=__doc__)
+@click.argument("jobs", nargs=-1, type=click.Choice(list(JOBS)))
+@click.option("--rounds", default=5, type=click.IntRange(1))
+def main(jobs: tuple[str, ...], rounds: int) -> None:
+    with TemporaryDirectory() as folder:
+        figures = measure(Path(folder), list(jobs or ("d3", "d16")), rounds)
+    timing.save("startup", figures)
+    print(table({"figures": figures}))
+
+
+if __name__ == "__main__":
+    main()
