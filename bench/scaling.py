@@ -1,4 +1,4 @@
-"""What a memory cap costs, and what a second device or a second rank gains, on d128.
+"""What a memory cap and sharing among devices cost, and what a second rank gains, on d128.
 
 Every figure is a whole `knn IN OUT`, and every run's output must be the same bytes.
 """
@@ -24,28 +24,20 @@ CAP = JOB.d * (JOB.n + JOB.q)  # bytes: a quarter of the job as float32
 EXAMPLE = Path(__file__).parent.parent / "examples" / "example.in"
 KERNELS = {"brute force": ["--kernel", "simd"], "planned": []}
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-# Lists two of the CPU's cores as two devices.
-SUB_DEVICES = """
-from knn.runtime import devices
-from knn.runtime.opencl import cl
-whole = devices.choices("cpu")[0].handle
-cores = whole.create_sub_devices([cl.device_partition_property.EQUALLY, 1])[:2]
-devices.all_devices()[:] = [devices.Device(core, f"0:{i}") for i, core in enumerate(cores)]
-"""
 
 
 class Run(NamedTuple):
     options: tuple[str, ...] = ()
     ranks: int = 0  # each is bound to a core
-    prologue: str = ""
+    pocl_devices: str | None = None
 
 
 # In each group the first run is the baseline.
 GROUPS = {
     "memory": {"no cap": Run(), "a cap of a quarter of the job": Run(("--memory", str(CAP)))},
     "devices": {
-        "one device": Run(("--device", "0"), prologue=SUB_DEVICES),
-        "two devices": Run(("--device", "all"), prologue=SUB_DEVICES),
+        "one device": Run(pocl_devices="pthread"),
+        "the same cores as two devices": Run(("--device", "all"), pocl_devices="pthread pthread"),
     },
     "ranks": {
         "one rank": Run(ranks=1),
@@ -57,8 +49,10 @@ GROUPS = {
 
 def once(run: Run, job: Path, kernel: list[str]) -> dict[str, Any]:
     """One run's figures and its output."""
-    code = f"{run.prologue}\nfrom knn.cli import start; start.knn()"
-    env = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
+    code = "from knn.cli import start; start.knn()"
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # as in an installed program
+    if run.pocl_devices:
+        env["POCL_DEVICES"] = run.pocl_devices
     with tempfile.TemporaryDirectory() as folder:
         out, stats = Path(folder, "out"), Path(folder, "stats")
         command = [sys.executable, "-c", code, job, out, "--stats", stats, *run.options, *kernel]
@@ -109,7 +103,7 @@ def table(record: dict[str, Any]) -> str:
 
 @click.command(help=__doc__)
 @click.argument("groups", nargs=-1, type=click.Choice(list(GROUPS)))
-@click.option("--rounds", default=3, help="The first fills the caches, so it is not the median.")
+@click.option("--rounds", default=3, help="Runs of each command, of which the median counts.")
 def main(groups: tuple[str, ...], rounds: int) -> None:
     kept = RESULTS / "scaling.json"
     figures = json.loads(kept.read_text())["figures"] if groups and kept.exists() else {}
