@@ -49,6 +49,5 @@ def _content(path: str) -> str:
 
 def require_memory(size: int, what: str) -> None:
     """Refuses `what` before anything is allocated, if its `size` in bytes cannot fit."""
-    free = free_memory()
-    if size > free:
+    if size >= 1 << 20 and size > (free := free_memory()):  # less is not worth reading the limits
         raise InputError(f"{what} needs {size >> 20:,} MiB of memory, and {free >> 20:,} are free")

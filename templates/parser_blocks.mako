@@ -32,8 +32,9 @@ typedef struct {
     ulong gap, line_end, separator, digit, letter, foreign;
 } Block;
 
+// It returns no struct, because Oclgrind cannot run what inlining such a function leaves.
 __attribute__((always_inline))
-static inline Block classify(const global uchar *text, char separator)
+static inline void classify(const global uchar *text, char separator, Block *block)
 {
 #ifdef __SSE__
     __builtin_prefetch(text + 2 * BATCH);  // the processor's own guess stops at each page
@@ -50,7 +51,7 @@ static inline Block classify(const global uchar *text, char separator)
         b.foreign |= bits_of((c < (char)'+') | (c == (char)'/')) << i;
     }
     b.foreign &= ~b.gap;
-    return b;
+    *block = b;
 }
 
 // count_tokens, a block at a time.
@@ -59,7 +60,8 @@ static int count_blocks(const global uchar *text, int at, int end, uchar separat
     ulong after_gap = 1, foreign = 0;
     int count = 0;
     for (; at + 64 < end; at += 64) {
-        const Block b = classify(text + at, separator);
+        Block b;
+        classify(text + at, separator, &b);
         count += popcount(~b.gap & (b.gap << 1 | after_gap));
         after_gap = b.gap >> 63;
         foreign |= b.foreign;
@@ -94,15 +96,16 @@ typedef struct {
 typedef ushort8 Edges __attribute__((aligned(2)));
 
 // Lists where each token of text[0..size-1] begins and ends. It reads up to 64 characters more.
-static inline Census find_tokens(const global uchar *text, int size, uchar separator,
-                                 bool opens_line, ushort *edges)
+static inline void find_tokens(const global uchar *text, int size, uchar separator,
+                               bool opens_line, ushort *edges, Census *census)
 {
     ulong after_gap = 1, line_carry = opens_line, separator_carry = 0, letters = 0, faults = 0;
     ushort *next = edges;
     ushort8 base = 0;
     int lines = 0, symbols = 0;
     for (int at = 0; at <= size; at += 64) {
-        Block b = classify(text + at, separator);
+        Block b;
+        classify(text + at, separator, &b);
         if (size - at < 64) {
             b.gap |= ~0ul << (size - at);
             b.separator &= ~(~0ul << (size - at));
@@ -126,5 +129,5 @@ static inline Census find_tokens(const global uchar *text, int size, uchar separ
             faults |= (sum & b.separator) | (changes & ~b.gap & ~opening & ~sum);  // two, or none
         }
     }
-    return (Census){(next - edges) / 2, lines, symbols, letters != 0, faults == 0};
+    *census = (Census){(next - edges) / 2, lines, symbols, letters != 0, faults == 0};
 }

@@ -190,7 +190,8 @@ static bool parse_batch(const Job *job, Place *place, int at, int end, bool open
     if (at < 4 || end + 64 > job->size || end - at > BATCH + 64)
         return false;
     const global uchar *text = job->text + at;
-    const Census census = find_tokens(text, end - at, job->separator, opens_line, edges);
+    Census census;
+    find_tokens(text, end - at, job->separator, opens_line, edges, &census);
     if (census.tokens > place->room || (job->lined && !census.separated))
         return false;
 
