@@ -1,5 +1,6 @@
 """`knn-gen`."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -101,3 +102,17 @@ def test_warm_fails_where_nothing_can_be_built(run):
     done = run("knn-gen", "warm", "--device", "0", env=BROKEN_COMPILER)
     assert done.returncode == 1 and "cannot build" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_head_start_builds_the_parser_and_the_likely_kernel(tmp_path, device):
+    code = """
+from codegen.shape import Shape
+from knn.runtime.cache import entries
+from knn.search.head_start import head_start
+for size in (1000, 10**8):
+    head_start(size, Shape(3, 5), None, None)
+    print(sorted(entry.label.split("-")[0].split("_")[0] for entry in entries()))
+"""
+    small, large = python(code, KNN_CACHE_DIR=str(tmp_path)).splitlines()
+    assert small == "[]"
+    assert "tree" in large and ("parser" in large or len(os.sched_getaffinity(0)) == 1)

@@ -4,15 +4,17 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from queue import SimpleQueue
 
 from codegen.program import Program
 from knn import cleanup
 from knn.errors import DeviceError
 from knn.runtime.device import Device
+from knn.runtime.folders import own_folder
 
 MOST_BUILDERS = 16  # each holds a compiler, of some hundred megabytes
 
@@ -31,7 +33,8 @@ def build_all(device: Device, programs: Sequence[Program]) -> Iterator[Program]:
     def build(program: Program) -> Program:
         builder = idle.get()
         try:
-            if cause := _ask(builder, program):
+            _send(builder, program)
+            if cause := _answer(builder):
                 raise DeviceError(cause)
         finally:
             idle.put(builder)
@@ -45,6 +48,20 @@ def build_all(device: Device, programs: Sequence[Program]) -> Iterator[Program]:
         yield from stack.enter_context(ThreadPoolExecutor(count)).map(build, programs)
 
 
+@contextmanager
+def built_meanwhile(device: Device, program: Program) -> Iterator[None]:
+    """Tries to have a program in the cache when the block ends, if a core is free to build it."""
+    if _cores() == 1 or own_folder() is None:
+        yield
+        return
+    with _start(device, subprocess.DEVNULL) as builder, cleanup.on_abort(builder.kill):
+        _send(builder, program)
+        yield
+        start = time.perf_counter()
+        device.usage.compiled += _answer(builder) == ""
+        device.usage.compile_s += time.perf_counter() - start
+
+
 def serve(device: Device) -> None:
     """A builder's life: it reads a program, builds it, and answers with what went wrong."""
     answers = open(os.dup(1), "wb", buffering=0)  # noqa: SIM115
@@ -54,7 +71,7 @@ def serve(device: Device) -> None:
             device.build(pickle.load(sys.stdin.buffer))
             answers.write(b"\n")
         except EOFError:
-            return
+            os._exit(0)  # the parent waits, and tearing the driver down takes time
         except DeviceError as error:
             answers.write(f"{error}\n".encode())
 
@@ -70,19 +87,22 @@ def child_command(function: Callable[[Device], None], device: Device) -> list[st
     return [sys.executable, "-c", code]
 
 
-def _start(device: Device) -> subprocess.Popen[bytes]:
+def _start(device: Device, stderr: int | None = None) -> subprocess.Popen[bytes]:
+    pipe = subprocess.PIPE
     command = child_command(serve, device)
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=stderr, bufsize=0)
 
 
-def _ask(builder: subprocess.Popen[bytes], program: Program) -> str:
-    assert builder.stdin and builder.stdout
-    try:
+def _send(builder: subprocess.Popen[bytes], program: Program) -> None:
+    assert builder.stdin
+    with suppress(BrokenPipeError):
         builder.stdin.write(pickle.dumps(program))
-        answer = builder.stdout.readline()
-    except BrokenPipeError:
-        answer = b""
-    return answer.decode().strip() if answer else f"the driver crashed building {program.label}"
+
+
+def _answer(builder: subprocess.Popen[bytes]) -> str:
+    """What went wrong with the program sent, if anything."""
+    assert builder.stdout
+    return (builder.stdout.readline().decode() or "the driver's compiler crashed").strip()
 
 
 def _cores() -> int:

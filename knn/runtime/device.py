@@ -19,7 +19,7 @@ from codegen.program import Program
 from codegen.target import Target
 from knn.arrays import aligned_empty
 from knn.errors import DeviceError, DeviceMemoryError
-from knn.runtime import cache
+from knn.runtime import cache, pocl
 from knn.runtime.opencl import cl
 from knn.runtime.programs import Programs, Usage, compiler_identity
 
@@ -174,6 +174,8 @@ class Device:
 
     @cached_property
     def _programs(self) -> Programs:
+        if pocl.mistakes_processor(self.driver, self.handle.version, self.target.width):
+            raise DeviceError(f"{self.name}: cannot build: {pocl.TOO_OLD}")
         return Programs(self._context, self.usage)
 
     @cached_property
@@ -259,9 +261,6 @@ def _target(handle: cl.Device) -> Target:
             return Target("gpu", 1, 255, *limits, "ptx")
         return Target("gpu", 1, 128, *limits)
     width, machine = handle.native_vector_width_float, os.uname().machine
-    if handle.version.strip().endswith("znver3"):
-        # PoCL 3.0 compiles for Zen 3 on a Zen 4, yet reports vectors of 16, and crashes on them.
-        width = min(width, 8)
     if machine == "x86_64":
         return Target("cpu", width, 32 if width == 16 else 16, *limits, "x86")
     return Target("cpu", width, 32, *limits, "arm" if machine in ("aarch64", "arm64") else "other")

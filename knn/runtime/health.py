@@ -10,7 +10,7 @@ import numpy as np
 from codegen.check import Check
 from knn.arrays import aligned_empty
 from knn.errors import DeviceError
-from knn.runtime import environment
+from knn.runtime import environment, pocl
 from knn.runtime.builders import child_command
 from knn.runtime.device import Device
 from knn.runtime.devices import HOW_TO_GET_A_RUNTIME, all_devices
@@ -20,7 +20,8 @@ FAILED = 3
 NONE_WORKS = f"no OpenCL device works; {HOW_TO_GET_A_RUNTIME}"
 # Words in a driver's complaint, and the remedy.
 REMEDIES = {
-    "unknown target CPU": f"this PoCL is older than the processor; {HOW_TO_GET_A_RUNTIME}",
+    "unknown target CPU": f"{pocl.TOO_OLD}; {HOW_TO_GET_A_RUNTIME}",
+    pocl.TOO_OLD: HOW_TO_GET_A_RUNTIME,
     "COMPILER_NOT_AVAILABLE": "the driver's compiler is missing; install the whole driver",
     "link": "PoCL needs a linker and a C library to link with (apt install binutils libc6-dev)",
     "OUT_OF_": "free the device's memory, or choose another with --device",

@@ -1,7 +1,7 @@
-"""PoCL's own cache, into which it unpacks every binary and from which it runs the code.
+"""PoCL's traps.
 
-PoCL lists no device if it cannot make the folder. It aborts if the folder is full, or if a
-file in it is damaged.
+It unpacks every binary into a cache of its own, and runs the code from there. It lists no
+device if it cannot make that folder, and aborts if the folder is full or a file in it damaged.
 """
 
 import os
@@ -15,6 +15,15 @@ from knn.runtime import folders
 ROOM = 1 << 18  # bytes; a few programs
 HEADER = re.compile(rb"poclbin\0.{0,64}?([A-P]{2}/[A-P]{30,})\0", re.DOTALL)  # names its folder
 CODE = b"\x7fELF", b"BC\xc0\xde"  # how a library and LLVM's bitcode begin
+TOO_OLD = "this PoCL is older than the processor"
+
+
+def mistakes_processor(driver: str, version: str, width: int) -> bool:
+    """PoCL 3.0, which pip offers, compiles for Zen 3 on a Zen 4 but links AVX-512's library.
+
+    Scalar kernels work. On wide vectors it aborts the process.
+    """
+    return driver.startswith("3.0") and version.strip().endswith("znver3") and width == 16
 
 
 @cache
