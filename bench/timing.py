@@ -12,11 +12,14 @@ from typing import Any
 RESULTS = Path(__file__).parent / "results"
 
 
-def interleaved(runs: Mapping[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
+def interleaved(
+    runs: Mapping[str, Callable[[], object]], rounds: int = 5, pause: float = 0
+) -> dict[str, float]:
     """Each run's median seconds. They take turns, so that noise falls on all alike."""
     seconds: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
         for name, run in runs.items():
+            time.sleep(pause)
             start = time.perf_counter()
             run()
             seconds[name].append(time.perf_counter() - start)

@@ -108,7 +108,7 @@ static bool scan(const global int *tile, const global int *rows, int begin, int 
 
 // Each work-item takes blocks of queries from `first` to `last` until none is left, so that
 // it needs only one share of `scratch`. `order` and `rows` say which vector has each place.
-// A query that has measured more points than `budget` is left to brute force.
+// A query that is on course to measure more points than `budget` is left to brute force.
 kernel void search(const global float *points, const global int *point_codes,
                    const global int *rows, int n, const global char *sketches,
                    const global float *centre, float scale, float error, int shift,
@@ -152,11 +152,12 @@ kernel void search(const global float *points, const global int *point_codes,
             halvings -= end == stage_end ? 2 : 0;
             const bool early = guess && end < n;
             const int rank = early ? likely_rank((float)end / n) : K;
+            const float allowed = 1024 + 32.0f * K + budget * sqrt((float)end / n);
             for (int i = 0; i < size; i++) {
                 if (limit[i] == INT_MIN || (end < stage_end && block[i].count <= K + BACKLOG))
                     continue;
                 limit[i] = settle(&corpus, &block[i], rank, end < n ? BACKLOG / 2 : 0, early);
-                if (block[i].measured > budget && end < n) {
+                if (block[i].measured > allowed && end < n) {
                     limit[i] = INT_MIN;
                     active--;
                 }

@@ -35,10 +35,6 @@ class Coding(NamedTuple):
         residual = np.sqrt(np.maximum(squares(centred) - squares(kept), 0))
         return np.column_stack([kept, residual - self.residual])
 
-    def codes(self, vectors: Floats) -> Doubles:
-        """Unrounded."""
-        return np.clip(self.features(vectors) * self.scale, -self.dot.reach, self.dot.reach)
-
     def fits(self, norms: Doubles) -> NDArray[np.bool_]:
         """Whether the sums have room for queries whose codes have these squared lengths."""
         return norms / 2 + self.shift < 2 ** (self.dot.sum_bits - 1)
@@ -65,14 +61,16 @@ def robust_centre(sample: Floats) -> Floats:
 def choose_coding(points: Floats, dot: Dot, directions: Floats | None = None) -> Coding:
     """The finest codes whose sums stay in range. With `directions`, the codes of a projection."""
     sample = points[sample_rows(len(points), SAMPLE)]
-    coding = Coding(dot, robust_centre(sample), None, 0.0, 1.0, 0)
+    coding = Coding(dot, robust_centre(sample[:: 1 if directions is None else 8]), None, 0.0, 1.0, 0)
     if directions is not None:
         # A centre at the mean makes the vectors shortest, unless outliers have moved it.
         lengths = squares(coding.features(sample))
         centre = sample[lengths <= quantile(lengths, 0.98)].mean(axis=0, dtype=np.float64)
         coding = coding._replace(centre=centre.astype(np.float32), basis=_spread_evenly(directions))
-        coding = coding._replace(residual=quantile(coding.features(sample)[:, -1], 0.5))
     features = coding.features(sample)
+    if directions is not None:
+        coding = coding._replace(residual=quantile(features[:, -1], 0.5))
+        features[:, -1] -= coding.residual
     norms = squares(features) / 2
 
     if dot.bits == 8:
@@ -109,14 +107,23 @@ def principal_directions(points: Floats, count: int) -> Floats:
     sample[~np.isfinite(sample.sum(axis=1))] = 0
 
     d = points.shape[1]
-    basis = _scrambled(d, min(count + 16, d)).astype(np.float32)
+    basis = (_scrambled(d, count + 16) if d > 2 * count else np.eye(d)).astype(np.float32)
     for _ in range(2):
-        basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
+        # The second term keeps the columns independent where the sample is flat.
+        basis = _orthonormal(sample.T @ (sample @ basis) + 1e-6 * len(sample) * basis)
     coordinates = sample @ basis
     strongest = np.linalg.eigh(coordinates.T @ coordinates)[1][:, ::-1][:, :count]
     directions = np.zeros((d, count), np.float32)
     directions[:, : strongest.shape[1]] = basis @ strongest
     return directions
+
+
+def _orthonormal(columns: Floats) -> Floats:
+    """The same span. Cholesky's method is several times faster here than numpy.linalg.qr."""
+    precise = columns.astype(np.float64)
+    gram = precise.T @ precise
+    gram += 1e-14 * np.trace(gram) * np.eye(len(gram))
+    return np.asarray(precise @ np.linalg.inv(np.linalg.cholesky(gram)).T, np.float32)
 
 
 def _spread_evenly(directions: Floats) -> Floats:

@@ -45,7 +45,9 @@ class Costs:
             return Cost(0, self._on_gpu(self.n * (d + 5 if name == "matrix" else 2 * d + 2)))
         width = vector_width(self.target)
         scan = round_up(self.q, 2 * width) * self.n * (0.48 * d + 0.5) / width
-        return Cost(0, self._shared(scan + self.q * self._insertions * (40 + min(k, 256) / 4)))
+        surprises = min(self._insertions / 2, self.n / 256)  # tiles that take the rare path
+        select = self._insertions * (6 + min(k, 512) / 6) + 120 * surprises
+        return Cost(0, self._shared(scan + self.q * select))
 
     def tree(self, visited: float) -> Cost:
         """`visited` counts the points in the leaves that a query scans."""
@@ -55,7 +57,9 @@ class Costs:
         levels = math.log2(max(n / LEAF, 2))
         build = n * (levels * (8 + d / 6) + 4 * d)
         insertions = k * (1.5 + math.log(max(visited / k, 1)) / 4) * (12 + min(k, 256) / 4)
-        query = 200 + visited * (0.075 * d + 0.6) + insertions
+        # What one query reads stays in cache for the next, up to about a megabyte.
+        per_value = 0.09 + 0.12 * min(4 * d * visited / 2e6, 1)
+        query = 200 + visited * (per_value * d + 0.6) + insertions
         return Cost(4e-4 + self._shared(build), self._shared(query * self.q, self.q))
 
     def filter(self, kernel: Coded, survivors: float, lost: float = 0) -> Cost:
@@ -67,20 +71,20 @@ class Costs:
         step = {"fma": 0.3, "portable": 1.5 * dot.per_word}.get(dot.instruction, 0.3)
         step *= 1.5 if dot.instruction.startswith("pmadd") and dot.width == 16 else 1
         scan = round_up(self.q, kernel.panel) * n * (kernel.words + 1.5) * step / dot.width
-        check = 30 + d * (0.1 if kernel.sketched else 0.7)
-        settle = 3000 + k * (100 + 2 * d) + survivors * check
+        check = 30 + d * (0.15 if kernel.sketched else 0.7)
+        settle = 2000 + k * (40 + d) + survivors * check
         coding = 30 + 2.5 * d + 0.02 * d * kernel.components
         searching = self._shared(scan + self.q * (settle + coding), ceil_div(self.q, kernel.panel))
         host = 1e-3 + 4e-6 * d + 3e-7 * d * kernel.components
         again = lost * self.brute_force("simd").searching
         return Cost(host + self._shared(n * coding), 3e-4 + searching + again)
 
-    def cheapest_filter(self, unprepared: bool, repeats: float) -> float:
+    def any_filter(self) -> Cost:
         """What no filter can beat, whatever instructions the device has."""
         if self.target.kind == "gpu":
-            return unprepared * 5e-3 / repeats
+            return Cost(5e-3, 0)
         scan = self.n * (min(self.shape.d, 64) / 4 + 1.5) * 0.3 / 16
-        return self._shared(self.q * (scan + 3000)) + unprepared * 1e-3 / repeats
+        return Cost(1e-3, self._shared(self.q * (scan + 2000)))
 
     @property
     def _insertions(self) -> float:

@@ -4,14 +4,14 @@ import numpy as np
 
 from codegen.shape import clamp
 from knn.arrays import Floats
-from knn.search.coding import Coding, Doubles, squares
+from knn.search.coding import Coding, Doubles, quantile, squares
 from knn.search.scale import sample_rows
 
-QUERIES = 16
+QUERIES = 24
 MOST_POINTS = 2048
 MOST_VALUES = 1 << 18
-NEAREST = 8  # of the sample, whose distances give the local dimension
-BLOCK = 32  # rows of a product; BLAS would wake its threads for more
+NEAREST = 12  # of the sample, whose distances give the local dimension
+BLOCK = 16  # rows of a product; BLAS would wake its threads for more
 
 
 class Look:
@@ -37,13 +37,16 @@ class Look:
         near = self.distances[:, :NEAREST]
         # Copies of the query, itself among them, say nothing about the dimension.
         apart = near[:, :-1] > 1e-6 * near[:, -1:]
-        logs = np.log(np.broadcast_to(near[:, -1:], apart.shape)[apart] / near[:, :-1][apart])
-        self.dimension = min(len(logs) / logs.sum(), d) if logs.sum() > 0 else d
+        ratios = np.divide(near[:, -1:], near[:, :-1], out=np.ones(apart.shape), where=apart)
+        logs, counts = np.log(ratios).sum(axis=1), apart.sum(axis=1)
+        pooled = max(logs.sum() / max(counts.sum(), 1), 1 / d)
+        self.dimension = 1 / pooled
+        self._dimensions = (counts + 3) / (logs + 3 * pooled)  # each query's, drawn to the mean
 
     def radius(self, k: int) -> Doubles:
         """Each query's distance to its k-th nearest point."""
         rank = clamp(round(k / self.weight), min(3, len(self.points)), len(self.points))
-        shrink: float = min(k / (rank * self.weight), 1) ** (1 / self.dimension)
+        shrink: Doubles = min(k / (rank * self.weight), 1) ** (1 / self._dimensions)
         return self.distances[:, rank - 1] * shrink
 
     def within(self, radius: Doubles) -> Doubles:
@@ -51,18 +54,24 @@ class Look:
         seen = (self.distances < radius[:, None]).sum(axis=1)
         third = self.distances[:, min(2, len(self.points) - 1)]
         ratio = np.minimum(radius / np.maximum(third, 1e-300), 1)
-        return np.where(seen < 3, 3 * ratio**self.dimension, seen) * self.weight
+        return np.where(seen < 3, 3 * ratio**self._dimensions, seen) * self.weight
 
-    def survivors(self, coding: Coding, k: int) -> Doubles:
-        """How many points each query's bound lets through. All, where its scores do not fit."""
-        queries, points = coding.codes(self.queries), coding.codes(self.points)
-        slack = 2.2 * np.sqrt(points.shape[1] / 12)  # the two vectors' rounding errors
-        reach = self.radius(k) * coding.scale + slack
+    def through(self, coding: Coding, k: int, most: int) -> tuple[float, float]:
+        """How many points a query's bound lets through, and the share of queries that it fails.
+
+        It fails those with over `most`, those whose scores do not fit, and those that clamping
+        moves too far. The last are rare, so they are counted among the sampled points.
+        """
+        limit, radius = coding.dot.reach, self.radius(k) * coding.scale
+        features = [coding.features(rows) * coding.scale for rows in (self.queries, self.points)]
+        queries, points = (np.clip(rows, -limit, limit) for rows in features)
+        reach = radius + 2.2 * np.sqrt(points.shape[1] / 12)  # both vectors' rounding errors
         seen = (_distances(queries, points) <= reach[:, None]).sum(axis=1) * self.weight
-        # The sample's own count is the better guess only where the bound is loose.
-        tight = self.within(reach / coding.scale)
-        counts = np.where(seen > 2 * self.weight, seen, np.maximum(tight, seen / 2))
-        return np.where(coding.fits(squares(queries)), counts, self.n)
+        counts = np.maximum(seen, self.within(reach / coding.scale))
+        failed = (counts > most) | ~coding.fits(squares(queries))
+        moved = squares(features[1] - points) > quantile(radius, 0.5) ** 2
+        lost = float(max(failed.mean(), moved.mean()))
+        return float(np.minimum(counts, most).mean() + most * moved.mean()), lost
 
 
 def _distances(queries: Doubles, points: Doubles) -> Doubles:

@@ -40,7 +40,7 @@ def _tree(target: Target) -> str:
 
 
 def _filters(shape: Shape, target: Target) -> list[str]:
-    """Those that may pay, in the order in which they are cheapest to judge."""
+    """Those that may pay. Without integer instructions, floats are the fastest codes."""
     if shape.power != EUCLIDEAN or shape.d < 6:
         return []
     if target.kind == "gpu":
@@ -97,18 +97,23 @@ class Planner:
         expected[tree] = seconds(tree, costs.tree(visited))
         notes[tree] = f"a query needs about {visited:,.0f} of the {costs.n:,} points"
 
-        for name in _filters(shape, target):
-            # Judging a filter takes time too, so first see whether it could win at all.
-            if min(expected.values()) < costs.cheapest_filter(name not in self._prepared, repeats):
-                continue
-            kernel = cast("Coded", preferred(name, shape, self._device))
-            if 1.1 * seconds(name, costs.filter(kernel, shape.k)) > min(expected.values()):
-                continue
-            driver = cast("CodedDriver[Any]", self._drivers.for_kernel(kernel))
-            survivors = look.survivors(driver.coding(kernel), shape.k)
-            most = kernel.most_survivors(costs.n)
-            passed = float(survivors.clip(max=most).mean())
-            expected[name] = seconds(name, costs.filter(kernel, passed, (survivors > most).mean()))
+        # Judging a filter takes time too, so only those that could win are judged, in the
+        # order of what they promise.
+        filters = _filters(shape, target)
+        if min(expected.values()) < seconds(filters[0] if filters else "", costs.any_filter()):
+            filters = []
+        kernels = {name: cast("Coded", preferred(name, shape, self._device)) for name in filters}
+        promised = {
+            name: seconds(name, costs.filter(kernel, _likely_survivors(kernel, look)))
+            for name, kernel in kernels.items()
+        }
+        for name in sorted(promised, key=promised.__getitem__):
+            if 1.1 * promised[name] > min(expected.values()):
+                break
+            kernel = kernels[name]
+            coding = cast("CodedDriver[Any]", self._drivers.for_kernel(kernel)).coding(kernel)
+            passed, lost = look.through(coding, shape.k, kernel.most_survivors(costs.n))
+            expected[name] = seconds(name, costs.filter(kernel, passed, lost))
             notes[name] = f"its bound leaves about {passed:,.0f} of the {costs.n:,} points"
 
         best, *others = sorted(expected, key=expected.__getitem__)
@@ -119,3 +124,10 @@ class Planner:
 def _visited(look: "Look", shape: Shape) -> float:
     """The points in the leaves that a query's ball touches: those within a leaf's reach of it."""
     return float(look.within(look.radius(shape.k) + look.radius(LEAF)).mean()) + LEAF
+
+
+def _likely_survivors(kernel: "Coded", look: "Look") -> float:
+    """Before any coding: a projection shortens distances by a share, and so widens the ball."""
+    if not kernel.components:
+        return kernel.shape.k
+    return float(kernel.shape.k * (1 + 4 / kernel.components**0.5) ** min(look.dimension, 99))

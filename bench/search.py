@@ -1,0 +1,120 @@
+"""Index build plus search beside the peers, on arrays in memory."""
+
+import os
+import sys
+import time
+from functools import partial
+from typing import Any
+
+import click
+import numpy as np
+
+import knn
+from bench.jobs import JOBS, Job
+from bench.peers import PEERS, best_environment
+from bench.timing import interleaved, markdown, save
+from knn.runtime.devices import choices
+
+# The least ratios: with AVX-512, and on any other processor.
+TARGETS = {
+    "d3": (3, 2.5), "d5": (6, 4), "d8": (10, 5), "d16": (4, 3), "d30": (4, 2.5),
+    "clusters": (6, 5), "k100": (3, 2), "d96": (5, 3), "d128": (5, 3), "fashion": (8, 8),
+    "tails10": (3, 3), "rotated48": (3, 3), "tails256": (3, 2),
+}  # fmt: skip
+TRIAL_QUERIES = 40, 640
+CLOSE = 1.4  # peers within this factor of the fastest in the trial run the whole job
+PAUSE = 0.25  # seconds in which a run's idle threads stop spinning
+
+
+def ours(points: Any, queries: Any, k: int) -> Any:
+    return knn.Index(points).search(queries, k)
+
+
+def contenders(job: Job, points: Any, queries: Any) -> list[str]:
+    """The peers that may be fastest, judged by their time for a few queries and for a few more."""
+    expected: dict[str, float] = {}
+    for name, peer in PEERS.items():
+        if job.d > peer.most_dimensions:
+            continue
+        peer.search(points[:1000], queries[:9], job.k)  # imports
+        times = []
+        for count in TRIAL_QUERIES:
+            start = time.perf_counter()
+            peer.search(points, queries[:count], job.k)
+            times.append(time.perf_counter() - start)
+            if times[0] > CLOSE * min(expected.values(), default=np.inf):
+                break
+        else:
+            each = max(times[1] - times[0], 0) / (TRIAL_QUERIES[1] - TRIAL_QUERIES[0])
+            expected[name] = min(times) + each * job.q
+    return [name for name in expected if expected[name] < CLOSE * min(expected.values())]
+
+
+def check(job: Job, points: Any, queries: Any, answers: dict[str, Any]) -> None:
+    """Our neighbours are no farther than a peer's, in float64, and our distances are theirs."""
+    some = slice(None, None, max(1, job.q // 500))
+
+    def true_distances(rows: Any) -> Any:
+        differences = points[rows[some].astype(np.int64)] - queries[some, None].astype(np.float64)
+        return np.sort(np.linalg.norm(differences, axis=2), axis=1)
+
+    distances, rows = answers["knn"]
+    own, slack = true_distances(rows), (job.d + 3) * 2.0**-24
+    distinct = np.diff(np.sort(rows, axis=1), axis=1).all()
+    if not (distinct and np.allclose(distances[some], own, rtol=slack, atol=0)):
+        raise click.ClickException(f"{job.name}: wrong rows or distances")
+    for name, (_, theirs) in answers.items():
+        if (own > true_distances(theirs) * (1 + slack)).any():
+            raise click.ClickException(f"{job.name}: {name} found nearer points")
+
+
+def measure(job: Job, rounds: int) -> dict[str, Any]:
+    points, queries = job.arrays()
+    searches = {name: PEERS[name].search for name in contenders(job, points, queries)}
+    answers = {}
+
+    def run(name: str) -> None:
+        answers[name] = searches[name](points, queries, job.k)
+
+    searches["knn"] = ours
+    index = knn.Index(points)
+    index.search(queries, job.k)  # fills the cache of kernels
+    kernel = index._space.engine.used[1]
+    del index
+    seconds = interleaved({name: partial(run, name) for name in searches}, rounds, PAUSE)
+    check(job, points, queries, answers)
+    return {"kernel": kernel, "seconds": seconds.pop("knn"), "peers": seconds}
+
+
+def table(record: dict[str, Any]) -> str:
+    rows = []
+    for name, figures in record["figures"]["jobs"].items():
+        job, (peer, theirs) = JOBS[name], min(figures["peers"].items(), key=lambda item: item[1])
+        ratio = theirs / figures["seconds"]
+        target = TARGETS[name][not record["figures"]["avx512"]] if name in TARGETS else 0
+        rows.append([
+            name, f"{job.n:,}", f"{job.q:,}", job.d, job.k, f"`{figures['kernel']}`",
+            f"{figures['seconds']:.3f}", peer, f"{theirs:.2f}", f"**{ratio:.1f}×**",
+            f"{target or ''}{' (missed)' * (ratio < target)}",
+        ])  # fmt: skip
+    head = ["job", "n", "q", "d", "k", "kernel", "knn, s", "fastest peer", "s", "ratio", "target"]
+    return markdown(head, rows)
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(list(JOBS)))
+@click.option("--rounds", default=5, show_default=True)
+def main(names: tuple[str, ...], rounds: int) -> None:
+    if (environment := best_environment()) != dict(os.environ):  # BLAS reads it as it loads
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
+    figures: dict[str, Any] = {"avx512": choices(None)[0].target.width == 16, "jobs": {}}
+    for name in names or JOBS:
+        figures["jobs"][name] = measure(JOBS[name], rounds)
+        print(name, figures["jobs"][name], file=sys.stderr)
+    print(table({"figures": figures}))
+    if not names:
+        save("search", figures)
+
+
+if __name__ == "__main__":
+    main()
