@@ -17,7 +17,6 @@ from knn.search.ahead import needed
 from knn.search.block import Block
 from knn.search.planner import possible_kernels
 
-ROUNDS = 1
 TARGET = 1.15
 HOPELESS = 2.5  # a kernel that is this far behind is timed only once
 
@@ -52,7 +51,7 @@ SWEEP = [
 ]
 
 
-def measure(job: Job, device: Device) -> dict[str, Any]:
+def measure(job: Job, device: Device, rounds: int) -> dict[str, Any]:
     shape, (points, queries) = Shape(job.d, job.k), job.arrays()
     for program in needed([shape], device):
         device.build(program)
@@ -71,7 +70,7 @@ def measure(job: Job, device: Device) -> dict[str, Any]:
         seconds[name] = time.perf_counter() - start
     close = [name for name in seconds if seconds[name] < HOPELESS * min(seconds.values())]
     runs = {name: partial(search, name) for name in close}
-    seconds |= interleaved(runs | {"planned": partial(search, None)}, ROUNDS)
+    seconds |= interleaved(runs | {"planned": partial(search, None)}, rounds)
     if not all(np.array_equal(keys, answers[None]) for keys in answers.values()):
         raise click.ClickException(f"the kernels disagree on {job}")
     return {
@@ -99,10 +98,11 @@ def table(record: dict[str, Any]) -> str:
 
 @click.command(help=__doc__)
 @click.argument("cases", nargs=-1, type=click.IntRange(0, len(SWEEP) - 1))
-def main(cases: tuple[int, ...]) -> None:
+@click.option("--rounds", default=5, show_default=True)
+def main(cases: tuple[int, ...], rounds: int) -> None:
     figures = []
     for number in cases or range(len(SWEEP)):
-        figures.append(case := measure(SWEEP[number], choices(None)[0]))
+        figures.append(case := measure(SWEEP[number], choices(None)[0], rounds))
         times = ", ".join(f"{name} {1e3 * s:.0f}" for name, s in case["seconds"].items())
         print(
             f"{number} {case['data']} {case['sizes']}: planned {1e3 * case['planned']:.0f} ms; {times}"

@@ -21,8 +21,8 @@ TARGETS = {
     "clusters": (6, 5), "k100": (3, 2), "d96": (5, 3), "d128": (5, 3), "fashion": (8, 8),
     "tails10": (3, 3), "rotated48": (3, 3), "tails256": (3, 2),
 }  # fmt: skip
-TRIAL_QUERIES = 40, 640
-CLOSE = 1.4  # peers within this factor of the fastest in the trial run the whole job
+TRIALS = 256, 32, 6, 1  # a trial has one in so many of the queries
+CLOSE = 1.5
 PAUSE = 0.25  # seconds in which a run's idle threads stop spinning
 
 
@@ -31,23 +31,21 @@ def ours(points: Any, queries: Any, k: int) -> Any:
 
 
 def contenders(job: Job, points: Any, queries: Any) -> list[str]:
-    """The peers that may be fastest, judged by their time for a few queries and for a few more."""
-    expected: dict[str, float] = {}
-    for name, peer in PEERS.items():
-        if job.d > peer.most_dimensions:
-            continue
-        peer.search(points[:1000], queries[:9], job.k)  # imports
-        times = []
-        for count in TRIAL_QUERIES:
-            start = time.perf_counter()
-            peer.search(points, queries[:count], job.k)
-            times.append(time.perf_counter() - start)
-            if times[0] > CLOSE * min(expected.values(), default=np.inf):
-                break
-        else:
-            each = max(times[1] - times[0], 0) / (TRIAL_QUERIES[1] - TRIAL_QUERIES[0])
-            expected[name] = min(times) + each * job.q
-    return [name for name in expected if expected[name] < CLOSE * min(expected.values())]
+    """The peers that may be fastest. The others drop out of trials on more and more queries."""
+    names = [name for name, peer in PEERS.items() if job.d <= peer.most_dimensions]
+    for name in names:
+        PEERS[name].search(points[:1000], queries[:9], job.k)  # imports
+    least: dict[str, float] = {}
+    for share in TRIALS:
+        some = queries[: job.q // share]
+        runs = {name: partial(PEERS[name].search, points, some, job.k) for name in names}
+        times = interleaved(runs, 1)
+        least = {name: min(times[name], least.get(name, np.inf)) for name in names}
+        # A peer drops out if its best case, with a generous share of its time taken for
+        # the build, is far behind another's worst case, with none.
+        best = {n: max(t, (t - 1.5 * least[n]) * share) for n, t in times.items()}
+        names = [name for name in names if best[name] < CLOSE * share * min(times.values())]
+    return names
 
 
 def check(job: Job, points: Any, queries: Any, answers: dict[str, Any]) -> None:

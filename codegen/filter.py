@@ -39,7 +39,7 @@ class Coded(Family):
 
     def most_survivors(self, n: int) -> int:
         """For a query with more, brute force is cheaper."""
-        return min(1024 + 2 * self.shape.k + n // (8 if self.sketched else 16), 2**31 - 1)
+        return min(1024 + 2 * self.shape.k + n // (3 if self.sketched else 16), 2**31 - 1)
 
     @property
     def encoded_together(self) -> int:

@@ -8,6 +8,7 @@
     dot = p.dot
     w, vectors, rows = dot.width, range(p.vectors), range(p.rows)
     sums = f"float{w}" if dot.bits == 32 else f"uint{w}"
+    first_stage = 7 if p.components else 4
     source = f"{p.components - 1} principal components and the residual norm" if p.components else "the coordinates"
 %>
 // filter: a lower bound discards nearly every point, with d = ${p.shape.d} and k = ${p.shape.k}.
@@ -51,14 +52,21 @@ ${dots.multiply_add(dot)}
 
 ${dots.least_score(dot, p.rows)}
 
-// One panel over the points at the places begin..end-1. A query with the limit INT_MIN
-// takes no part. Says whether some list has grown past its backlog.
+// A vector of queries against a tile of points, in which some query has a candidate.
+typedef struct {
+    ${sums} sums[ROWS];
+    int place, query;  // the first of each
+    uint lanes;  // those with candidates
+} Hit;
+
+// One panel over the points at the places begin..end-1. Returns the end of its hits.
+// A hit is only written down, since sorting it out here would cost several wrong guesses of
+// the branch predictor. A vector without candidates is overwritten by the next.
 __attribute__((noinline${dots.attribute(dot)}))
-static bool scan(const global int *tile, const global int *rows, int begin, int end,
-                 const global int${w} *panel, const int${w} *limit, Query *queries)
+static Hit *scan(const global int *tile, int begin, int end, const global int${w} *panel,
+                 const int${w} *limit, Hit *hit)
 {
-    int longest = 0;
-    for (int place = begin; place < end; place += ROWS) {
+    for (int place = begin; place < end; place += ROWS, tile += (WORDS + 1) * ROWS) {
 % for r in rows:
         ${sums} ${", ".join(f"s{r}_{v} = as_{sums[:-len(str(w))]}(tile[{r}])" for v in vectors)};
 % endfor
@@ -73,34 +81,49 @@ static bool scan(const global int *tile, const global int *rows, int begin, int 
   % endfor
 % endfor
         }
-        tile += (WORDS + 1) * ROWS;
 
-        int${w} beyond = -1;
 % for v in vectors:
-        beyond &= least_score(${", ".join(f"s{r}_{v}" for r in rows)}) > limit[${v}];
+        const uint lanes${v} = lane_mask(least_score(${", ".join(f"s{r}_{v}" for r in rows)}) <= limit[${v}]);
 % endfor
-        if (lane_mask(beyond) == ${hex(2**w - 1)})
+        if (!(${" | ".join(f"lanes{v}" for v in vectors)}))
             continue;
-
-        const int${w} scores[] = {
-% for r in rows:
-            ${", ".join(f"score(s{r}_{v})" for v in vectors)},
+% for v in vectors:
+  % for r in rows:
+        hit->sums[${r}] = s${r}_${v};
+  % endfor
+        hit->place = place, hit->query = ${v * w}, hit->lanes = lanes${v};
+        hit += lanes${v} != 0;
 % endfor
-        };
-        #pragma unroll
-        for (int first = 0; first < ROWS * VECTORS; first += ${64 // w}) {
-            ulong hits = 0;
-            #pragma unroll
-            for (int v = first; v < min(first + ${64 // w}, ROWS * VECTORS); v++)
-                hits |= (ulong)lane_mask(scores[v] <= limit[v % VECTORS]) << (v - first) * ${w};
-            for (; hits; hits &= hits - 1) {
-                const uint i = first * ${w} + first_lane(hits), lane = i % PANEL, at = place + i / PANEL;
-                if (at < end && ((const int *)limit)[lane] != INT_MIN) {
-                    Query *query = &queries[lane];
-                    query->list[query->count++] = upsample(((const int *)scores)[i], (uint)rows[at]);
-                    longest = max(longest, query->count);
-                }
+    }
+    return hit;
+}
+
+// Adds the hits' candidates to their queries' lists, and says whether one is past its backlog.
+// A query with the limit INT_MIN takes no part.
+__attribute__((noinline))
+static bool collect(const Hit *hit, const Hit *last, int end, const int *limit, Query *queries)
+{
+    int longest = 0;
+    for (; hit < last; hit++) {
+% if dot.sum_bits == 32:
+        const int *scores = (const int *)hit->sums;
+% else:
+        const int${w} vectors[] = {${", ".join(f"score(hit->sums[{r}])" for r in rows)}};
+        const int *scores = (const int *)vectors;
+% endif
+        const int place = hit->place;
+        for (uint lanes = hit->lanes; lanes; lanes &= lanes - 1) {
+            const int lane = first_lane(lanes), own = limit[hit->query + lane];
+            Query *query = &queries[hit->query + lane];
+            if (own == INT_MIN)
+                continue;
+            global long *list = query->list;
+            int count = query->count;
+            for (int r = 0; r < min(ROWS, end - place); r++) {
+                list[count] = upsample(scores[r * ${w} + lane], (uint)(place + r));
+                count += scores[r * ${w} + lane] <= own;
             }
+            longest = max(longest, query->count = count);
         }
     }
     return longest > K + BACKLOG;
@@ -117,8 +140,9 @@ kernel void search(const global float *points, const global int *point_codes,
                    int per_block, int guess, int budget, volatile global int *blocks_taken,
                    global long *scratch, global long *keys, global char *outcomes)
 {
-    const Corpus corpus = {points, centre, sketches, scale, error, shift};
+    const Corpus corpus = {points, centre, rows, sketches, scale, error, shift};
     scratch += get_global_id(0) * min(per_block, last - first) * CAPACITY;
+    Hit hits[CHUNK / ROWS * VECTORS];
     Query block[QUERIES];
     int limit[QUERIES] __attribute__((aligned(64)));
 
@@ -136,16 +160,18 @@ kernel void search(const global float *points, const global int *point_codes,
             }
         }
 
-        // Stages end at ..., n / 32, n / 8, n / 2 and n. The first has 16 to 64 points.
-        int halvings = max(26 - (int)clz(n), 0) | 1;
+        // Stages end at ..., n / 32, n / 8, n / 2 and n. The first has ${2 ** first_stage} to ${2 ** (first_stage + 2)} points.
+        int halvings = max(${30 - first_stage} - (int)clz(n), 0) | 1;
         for (int begin = 0, end; begin < n && active > 0; begin = end) {
             const int stage_end = min(((n >> max(halvings, 0)) / ROWS + 1) * ROWS, n);
             end = min(begin + CHUNK, stage_end);
             bool crowded = false;
-            for (int i = 0; i < size; i += PANEL)
-                crowded |= scan(point_codes + (long)begin * (WORDS + 1), rows, begin, end,
-                                (const global int${w} *)(query_codes + (long)(base + i) * (WORDS + 1)),
-                                (const int${w} *)(limit + i), block + i);
+            for (int i = 0; i < size; i += PANEL) {
+                const global int *panel = query_codes + (long)(base + i) * (WORDS + 1);
+                const Hit *last_hit = scan(point_codes + (long)begin * (WORDS + 1), begin, end,
+                                           (const global int${w} *)panel, (int${w} *)(limit + i), hits);
+                crowded |= collect(hits, last_hit, end, limit + i, block + i);
+            }
             if (end < stage_end && !crowded)
                 continue;
 

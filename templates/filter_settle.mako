@@ -20,13 +20,14 @@ ${quickselect.partition("global")}
 // What is the same for all queries.
 typedef struct {
     const global float *points, *centre;
+    const global int *rows;  // of each place
     const global char *sketches;
     float scale, error;  // `error` covers every point
     int shift;
 } Corpus;
 
 // One query's search. Its list holds `found` neighbours, in no order, and then candidates,
-// each a score above a row, up to `count`.
+// each a score above a place, up to `count`.
 typedef struct {
     const global float *x;
     global long *list;
@@ -104,6 +105,8 @@ __attribute__((noinline))
 static void measure(const Corpus *corpus, Query *query, int count)
 {
     global long *candidates = query->list + query->found;
+    for (int i = 0; i < count; i++)
+        candidates[i] = corpus->rows[(int)candidates[i]];
     query->measured += count;
 % if p.sketched:
     count = screen(corpus, query, candidates, count);

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from codegen.dots import Dot
 from knn.arrays import Floats
+from knn.search.blas import one_thread
 from knn.search.scale import sample_rows
 
 Doubles = NDArray[np.float64]
@@ -58,6 +59,7 @@ def robust_centre(sample: Floats) -> Floats:
     return np.asarray(middle.mean(axis=0, dtype=np.float64), np.float32)
 
 
+@one_thread()
 def choose_coding(points: Floats, dot: Dot, directions: Floats | None = None) -> Coding:
     """The finest codes whose sums stay in range. With `directions`, the codes of a projection."""
     sample = points[sample_rows(len(points), SAMPLE)]
@@ -94,6 +96,7 @@ def choose_coding(points: Floats, dot: Dot, directions: Floats | None = None) ->
     return coding._replace(scale=scale, shift=min(shift, int(highest * scale**2 / 2)))
 
 
+@one_thread()
 def principal_directions(points: Floats, count: int) -> Floats:
     """About the `count` strongest directions, strongest first, as orthonormal columns.
 

@@ -73,11 +73,14 @@ class Costs:
         scan = round_up(self.q, kernel.panel) * n * (kernel.words + 1.5) * step / dot.width
         check = 30 + d * (0.15 if kernel.sketched else 0.7)
         settle = 2000 + k * (40 + d) + survivors * check
-        coding = 30 + 2.5 * d + 0.02 * d * kernel.components
-        searching = self._shared(scan + self.q * (settle + coding), ceil_div(self.q, kernel.panel))
-        host = 1e-3 + 4e-6 * d + 3e-7 * d * kernel.components
+        encode = 30 + 2.5 * d + 0.02 * d * kernel.components
+        searching = self._shared(scan + self.q * (settle + encode), ceil_div(self.q, kernel.panel))
         again = lost * self.brute_force("simd").searching
-        return Cost(host + self._shared(n * coding), 3e-4 + searching + again)
+        return Cost(self.coding(kernel) + self._shared(n * encode), 3e-4 + searching + again)
+
+    def coding(self, kernel: Coded) -> float:
+        """The host's work to choose a filter's codes."""
+        return 5e-4 + self.shape.d * (5e-5 if kernel.components else 5e-6)
 
     def any_filter(self) -> Cost:
         """What no filter can beat, whatever instructions the device has."""

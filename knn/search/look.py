@@ -4,6 +4,7 @@ import numpy as np
 
 from codegen.shape import clamp
 from knn.arrays import Floats
+from knn.search.blas import one_thread
 from knn.search.coding import Coding, Doubles, quantile, squares
 from knn.search.scale import sample_rows
 
@@ -11,7 +12,6 @@ QUERIES = 24
 MOST_POINTS = 2048
 MOST_VALUES = 1 << 18
 NEAREST = 12  # of the sample, whose distances give the local dimension
-BLOCK = 16  # rows of a product; BLAS would wake its threads for more
 
 
 class Look:
@@ -56,6 +56,7 @@ class Look:
         ratio = np.minimum(radius / np.maximum(third, 1e-300), 1)
         return np.where(seen < 3, 3 * ratio**self._dimensions, seen) * self.weight
 
+    @one_thread()
     def through(self, coding: Coding, k: int, most: int) -> tuple[float, float]:
         """How many points a query's bound lets through, and the share of queries that it fails.
 
@@ -74,9 +75,7 @@ class Look:
         return float(np.minimum(counts, most).mean() + most * moved.mean()), lost
 
 
+@one_thread()
 def _distances(queries: Doubles, points: Doubles) -> Doubles:
-    whole = len(points) // BLOCK * BLOCK
-    blocks = points[:whole].reshape(-1, BLOCK, points.shape[1]) @ queries.T
-    products = np.concatenate([blocks.reshape(whole, len(queries)), points[whole:] @ queries.T]).T
-    squared = np.ascontiguousarray(squares(queries)[:, None] + squares(points) - 2 * products)
+    squared = squares(queries)[:, None] + squares(points) - 2 * (queries @ points.T)
     return np.asarray(np.sqrt(np.maximum(squared, 0)))

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 TRIFLE = 3e-3  # seconds of work that are not worth a kernel of their own
 NOTHING = 1e-4  # nor are these, however often they come
 FEW_QUERIES = 256  # do not earn a new look at the data
+RETURNS = 100  # times that a caller who has come back with few queries is expected to do so
 
 
 class Plan(NamedTuple):
@@ -54,7 +55,7 @@ class Planner:
     """Plans the searches of one set of points.
 
     What a kernel must prepare is weighed against all the queries so far and to come. So an
-    Index that is asked one query at a time builds its tree once that would have paid.
+    Index that is asked one query at a time builds its tree for the second.
     """
 
     def __init__(self, drivers: Drivers) -> None:
@@ -68,16 +69,17 @@ class Planner:
     def plan(self, queries: Floats, shape: Shape, expected: int) -> Plan:
         q = len(queries)
         volume = self._served + max(q, expected)
+        returning = self._served > 0 and max(q, expected) <= FEW_QUERIES
         self._served += q
         key = shape, q.bit_length()
         until, plan = self._recent.get(key, (0, None))
-        if plan is None or volume > until or q > FEW_QUERIES:
-            plan = self._choose(queries, shape, volume / q)
-            self._recent[key] = 2 * volume, plan
+        if plan is None or volume > until or not returning:
+            plan = self._choose(queries, shape, volume / q, returning)
+            self._recent[key] = 2 * volume * returning, plan
             self._prepared.add(plan.kernel)
         return plan
 
-    def _choose(self, queries: Floats, shape: Shape, repeats: float) -> Plan:
+    def _choose(self, queries: Floats, shape: Shape, repeats: float, returning: bool) -> Plan:
         target = self._device.target
         costs = Costs(target, self._device.cores, shape, len(self._points), len(queries))
         naive = costs.naive().searching
@@ -85,6 +87,8 @@ class Planner:
             return Plan("naive", "the job is too small to gain from a kernel of its own")
 
         from knn.search.look import Look
+
+        repeats *= RETURNS if returning else 1
 
         def seconds(name: str, cost: Cost) -> float:
             return cost.searching + (name not in self._prepared) * cost.preparing / repeats
@@ -108,9 +112,9 @@ class Planner:
             for name, kernel in kernels.items()
         }
         for name in sorted(promised, key=promised.__getitem__):
-            if 1.1 * promised[name] > min(expected.values()):
-                break
             kernel = kernels[name]
+            if 1.1 * promised[name] + 2 * costs.coding(kernel) / repeats > min(expected.values()):
+                continue
             coding = cast("CodedDriver[Any]", self._drivers.for_kernel(kernel)).coding(kernel)
             passed, lost = look.through(coding, shape.k, kernel.most_survivors(costs.n))
             expected[name] = seconds(name, costs.filter(kernel, passed, lost))

@@ -11,6 +11,7 @@ from codegen.filter import MOST_COMPONENTS, Coded
 from codegen.shape import ceil_div, round_up
 from knn.arrays import Floats, aligned_empty
 from knn.runtime.device import Buffer, Device
+from knn.search.blas import one_thread
 from knn.search.coding import Coding, choose_coding, principal_directions
 from knn.search.driver import Driver, golden_stride
 from knn.search.drivers.simd import in_panels
@@ -59,7 +60,7 @@ class CodedDriver(Driver[C]):
         order = np.arange(len(queries), dtype=np.int32)
         if coding.basis is not None:
             # A projection leaves many long rows to read, which like queries share in cache.
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), one_thread():
                 order = _by_likeness(queries @ coding.basis[:, :16], kernel.panel)
         return self._encode(kernel, coding, queries, order, are_queries=True)
 

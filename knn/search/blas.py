@@ -1,0 +1,29 @@
+"""Keeps the host's few matrix products on one thread.
+
+BLAS's threads spin for a tenth of a second after their work, on the cores that the kernels need.
+"""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+_lock = threading.RLock()  # the limit is the whole process's, so only one thread may restore it
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    if os.environ.get("OPENBLAS_NUM_THREADS") == "1":  # as the programs set it
+        yield
+        return
+    with _lock, _libraries().limit(limits=1):
+        yield
+
+
+@cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
