@@ -75,6 +75,7 @@ static inline int limit_for(float radius, uint norm, int shift)
     rows, vectors = range(p.encoded_together), range(2)
 %>\
 #define BLOCK 128  // dimensions summed at a time, which keeps rounding small
+#define FLOOR 32.0f
 
 // The features of z = (x - centre) scale: Pz, for a basis P of norm at most 1, and then
 // the residual sqrt(|z|^2 - |Pz|^2), which is |Mz| for M^2 = I - P'P. As z -> (Pz, Mz)
@@ -82,7 +83,8 @@ static inline int limit_for(float radius, uint norm, int shift)
 //
 // Rounding moves each sum by at most gamma |z|, so Pz by drift = sqrt(FEATURES) gamma |z|,
 // and the residual's square by less than doubt = 3 drift |z|. A root then moves by at most
-// doubt / max(root, sqrt(doubt)). The total is returned in `errors`.
+// doubt / root. Adding FLOOR^2 under it keeps that small, and shortens differences once
+// more. The total is returned in `errors`.
 __attribute__((noinline))
 static void project(const global float **x, const global float *centre, float scale,
                     const global float${w} *basis, float (*features)[FEATURES], float *errors)
@@ -132,10 +134,10 @@ static void project(const global float **x, const global float *centre, float sc
         float4 kept = 0.0f;
         for (int f = 0; f < FEATURES / 4; f++)
             kept = fma(vload4(f, features[r]), vload4(f, features[r]), kept);
-        const float length = sqrt(squares[r]) + 1.0f;
+        const float length = sqrt(squares[r]) + FLOOR;
         const float drift = sqrt((float)FEATURES) * gamma * length, doubt = 3.0f * drift * length;
-        const float residual = sqrt(max(squares[r] - dot(kept, 1.0f), 0.0f));
-        errors[r] = drift + doubt / max(residual, sqrt(doubt));
+        const float residual = sqrt(max(squares[r] - dot(kept, 1.0f), 0.0f) + FLOOR * FLOOR);
+        errors[r] = drift + doubt / residual;
         features[r][FEATURES - 1] = residual - centre[D];  // the basis leaves this place free
     }
 }\

@@ -38,7 +38,7 @@ class Coding(NamedTuple):
 
     def fits(self, norms: Doubles) -> NDArray[np.bool_]:
         """Whether the sums have room for queries whose codes have these squared lengths."""
-        return norms / 2 + self.shift < 2 ** (self.dot.sum_bits - 1)
+        return norms / 2 + self.shift < 1 << self.dot.sum_bits - 1
 
 
 def squares(rows: Doubles) -> Doubles:
@@ -63,7 +63,9 @@ def robust_centre(sample: Floats) -> Floats:
 def choose_coding(points: Floats, dot: Dot, directions: Floats | None = None) -> Coding:
     """The finest codes whose sums stay in range. With `directions`, the codes of a projection."""
     sample = points[sample_rows(len(points), SAMPLE)]
-    coding = Coding(dot, robust_centre(sample[:: 1 if directions is None else 8]), None, 0.0, 1.0, 0)
+    coding = Coding(
+        dot, robust_centre(sample[:: 1 if directions is None else 8]), None, 0.0, 1.0, 0
+    )
     if directions is not None:
         # A centre at the mean makes the vectors shortest, unless outliers have moved it.
         lengths = squares(coding.features(sample))

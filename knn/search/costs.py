@@ -87,7 +87,8 @@ class Costs:
         if self.target.kind == "gpu":
             return Cost(5e-3, 0)
         scan = self.n * (min(self.shape.d, 64) / 4 + 1.5) * 0.3 / 16
-        return Cost(1e-3, self._shared(self.q * (scan + 2000)))
+        encode = self.n * (30 + 2.5 * self.shape.d)
+        return Cost(5e-4 + self._shared(encode), self._shared(self.q * (scan + 2000)))
 
     @property
     def _insertions(self) -> float:

@@ -54,7 +54,7 @@ class Look:
         seen = (self.distances < radius[:, None]).sum(axis=1)
         third = self.distances[:, min(2, len(self.points) - 1)]
         ratio = np.minimum(radius / np.maximum(third, 1e-300), 1)
-        return np.where(seen < 3, 3 * ratio**self._dimensions, seen) * self.weight
+        return np.asarray(np.where(seen < 3, 3 * ratio**self._dimensions, seen) * self.weight)
 
     @one_thread()
     def through(self, coding: Coding, k: int, most: int) -> tuple[float, float]:

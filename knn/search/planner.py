@@ -26,6 +26,11 @@ class Plan(NamedTuple):
     reason: str
 
 
+class Option(NamedTuple):
+    seconds: float
+    note: str
+
+
 def brute_force(shape: Shape, target: Target) -> str:
     """The kernel that is never a bad choice."""
     return ladder.brute_force(shape) if target.kind == "gpu" else "simd"
@@ -80,49 +85,57 @@ class Planner:
         return plan
 
     def _choose(self, queries: Floats, shape: Shape, repeats: float, returning: bool) -> Plan:
+        """`repeats` is the number of such searches that will share what is prepared."""
         target = self._device.target
         costs = Costs(target, self._device.cores, shape, len(self._points), len(queries))
         naive = costs.naive().searching
         if naive < NOTHING or naive * repeats < TRIFLE:
             return Plan("naive", "the job is too small to gain from a kernel of its own")
-
-        from knn.search.look import Look
-
         repeats *= RETURNS if returning else 1
 
         def seconds(name: str, cost: Cost) -> float:
             return cost.searching + (name not in self._prepared) * cost.preparing / repeats
 
         plain, tree = brute_force(shape, target), _tree(target)
-        expected = {plain: costs.brute_force(plain).searching}
-        notes = {plain: "nothing prunes enough to pay"}
+        options = {plain: Option(costs.brute_force(plain).searching, "nothing prunes enough")}
+        floors = {name: seconds(name, costs.any_filter()) for name in _filters(shape, target)}
+        if options[plain].seconds < min([seconds(tree, costs.tree(LEAF)), *floors.values()]):
+            return Plan(plain, "there are too few queries to pay for a tree or for codes")
+
+        from knn.search.look import Look
+
         look = Look(self._points, queries)
         visited = _visited(look, shape)
-        expected[tree] = seconds(tree, costs.tree(visited))
-        notes[tree] = f"a query needs about {visited:,.0f} of the {costs.n:,} points"
+        note = f"a query needs about {visited:,.0f} of the {costs.n:,} points"
+        options[tree] = Option(seconds(tree, costs.tree(visited)), note)
 
         # Judging a filter takes time too, so only those that could win are judged, in the
         # order of what they promise.
-        filters = _filters(shape, target)
-        if min(expected.values()) < seconds(filters[0] if filters else "", costs.any_filter()):
-            filters = []
-        kernels = {name: cast("Coded", preferred(name, shape, self._device)) for name in filters}
+        kernels = {
+            name: cast("Coded", preferred(name, shape, self._device))
+            for name, floor in floors.items()
+            if floor < min(options.values()).seconds
+        }
         promised = {
             name: seconds(name, costs.filter(kernel, _likely_survivors(kernel, look)))
+            + 2 * costs.coding(kernel) / repeats
             for name, kernel in kernels.items()
         }
         for name in sorted(promised, key=promised.__getitem__):
+            if 1.1 * promised[name] > min(options.values()).seconds:
+                break
             kernel = kernels[name]
-            if 1.1 * promised[name] + 2 * costs.coding(kernel) / repeats > min(expected.values()):
-                continue
             coding = cast("CodedDriver[Any]", self._drivers.for_kernel(kernel)).coding(kernel)
             passed, lost = look.through(coding, shape.k, kernel.most_survivors(costs.n))
-            expected[name] = seconds(name, costs.filter(kernel, passed, lost))
-            notes[name] = f"its bound leaves about {passed:,.0f} of the {costs.n:,} points"
+            note = f"its bound leaves about {passed:,.0f} of the {costs.n:,} points"
+            options[name] = Option(seconds(name, costs.filter(kernel, passed, lost)), note)
+        return _best(options)
 
-        best, *others = sorted(expected, key=expected.__getitem__)
-        ratios = ", ".join(f"{name} {expected[name] / expected[best]:.1f}×" for name in others)
-        return Plan(best, f"{notes[best]} (expected of the others: {ratios} its time)")
+
+def _best(options: dict[str, Option]) -> Plan:
+    (kernel, best), *others = sorted(options.items(), key=lambda item: item[1])
+    ratios = ", ".join(f"{name} {other.seconds / best.seconds:.1f}×" for name, other in others)
+    return Plan(kernel, f"{best.note}; expected of the others: {ratios} its time")
 
 
 def _visited(look: "Look", shape: Shape) -> float:
