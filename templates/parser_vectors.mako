@@ -99,7 +99,8 @@ static inline int convert_tokens(const global uchar *text, const ushort *edges, 
         const int${w} bits = as_int${w}(convert(low, float${w}));
         undecided |= convert(bits != as_int${w}(convert(high, float${w})), Longs);
         doubts |= undecided & (size > 0);
-        *(Results *)(results + i) = as_uint${w}(bits | convert((negative & INT_MIN) | undecided, int${w}));
+        const Longs flags = (negative & INT_MIN) | undecided;
+        *(Results *)(results + i) = as_uint${w}(bits | convert(flags, int${w}));
     }
     *doubtful = ${" | ".join(f"doubts.s{lane}" for lane in range(w))};
     return ${" + ".join(f"symbols.s{lane}" for lane in range(w))};

@@ -21,6 +21,7 @@ from pathlib import Path
 
 import numpy as np
 
+from knn.runtime.devices import choices
 from tests.readers import FORMS, outcome
 
 ROOT = Path(__file__).parent.parent
@@ -143,7 +144,7 @@ def main():
         if time.monotonic() > deadline:
             break
     print(
-        f"{'Oclgrind' if options.simulated else 'device'}: {tally.total():,} files agree "
+        f"{choices(None)[0].name}: {tally.total():,} files agree "
         f"({tally['read']:,} read, {tally['refused']:,} refused) on {', '.join(forms)}; "
         f"seeds {options.seed} to {seed}"
     )

@@ -113,6 +113,12 @@ def test_ordinary_files_leave_nothing_to_the_host(style, form, host):
     assert not host
 
 
+def test_a_gpus_whole_group_shares_a_part(host):
+    data, labels, values = table()
+    assert_holds(readers.read(data, "nvidia"), labels, values)
+    assert not host
+
+
 @both_kinds
 def test_a_number_in_doubt_goes_to_the_host_alone(form, host):
     tokens = ["0.5"] * 500 + ["1.00000005960464477539062500001"] + ["0.5"] * 500
