@@ -52,6 +52,7 @@ class JobFile:
 
     def __init__(self, text: Text, device: str | None) -> None:
         self.name = text.name
+        self.size = len(text.data)  # bytes
         self._text = text
         self.device = device  # may be changed until the first read or survey
         self.resident = 1 << 30  # bytes of the mapped file that may be in memory at once
@@ -162,11 +163,11 @@ class JobFile:
 
     @cached_property
     def _parallel(self) -> "ParallelReader | None":
-        if len(self._text.data) <= SMALL:
+        if self.size <= SMALL:
             return None
         from knn.formats.parallel import ParallelReader, parsing_devices
 
-        return ParallelReader(self._text, parsing_devices(self.device, len(self._text.data)))
+        return ParallelReader(self._text, parsing_devices(self.device, self.size))
 
     @contextmanager
     def _suspecting_the_header(self) -> Iterator[None]:
