@@ -30,8 +30,11 @@ def ours(points: Any, queries: Any, k: int) -> Any:
     return knn.Index(points).search(queries, k)
 
 
-def contenders(job: Job, points: Any, queries: Any) -> list[str]:
-    """The peers that may be fastest. The others drop out of trials on more and more queries."""
+def contenders(job: Job, points: Any, queries: Any, slack: float = 0) -> list[str]:
+    """The peers that may be fastest, give or take `slack` seconds.
+
+    The others drop out of trials on more and more queries.
+    """
     names = [name for name, peer in PEERS.items() if job.d <= peer.most_dimensions]
     for name in names:
         PEERS[name].search(points[:1000], queries[:9], job.k)  # imports
@@ -44,7 +47,8 @@ def contenders(job: Job, points: Any, queries: Any) -> list[str]:
         # A peer drops out if its best case, with a generous share of its time taken for
         # the build, is far behind another's worst case, with none.
         best = {n: max(t, (t - 1.5 * least[n]) * share) for n, t in times.items()}
-        names = [name for name in names if best[name] < CLOSE * share * min(times.values())]
+        worst = share * min(times.values())
+        names = [name for name in names if best[name] < CLOSE * worst + slack]
     return names
 
 

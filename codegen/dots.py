@@ -50,7 +50,9 @@ INSTRUCTIONS = {
     "avxvnni": Instructions("x86", "avx_vnni", "__AVX2__", _x86(8, "avxvnni")),
     "avx2": Instructions("x86", "avx2", "__AVX2__", _x86(8)),
     "ssse3": Instructions("x86", "ssse3", "__SSSE3__", _x86(4)),
-    "dotprod": Instructions("arm", "asimddp", "__aarch64__", (Dot("sdot", 8, 4, 127),)),
+    "dotprod": Instructions(
+        "arm", "asimddp", "__aarch64__", (Dot("sdot", 8, 4, 127, feature="dotprod"),)
+    ),
     "dp4a": Instructions("ptx", "", "__OPENCL_VERSION__", (Dot("dp4a", 8, 1, 127),)),
 }
 PORTABLE = "portable"

@@ -32,7 +32,7 @@ static inline ${sums} add_products${name}(${sums} s, int${n} x, int${n} y)
 % elif dot.instruction.startswith("vpdp"):
     return as_uint${n}(__builtin_ia32_${dot.instruction}${size}(as_int${n}(s), x, y));
 % elif dot.instruction == "sdot":
-    __asm__(".arch_extension dotprod\nsdot %0.4s, %1.16b, %2.16b" : "+w"(s) : "w"(x), "w"(y));
+    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(s) : "w"(x), "w"(y));
     return s;
 % elif dot.instruction == "dp4a":
     __asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(s) : "r"(x), "r"(y));
