@@ -17,13 +17,12 @@ from knn.classify import naming_lines, parse_seconds, statistics, winners
 from knn.errors import InputError, file_error
 from knn.formats.job import open_job
 from knn.formats.output import label_lines, open_output
-from knn.limits import free_memory
 from knn.loading import Labels, Loader
 from knn.progress import Progress
 from knn.ranks import Ranks
 from knn.runtime import devices
 from knn.search import placement, scale
-from knn.search.budget import even_parts
+from knn.search.budget import even_parts, host_memory
 from knn.search.driver import Advance
 from knn.search.engine import Engine, batch_size
 from knn.search.keys import merge, pack, rows_of, values_of
@@ -83,7 +82,7 @@ class _Share:
         self, ranks: Ranks, source: str, device: str | None, kernel: str | None, memory: int | None
     ) -> None:
         self._ranks, self._kernel = ranks, kernel
-        self._memory = memory or free_memory() // ranks.ranks_on_node
+        self._memory = memory or host_memory() // ranks.ranks_on_node
         with ranks.step():
             self._device = placement.for_rank(device, ranks.place_on_node, ranks.ranks_on_node)
             self._job = job = open_job(source, self._device)

@@ -1,6 +1,7 @@
 """A job file's points and queries: in memory where they fit, and else on the disk."""
 
 import logging
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -10,8 +11,7 @@ from numpy.typing import NDArray
 from codegen.shape import clamp
 from knn.arrays import Floats, aligned_empty
 from knn.formats.job import JobFile
-from knn.limits import free_memory
-from knn.search.budget import Budget, even_parts, in_words
+from knn.search.budget import Budget, even_parts, host_memory, in_words
 from knn.search.rows import Choice, Rows
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Loader:
     def __init__(self, job: JobFile, memory: int | None) -> None:
         self.job = job
         self._capped = memory is not None
-        self._room = min(memory or free_memory(), free_memory())
+        self._room = min(host_memory(), memory or sys.maxsize)
         job.resident = min(job.resident, max(self._room // 2, PIECE_BYTES[0]))
 
     def holds(self, n: int) -> bool:

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from codegen.shape import Shape, ceil_div
 from knn.errors import InputError
+from knn.limits import free_memory
 
 UNITS = "bkmgt"
+RESERVE = 768 << 20  # bytes of address space that a runtime, its compiler and BLAS may yet take
 
 
 class Budget(NamedTuple):
@@ -31,6 +33,12 @@ class Budget(NamedTuple):
         points = n * point_bytes(shape.d) if self.holds(n, shape.d) else self.total // 2
         most = (self.total - points) // (at_once * query_bytes(shape))
         return max(1, min(most, self.buffer // (2 * max(4 * shape.d, 8 * shape.k))))
+
+
+def host_memory() -> int:
+    """The bytes that a job may plan to use. Libraries crash where NumPy would report a lack."""
+    free = free_memory()
+    return max(free - RESERVE, free // 4)
 
 
 def point_bytes(d: int) -> int:

@@ -12,10 +12,17 @@ import numpy as np
 from codegen.shape import ceil_div
 from knn.arrays import Keys
 from knn.errors import DeviceError, DeviceMemoryError
-from knn.limits import free_memory
 from knn.runtime.device import Device
 from knn.search.block import Block
-from knn.search.budget import Budget, even_parts, in_words, least_bytes, point_bytes, query_bytes
+from knn.search.budget import (
+    Budget,
+    even_parts,
+    host_memory,
+    in_words,
+    least_bytes,
+    point_bytes,
+    query_bytes,
+)
 from knn.search.keys import merged
 from knn.search.planner import Plan
 from knn.search.request import Request, Span
@@ -128,7 +135,7 @@ class Worker:
 
 def budget_of(device: Device, cap: int | None) -> Budget:
     """A quarter of the memory is left to the driver, the screen and other programs."""
-    memory = min(device.memory, free_memory()) if device.shares_memory else device.memory
+    memory = min(device.memory, host_memory()) if device.shares_memory else device.memory
     return Budget(min(memory * 3 // 4, cap or memory), device.max_buffer)
 
 
