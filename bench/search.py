@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from functools import partial
 from typing import Any
 
