@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -120,7 +121,7 @@ def _matching(new: Table, training: Table, features: list[str], id_column: str |
         new = new.renamed(training.columns)
     matches = [new.find(column) for column in features]
     if len(set(matches)) < len(matches):
-        twice = max(matches, key=matches.count)
+        twice = Counter(matches).most_common(1)[0][0]
         raise file_error(new.name, None, f"column {twice!r} fits several in {training.name}")
     return _rows(new, matches, None if id_column is None else new.match(id_column))
 

@@ -14,7 +14,6 @@ from knn.vote import votes_for_every_k
 
 ROWS_AT_ONCE = 4096  # their votes stay in cache while k grows
 CONFUSIONS_SHOWN = 5
-LABEL_WIDTH = 32
 
 
 class Confusion(NamedTuple):
@@ -55,8 +54,7 @@ class Evaluation:
 
     def name(self, code: int) -> str:
         """A label as it can be shown."""
-        text = "".join(c if c.isprintable() else "?" for c in self.classes[code])
-        return text if len(text) <= LABEL_WIDTH else f"{text[: LABEL_WIDTH - 3]}..."
+        return "".join(c if c.isprintable() else "?" for c in self.classes[code])
 
     def report(self) -> str:
         n, best = len(self.codes), self.best_k

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from knn.evaluate import Evaluation
 
 LABELS_SHOWN = 16
+LABEL_END = 13  # characters kept at each end of a long label
 
 
 def draw(result: Evaluation, kind: str) -> bytes:
@@ -20,10 +21,10 @@ def draw(result: Evaluation, kind: str) -> bytes:
     picture = io.BytesIO()
     with rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a label in a script that the font lacks
-        figure = Figure((13, 6), layout="constrained")
-        left, right = figure.subplots(1, 2)
-        _curve(left, result)
-        _matrix(right, result)
+        figure = Figure((13, 6.5), layout="constrained")
+        halves = figure.add_gridspec(1, 2, width_ratios=[4, 5])
+        _curve(figure.add_subfigure(halves[0]).add_subplot(), result)
+        _matrix(figure.add_subfigure(halves[1]).add_subplot(), result)
         figure.savefig(picture, format=kind, dpi=120)
     return picture.getvalue()
 
@@ -60,7 +61,7 @@ def _matrix(axes: Axes, result: Evaluation) -> None:
         text = str(counts[row, column])
         axes.text(column, row, text, color=colour, size=size, ha="center", va="center")
 
-    names = [result.name(label) for label in shown]
+    names = [_shortened(result.name(label)) for label in shown]
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     crowded = len(names) * max(map(len, names)) > 48
     axes.set_xticks(range(len(names)), names, **slant if crowded else {})
@@ -69,6 +70,10 @@ def _matrix(axes: Axes, result: Evaluation) -> None:
     if len(shown) < len(result.classes):
         title += f", {len(shown)} most confused of {len(result.classes):,} labels"
     axes.set(title=title, xlabel="predicted label", ylabel="true label")
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= 2 * LABEL_END + 1 else f"{name[:LABEL_END]}…{name[-LABEL_END:]}"
 
 
 def _most_confused(result: Evaluation) -> list[int]:

@@ -21,8 +21,9 @@ class Progress(ExitStack):
     def __init__(self, total: int, unit: str = "queries") -> None:
         super().__init__()
         self._total, self._unit, self._done = total, unit, 0
-        self._start = time.monotonic()
-        self._due = self._start + QUIET_SECONDS if os.isatty(STDERR) else float("inf")
+        now = time.monotonic()
+        self._pace_from = now, 0
+        self._due = now + QUIET_SECONDS if os.isatty(STDERR) else float("inf")
         self._drawn = 0  # characters on the screen
         self._lock = threading.Lock()
 
@@ -35,16 +36,20 @@ class Progress(ExitStack):
         """Any thread may report that `count` more are done."""
         with self._lock:
             self._done += count
-            if (now := time.monotonic()) >= self._due and self._done < self._total:
+            now = time.monotonic()
+            if now >= self._due and self._done < self._total:
                 self._due = now + REDRAW_SECONDS
-                self._show(self._bar(now - self._start))
+                then, before = self._pace_from
+                self._show(self._bar((self._done - before) / max(now - then, 1e-9)))
+            if not self._pace_from[1]:  # the first step also compiles and builds
+                self._pace_from = now, self._done
 
     def clear(self) -> None:
         """Frees the line for other output. The next advance may draw again."""
         if self._drawn:
             self._show("")
 
-    def _bar(self, elapsed: float) -> str:
+    def _bar(self, rate: float) -> str:
         from tqdm import tqdm
 
         columns = 0
@@ -53,11 +58,10 @@ class Progress(ExitStack):
         counts = f"{self._done:,} of {self._total:,} {self._unit}"
         layout = "{percentage:3.0f}% |{bar}| " + counts + ", {remaining} left"
         width = min(columns or 80, 100) - 1
-        return str(
-            tqdm.format_meter(
-                self._done, self._total, elapsed, width, ascii=True, bar_format=layout
-            )
+        bar = tqdm.format_meter(
+            self._done, self._total, 0, width, ascii=" #", rate=rate, bar_format=layout
         )
+        return str(bar)
 
     def _show(self, text: str) -> None:
         padded, self._drawn = text.ljust(self._drawn), len(text)

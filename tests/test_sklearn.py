@@ -30,6 +30,11 @@ def both(name, **arguments):
     return getattr(ours, name)(**arguments, **NAIVE), getattr(theirs, name)(**arguments)
 
 
+def assert_close(found, expected):
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
 def bundled(name):
     """Points, their targets and queries. A little noise removes ties, whose order is our own."""
     rows, targets = getattr(datasets, f"load_{name}")(return_X_y=True)
@@ -40,7 +45,7 @@ def bundled(name):
 
 @pytest.mark.parametrize("name", ours.__all__)
 def test_check_estimator(name):
-    results = check_estimator(getattr(ours, name)(**NAIVE), on_skip=None)
+    results = check_estimator(getattr(ours, name)(), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 30
 
 
@@ -72,7 +77,7 @@ def test_regressor_on_bundled_data(data, weights):
     points, targets, queries = bundled(data)
     mine, reference = (m.fit(points, targets) for m in both("KNeighborsRegressor", weights=weights))
     for asked in (queries, None):
-        np.testing.assert_allclose(mine.predict(asked), reference.predict(asked), 1e-5, strict=True)
+        assert_close(mine.predict(asked), reference.predict(asked))
 
 
 @pytest.mark.parametrize(
@@ -92,7 +97,7 @@ def test_metrics(arguments):
     mine, reference = (model.fit(points) for model in both("NearestNeighbors", **arguments))
     (distances, rows), expected = mine.kneighbors(queries), reference.kneighbors(queries)
     np.testing.assert_array_equal(rows, expected[1], strict=True)
-    np.testing.assert_allclose(distances, expected[0], rtol=1e-5, strict=True)
+    assert_close(distances, expected[0])
 
 
 def test_data_frames_with_text_labels_and_several_outputs():
@@ -140,7 +145,7 @@ def test_radius_neighbors(radius):
     for mine, reference in zip(found, expected, strict=True):
         assert mine.shape == reference.shape
         assert list(map(len, mine)) == list(map(len, reference))
-        np.testing.assert_allclose(np.hstack(mine), np.hstack(reference), atol=1e-5, strict=True)
+        assert_close(np.hstack(mine), np.hstack(reference))
 
 
 def test_grid_search_over_a_pipeline_in_two_processes():

@@ -13,6 +13,7 @@ import unicodedata
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -49,12 +50,20 @@ class Table:
 
     def match(self, wanted: str) -> str | None:
         """The column of that name, or the only one that differs just in case and punctuation."""
-        if wanted in self.frame:
-            return wanted
-        if not self.named:  # -1 is the last
-            return {str(j - self.frame.width): c for j, c in enumerate(self.columns)}.get(wanted)
-        alike = [column for column in self.columns if _folded(column) == _folded(wanted)]
-        return alike[0] if len(alike) == 1 else None
+        return self._exact.get(wanted, self._alike.get(_folded(wanted)))
+
+    @cached_property
+    def _exact(self) -> dict[str, str]:
+        names = self.columns
+        from_the_end = {} if self.named else {str(j - len(names)): c for j, c in enumerate(names)}
+        return from_the_end | {name: name for name in names}
+
+    @cached_property
+    def _alike(self) -> dict[str, str | None]:
+        alike: dict[str, str | None] = {}
+        for name in self.columns if self.named else []:
+            alike[_folded(name)] = None if _folded(name) in alike else name
+        return alike
 
     def find(self, wanted: str) -> str:
         """As `match`, for a column that must be there."""

@@ -48,8 +48,12 @@ def read_cells(data: bytes, name: str) -> Cells:
     frame, lines = _regular_body(data, separator, header) or _any_body(
         data, separator, header, name
     )
-    filled = frame.select(pl.any_horizontal(pl.all().str.contains(r"\S")).fill_null(False))
-    keep = filled.to_series().to_numpy()
+    keep = np.zeros(frame.height, bool)
+    for column in frame:  # seldom more than the first is needed
+        unknown = np.flatnonzero(~keep)
+        keep[unknown] = column.gather(unknown).str.contains(r"\S").fill_null(False).to_numpy()
+        if keep.all():
+            break
     if width == 1:  # a blank line between two values is then a missing value
         keep = np.logical_or.accumulate(keep[::-1])[::-1]
     if not keep.all():
