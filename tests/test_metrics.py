@@ -9,6 +9,7 @@ from mako.lookup import TemplateLookup
 
 import knn
 from codegen.kernels import KERNELS
+from codegen.ladder import RUNGS
 from codegen.program import TEMPLATES, Program
 from codegen.shape import Shape
 from knn.metrics import Metric, power_for
@@ -17,7 +18,7 @@ from knn.search.engine import Engine
 from knn.search.keys import rows_of, values_of
 
 D, K = 3, 5
-# One power for each branch of the formula runs everywhere, and the others in the baseline.
+# One power for each branch of the formula runs in each family, and the others in the baseline.
 IN_EVERY_KERNEL = [1, math.inf, 3, 1.5, 20]
 POWERS = [*IN_EVERY_KERNEL, 4, 3.5, 5, 8, 7.25, 100, 1000, 1_000_000]
 
@@ -58,7 +59,7 @@ def check(kernel, p, points, queries):
     [
         (name, p)
         for name in KERNELS
-        for p in IN_EVERY_KERNEL
+        for p in (IN_EVERY_KERNEL if name not in RUNGS else [math.inf])  # those have no bounds
         if KERNELS[name].serves(Shape(D, K, p))
     ],
 )
