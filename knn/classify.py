@@ -18,6 +18,7 @@ from knn.runtime.devices import all_devices
 from knn.search import placement
 from knn.search.budget import even_parts
 from knn.search.engine import Engine
+from knn.search.head_start import head_start
 from knn.search.keys import rows_of
 from knn.search.scale import DistanceOverflowError
 from knn.vote import vote
@@ -38,10 +39,12 @@ def classify_file(
     with open_output(destination, source) as output:
         job = open_job(source, device)
         header, loader = job.header, Loader(job, memory)
+        shape = Shape(header.d, header.k)
+        if kernel is None:
+            device = placement.for_one_job(device, header.n, header.q, shape)
+        head_start(job.size, shape, kernel, device)
         (points, labels), queries = loader.points(0, header.n), loader.queries()
         parse_s = parse_seconds(start)
-        if kernel is None:
-            device = placement.for_one_job(device, header.n, header.q, Shape(header.d, header.k))
         engine = Engine(points, device=device, kernel=kernel, memory=memory)
         with naming_lines(job), Progress(header.q) as progress:
             for _, keys in engine.batches(queries, header.k, progress.advance):
