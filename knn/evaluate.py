@@ -1,15 +1,16 @@
 """Leave-one-out accuracy for every k, from one search for the largest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from knn.dataset import Dataset
 from knn.labels import Codes
 from knn.limits import require_memory
-from knn.model import Model
+from knn.model import Method, Model
 from knn.vote import votes_for_every_k
 
 ROWS_AT_ONCE = 4096  # their votes stay in cache while k grows
@@ -71,15 +72,16 @@ class Evaluation:
         return "\n".join(lines) + "\n"
 
 
-def evaluate(model: Model, most: int) -> Evaluation:
+def evaluate(dataset: Dataset, method: Method, most: int) -> Evaluation:
     """Tries each k up to `most`, or up to all the other rows."""
-    classes, codes = model.dataset.classes, model.dataset.codes
+    classes, codes = dataset.classes, dataset.codes
     if len(codes) < 2:
-        raise model.dataset.points.error(0, "this is the only row, so it cannot be left out")
+        raise dataset.points.error(0, "this is the only row, so it cannot be left out")
     most, dtype = min(most, len(codes) - 1), np.min_scalar_type(len(classes))
     require_memory(len(codes) * most * dtype.itemsize, f"trying every k up to {most:,}")
     predicted, correct = np.empty((len(codes), most), dtype), np.zeros(most, np.int64)
-    for place, keys in model.batches(None, most):
+    model = Model(replace(dataset, queries=None), method, most)
+    for place, keys in model.batches():
         for first in range(0, len(keys), ROWS_AT_ONCE):
             part = slice(first, first + ROWS_AT_ONCE)
             predicted[place][part] = winners = votes_for_every_k(*model.voters(keys[part]))

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+from codegen.shape import Shape
 from knn.arrays import Floats, Keys, as_matrix
 from knn.dataset import Dataset, Rows
 from knn.labels import Codes
 from knn.metrics import Metric
 from knn.progress import Progress
+from knn.search import placement
 from knn.search.keys import rows_of
 from knn.search.scale import DistanceOverflowError
 from knn.space import Batches, Space
@@ -24,21 +26,28 @@ class Method:
 
 
 class Model:
-    def __init__(self, dataset: Dataset, method: Method) -> None:
+    """Searches for the dataset's queries or, if it has none, for each point among the others."""
+
+    def __init__(self, dataset: Dataset, method: Method, k: int) -> None:
         self.dataset = dataset.standardised() if method.standardise else dataset
         self.method = method
-        points = self._prepared(self.dataset.points, "points")
+        self.k = k
+        self._asked = self.dataset.queries or self.dataset.points
+        points, device = self._prepared(self.dataset.points, "points"), method.device
+        if method.kernel is None:
+            shape = Shape(points.shape[1], k, method.metric.power)
+            device = placement.for_one_job(device, len(points), len(self._asked.values), shape)
         self.space = Space(
-            points, method.metric, device=method.device, kernel=method.kernel, memory=method.memory
+            points, method.metric, device=device, kernel=method.kernel, memory=method.memory
         )
 
-    def batches(self, queries: Rows | None, k: int) -> Batches:
+    def batches(self) -> Batches:
         """As `Space.batches`, with a progress bar, and errors that name the line."""
-        asked = queries or self.dataset.points
-        prepared = None if queries is None else self._prepared(queries, "queries")
+        asked = self._asked
+        prepared = self._prepared(asked, "queries") if self.dataset.queries else None
         with Progress(len(asked.values), "rows") as progress:
             try:
-                for batch in self.space.batches(prepared, k, progress.advance):
+                for batch in self.space.batches(prepared, self.k, progress.advance):
                     progress.clear()
                     yield batch
             except DistanceOverflowError as error:

@@ -44,8 +44,8 @@ def predict_file(files: Files, method: Method, k: int | None) -> dict[str, Any]:
         table = listing and NeighbourWriter(
             listing, data.classes, data.codes, data.queries.ids, data.points.ids
         )
-        model = Model(data, method)
-        for place, keys in model.batches(model.dataset.queries, k or data.k or DEFAULT_K):
+        model = Model(data, method, k or data.k or DEFAULT_K)
+        for place, keys in model.batches():
             labels.write(vote(*model.voters(keys)))
             if table:
                 table.write(place.start, rows_of(keys), model.space.distances(keys))

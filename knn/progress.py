@@ -50,12 +50,14 @@ class Progress(ExitStack):
             self._show("")
 
     def _bar(self, rate: float) -> str:
-        from tqdm import tqdm
-
+        counts = f"{self._done:,} of {self._total:,} {self._unit}"
+        try:
+            from tqdm import tqdm
+        except ImportError:  # a hand-in runs with what the machine has
+            return counts
         columns = 0
         with suppress(OSError):
             columns = os.get_terminal_size(STDERR).columns
-        counts = f"{self._done:,} of {self._total:,} {self._unit}"
         layout = "{percentage:3.0f}% |{bar}| " + counts + ", {remaining} left"
         width = min(columns or 80, 100) - 1
         bar = tqdm.format_meter(

@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from knn.dataset import Dataset, Rows
 from knn.evaluate import Evaluation, evaluate
 from knn.metrics import Metric
-from knn.model import Method, Model
+from knn.model import Method
 from knn.plot import draw
 
 REPORT = """\
@@ -34,7 +34,7 @@ def test_every_k_agrees_with_scikit_learn(weights, device, monkeypatch):
     monkeypatch.setattr("knn.evaluate.ROWS_AT_ONCE", 25)
     points, labels = load_wine(return_X_y=True)
     data = Dataset(Rows(points, None), ["a", "b", "c"], labels)
-    result = evaluate(Model(data, Method(Metric(), weights == "distance", kernel="naive")), 12)
+    result = evaluate(data, Method(Metric(), weights == "distance", kernel="naive"), 12)
 
     models = [KNeighborsClassifier(k, weights=weights).fit(points, labels) for k in range(1, 13)]
     assert result.accuracies.tolist() == [model.score(None, labels) for model in models]

@@ -51,6 +51,9 @@ def command(
         knn new.csv OUT --train train.csv --label COLUMN --k 5
     """
     where = {name: given.pop(name) for name in ("device", "kernel", "memory")}
+    inputs = tables.distinct_files(
+        [source, given["train"], given["labels"]], [destination, stats, given["neighbours"]]
+    )
     if split and not mpi:
         raise click.UsageError("--split needs --mpi.")
     if mpi:  # before any file is opened, which only one rank may do
@@ -63,9 +66,6 @@ def command(
     from knn.classify import classify_file
     from knn.formats.output import open_output
 
-    inputs = tables.distinct_files(
-        [source, given["train"], given["labels"]], [destination, stats, given["neighbours"]]
-    )
     with open_output(stats, *inputs) if stats else nullcontext() as report:
         with tables.advising(source, TABLE_OPTIONS) if given["train"] is None else nullcontext():
             if tables.any_given(given):

@@ -33,7 +33,6 @@ def command(
     from knn.dataset import from_job, from_tables
     from knn.evaluate import evaluate
     from knn.formats.output import open_output
-    from knn.model import Model
 
     columns, method = tables.columns(given), tables.method(given, device, kernel)
     kind = None if plot is None else _picture_kind(plot)
@@ -47,7 +46,7 @@ def command(
         else:
             with tables.advising(source, "--label COLUMN"):
                 data = from_job(source, device)
-        result = evaluate(Model(data, method), max_k)
+        result = evaluate(data, method, max_k)
         if picture and kind:
             from knn.plot import draw
 
