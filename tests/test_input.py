@@ -58,6 +58,8 @@ REFUSED = {
     "in:5: 2 values where 3 belong (point 4 of 4": "4" + CLEAN[1:],
     "in:1: the file ends after 1 of 2 queries": " ".join(CLEAN.split()[:-1]),
     "in:7: 'Total' follows the last query": CLEAN + "Total 5\n",
+    "in:4: '\"3.0' is not a number": CLEAN.replace("3.0 4.0", '"3.0 4.0"'),
+    "in:4: '3.0#' is not a number": CLEAN.replace("3.0", "3.0#"),
     "in:1: this is binary data": b"\0\1\2\3" * 9,
     "in: the gzip data is cut short": gzip.compress(CLEAN.encode())[:-9],
     "in: the gzip data is damaged": gzip.compress(CLEAN.encode())[:-8] + bytes(8),

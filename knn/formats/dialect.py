@@ -4,12 +4,20 @@ import codecs
 import re
 from typing import NamedTuple
 
+import numpy as np
+
 LINE_END = re.compile(rb"[\r\n]")
 
-_COMMENT = rb"(?<![^\s,;|])(?:\"?#|//)[^\r\n]*|(?<![^\r\n])[ \t]*%[^\r\n]*"
+# By the sign that each needs. A pattern that begins with its sign is found far sooner.
+_COMMENTS = {
+    b"#": (rb'"#(?<![^\s,;|]..)[^\r\n]*', rb"#(?<![^\s,;|].)[^\r\n]*"),
+    b"/": (rb"//(?<![^\s,;|]..)[^\r\n]*",),
+    b"%": (rb"(?<![^\r\n])[ \t]*%[^\r\n]*",),
+}
 _QUOTED = rb'(?<![^\s,;|])"[ \t]*([^\s";|]*)[ \t]*"(?![^\s,;|])'
 # No-break, thin and ideographic spaces.
 _WIDE_BLANK = rb"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|\xe3\x80\x80|(?<![\x80-\xff])\xa0"
+_IN_VALUE = bytes(code not in b" \t\n\r\v\f,;|" for code in range(256))
 _PROTECTED = b"\xff"  # a comma inside quotes; never a byte of UTF-8
 
 
@@ -23,20 +31,21 @@ class Dialect(NamedTuple):
 
 
 def cleaned(text: bytes) -> bytes:
-    """Whole lines with comments and quotes blanked out. Every value keeps its offset."""
+    """Whole lines with comments and quotes blanked out. Line ends keep their offsets."""
     if not text.isascii():
         text = re.sub(rb"(?<![^\r\n])" + codecs.BOM_UTF8, _blanks, text)  # of files put together
         text = re.sub(_WIDE_BLANK, _blanks, text.replace(_PROTECTED, b"\xfe"))
-    if has_comment(text):
-        text = re.sub(_COMMENT, _blanks, text)
-    if b'"' in text:
-        text = re.sub(_QUOTED, _unquoted, text)
-    return text
+    for sign, patterns in _COMMENTS.items():
+        for pattern in patterns if sign in text else ():
+            text = re.sub(pattern, _blanks, text)
+    if b'"' not in text:
+        return text
+    return text.replace(b'"', b" ") if _plainly_quoted(text) else re.sub(_QUOTED, _unquoted, text)
 
 
 def has_comment(text: bytes) -> bool:
     """False if there surely is none."""
-    return b"#" in text or b"%" in text or b"/" in text
+    return any(sign in text for sign in _COMMENTS)
 
 
 def separator_of(line: bytes) -> bytes:
@@ -48,6 +57,16 @@ def separator_of(line: bytes) -> bytes:
         if separator in line:
             return separator
     return b"," if b"," in line and not re.search(rb"[^\s,]\s+[^\s,]", line) else b" "
+
+
+def _plainly_quoted(text: bytes) -> bool:
+    """Whether all quotes stand in pairs round whole values, with no blank or separator inside."""
+    inside = np.frombuffer(b"\0" + text.translate(_IN_VALUE) + b"\0", np.bool_)
+    edges = np.flatnonzero(inside[1:] != inside[:-1])
+    firsts, lasts = edges[::2], edges[1::2] - 1
+    quotes = np.frombuffer(text, np.uint8) == ord('"')
+    pairs = np.count_nonzero(quotes[firsts] & quotes[lasts] & (firsts < lasts))
+    return bool(2 * pairs == np.count_nonzero(quotes))
 
 
 def _blanks(match: re.Match[bytes]) -> bytes:
