@@ -4,16 +4,10 @@
 
 <%def name="settling(p)">\
 <%
-    d, w = p.shape.d, 8
-    at = "at" if d % 4 else "j"
-
-    def weave(one, other, run, first):
-        """In each group of four lanes, `run` from one vector and `run` from the other, in turn."""
-        picks = [g + first + i + side + r for g in range(0, w, 4) for i in range(0, 2, run) for side in (0, w) for r in range(run)]
-        return f"(float{w})({', '.join(f'{other if i >= w else one}.s{i % w}' for i in picks)})"
+    d = p.shape.d
     unit = " / 65536" if p.dot.sum_bits == 16 else ""
 %>\
-${distance.accumulate(p.shape, w)}
+${distance.accumulate(p.shape, 8)}
 
 ${quickselect.partition("global")}
 
@@ -67,35 +61,38 @@ static int screen(const Corpus *corpus, const Query *query, global long *candida
 }
 
 % endif
-// The formula for ${w} candidates, one to a lane. Their coordinates are read four at a time
-// and transposed.
-static inline float${w} distances(const global float *x, const global float **y)
-{
-    float${w} s = 0.0f;
 % if d >= 4:
-    for (int j = 0; j < D; j += 4) {
-  % if d % 4:
-        const int at = min(j, D - 4);  // the last four overlap those before
-  % endif
-  % for i in range(4):
-        const float${w} r${i} = (float${w})(${", ".join(f"GLOBAL(float4, y[{c + i}] + {at})" for c in range(0, w, 4))});
-  % endfor
-        const float${w} a = ${weave("r0", "r1", 1, 0)}, b = ${weave("r2", "r3", 1, 0)};
-        const float${w} c = ${weave("r0", "r1", 1, 2)}, e = ${weave("r2", "r3", 1, 2)};
-  % for i, (one, other) in enumerate(["ab", "ab", "ce", "ce"]):
-    % if d % 4 and i < -d % 4:
-        if (at == j)
-    ${"    " * 2}\
-    % else:
-${"    " * 2}\
-    % endif
-s = accumulate${w}(s, (float${w})x[${at} + ${i}], ${weave(one, other, 2, i % 2 * 2)});
-  % endfor
-    }
-% else:
-    for (int j = 0; j < D; j++)
-        s = accumulate${w}(s, (float${w})x[j], (float${w})(${", ".join(f"y[{c}][j]" for c in range(w))}));
+// Transposes both 4 x 4 halves.
+static inline void transpose(float8 *r)
+{
+    const float8 a = (float8)(r[0].s0145, r[1].s0145), b = (float8)(r[2].s0145, r[3].s0145);
+    const float8 c = (float8)(r[0].s2367, r[1].s2367), e = (float8)(r[2].s2367, r[3].s2367);
+    r[0] = (float8)(a.s04, b.s04, a.s26, b.s26);
+    r[1] = (float8)(a.s15, b.s15, a.s37, b.s37);
+    r[2] = (float8)(c.s04, e.s04, c.s26, e.s26);
+    r[3] = (float8)(c.s15, e.s15, c.s37, e.s37);
+}
+
 % endif
+// The formula for eight candidates, one to a lane.
+static inline float8 distances(const global float *x, const global float **y)
+{
+    float8 s = 0.0f;
+% if d >= 4:
+    for (int j = 0; j + 4 <= D; j += 4) {
+        float8 r[4];
+        #pragma unroll
+        for (int c = 0; c < 4; c++)
+            r[c] = (float8)(GLOBAL(float4, y[c] + j), GLOBAL(float4, y[c + 4] + j));
+        transpose(r);
+        #pragma unroll
+        for (int i = 0; i < 4; i++)
+            s = accumulate8(s, (float8)x[j + i], r[i]);
+    }
+% endif
+% for j in range(d // 4 * 4, d):
+    s = accumulate8(s, (float8)x[${j}], (float8)(${", ".join(f"y[{c}][{j}]" for c in range(8))}));
+% endfor
     return s;
 }
 
@@ -112,14 +109,14 @@ static void measure(const Corpus *corpus, Query *query, int count)
     count = screen(corpus, query, candidates, count);
     query->measured += 3L * count;
 % endif
-    for (int i = 0, fetched = 0; i < count; i += ${w}) {
-        for (; fetched < min(i + ${2 * w}, count); fetched++)
+    for (int i = 0, fetched = 0; i < count; i += 8) {
+        for (; fetched < min(i + 16, count); fetched++)
             fetch(corpus->points + (long)(int)candidates[fetched] * D, min(4 * D, 512));
-        const global float *y[${w}];
-        for (int c = 0; c < ${w}; c++)
+        const global float *y[8];
+        for (int c = 0; c < 8; c++)
             y[c] = corpus->points + (long)(int)candidates[min(i + c, count - 1)] * D;
-        const float${w} s = distances(query->x, y);
-        for (int c = 0; c < min(${w}, count - i); c++) {
+        const float8 s = distances(query->x, y);
+        for (int c = 0; c < min(8, count - i); c++) {
             const float distance = ((const float *)&s)[c];
             query->list[query->found] = neighbour(distance, candidates[i + c]);
             query->found += distance <= query->threshold;

@@ -72,6 +72,7 @@ class Costs:
         step *= 1.5 if dot.instruction.startswith("pmadd") and dot.width == 16 else 1
         scan = round_up(self.q, kernel.panel) * n * (kernel.words + 1.5) * step / dot.width
         check = 30 + d * (0.15 if kernel.sketched else 0.7)
+        survivors *= 3 if kernel.components else 1  # they are measured in every stage
         settle = 2000 + k * (40 + d) + survivors * check
         encode = 30 + 2.5 * d + 0.02 * d * kernel.components
         searching = self._shared(scan + self.q * (settle + encode), ceil_div(self.q, kernel.panel))
