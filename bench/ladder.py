@@ -106,7 +106,8 @@ def table(record: dict[str, Any]) -> str:
         parts.append(
             "**These are a CPU's times, and a GPU's are not measured.** A CPU reads its buffers in "
             "place, has caches where a GPU has local memory and coalescing, and runs the GPU's "
-            "filter without `dp4a`. So a rung can be slower here than the one below it."
+            "filter without `dp4a`. So a rung can be slower here than the one before it. Without "
+            "`--kernel`, a CPU runs kernels of its own."
         )
     return "\n\n".join(parts)
 
