@@ -105,9 +105,9 @@ def table(record: dict[str, Any]) -> str:
     if record["figures"]["kind"] != "gpu":
         parts.append(
             "**These are a CPU's times, and a GPU's are not measured.** A CPU reads its buffers in "
-            "place, has caches where a GPU has local memory and coalescing, and runs the GPU's "
-            "filter without `dp4a`. So a rung can be slower here than the one before it. Without "
-            "`--kernel`, a CPU runs kernels of its own."
+            "place, and gains from `coalesced` through vector instructions. Its local memory is "
+            "ordinary memory, its barriers are dear, and it has no `dp4a`. So a rung can be "
+            "slower here than the one before. Without `--kernel`, it runs kernels of its own."
         )
     return "\n\n".join(parts)
 
