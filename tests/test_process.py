@@ -4,14 +4,16 @@ import os
 import signal
 import subprocess
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from conftest import command_line
-from faults import EXAMPLE, python
+from faults import ANSWER, EXAMPLE, python
 
 import knn
+from codegen.check import Check
 
 SEARCH = """
 import os, sys, numpy as np, knn
@@ -70,6 +72,20 @@ def test_a_signal_stops_a_program_that_waits_for_input(tmp_path, number):
     assert (status, said, os.listdir(tmp_path)) == (128 + number, "", [])
 
 
+@pytest.mark.parametrize(("source", "status", "output"), [(EXAMPLE, 0, ANSWER), ("gone", 1, "")])
+def test_a_closed_standard_error_changes_nothing(run, source, status, output):
+    done = run("knn", source, "-", preexec_fn=lambda: os.close(2))
+    assert (done.returncode, done.stdout) == (status, output)
+
+
+def test_a_closed_pipe_ends_a_listing_quietly(run):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = run("knn-gen", "kernels", capture_output=False, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, "")
+
+
 def test_a_library_search_can_be_interrupted_and_the_index_used_again(device):
     code = """
 import signal, numpy as np, knn
@@ -87,10 +103,6 @@ except KeyboardInterrupt:
 
 
 def test_a_launch_keeps_its_arrays_alive(device):
-    import weakref
-
-    from codegen.check import Check
-
     results = np.zeros(1 << 10, np.float32)
     buffer, alive = device.output(results), weakref.ref(results)
     device.launch(Check(1), "check", (len(results),), (1,), device.upload(results), buffer)

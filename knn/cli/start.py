@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
@@ -38,7 +39,6 @@ def _start(program: str, module: str) -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     status = _run(program, module)
     cleanup.run()
-    sys.stderr.flush()
     os._exit(status)  # tearing down NumPy and the driver would only cost time
 
 
@@ -83,7 +83,9 @@ def _run(program: str, module: str) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    print(message, file=sys.stderr)
+    if sys.stderr:  # it may be closed, and print would then take standard output
+        with suppress(OSError):
+            print(message, file=sys.stderr, flush=True)
     return status
 
 
