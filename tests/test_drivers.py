@@ -1,6 +1,7 @@
 """Machines whose drivers are missing, misplaced or broken. Oclgrind's plays the second driver."""
 
 import os
+import resource
 
 import pytest
 from faults import BROKEN_COMPILER, EXAMPLE, NO_DRIVERS, OCLGRIND_DRIVER, classify, python, require
@@ -76,6 +77,16 @@ def test_what_was_asked_for_by_name_fails_clearly(run, tmp_path, asked, variable
     assert done.returncode == 1 and not (tmp_path / "out").exists()
     assert our_lines(done.stderr)[-1].startswith("knn: ") and cause in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("megabytes", [700])
+def test_a_first_run_under_ulimit_v_still_gives_the_answer(run, tmp_path, megabytes):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (megabytes << 20,) * 2)
+
+    cold = ANY_DEVICE | {"KNN_CACHE_DIR": tmp_path, "POCL_CACHE_DIR": tmp_path / "pocl"}
+    stats, warnings = classify(run, env=cold, preexec_fn=limit, timeout=100)
+    assert stats["kernel"] != "reference" or "ulimit -v" in warnings
 
 
 def test_machines_with_different_drivers_share_one_cache(run, vendors, simulator, tmp_path):

@@ -251,7 +251,8 @@ def _cause(error: Exception) -> str:
     for line in lines:
         if "error:" in line:  # PoCL puts a file's name after it, and other compilers before
             return f"cannot build: {re.sub(r'.*error: (.*:[0-9]+:[0-9]+>?: )?', '', line)}"
-    return lines[0]
+    summary = lines[0].split(" - ")[0]  # pyopencl repeats it
+    return f"cannot build: {summary}" if "BuildProgram" in summary else summary
 
 
 def _target(handle: cl.Device) -> Target:

@@ -6,11 +6,14 @@ from pathlib import Path
 from time import perf_counter
 
 from codegen.program import Program
-from knn.runtime import cache, pocl
+from knn.errors import DeviceError
+from knn.runtime import address_space, cache, pocl
 from knn.runtime.opencl import cl
 
 BUILD_OPTIONS = ["-cl-std=CL1.2", "-w"]
 MORE_OPTIONS = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")  # that reach the compiler
+# Bytes of address space, without which PoCL hangs or crashes: once, and for each build.
+COMPILER, COMPILING = 128 << 20, 280 << 20
 
 
 class Usage:
@@ -68,6 +71,8 @@ class Programs:
             return None  # the driver no longer takes it
 
     def _compile(self, program: Program, name: str) -> tuple[cl.Program, Path | None]:
+        if not address_space.has_room(COMPILING + COMPILER * (not self._usage.compiled)):
+            raise DeviceError(f"{self._handle.name.strip()}: cannot build: {address_space.TIGHT}")
         start = perf_counter()
         source = program.render()
         # What damaged this program's entry may have reached the driver's own cache too.
