@@ -45,7 +45,7 @@ def classify_on_cluster(
     memory: int | None = None,
     split: str | None = None,
 ) -> None:
-    """Every rank calls this. After an error, rank 0 has logged it and all exit with status 1."""
+    """Every rank calls this, and exits: with status 1 after an error, which rank 0 has logged."""
     start = time.perf_counter()
     with Ranks() as ranks, ExitStack() as files:
         ranks.share_cores()

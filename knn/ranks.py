@@ -94,10 +94,16 @@ class Ranks:
     def __enter__(self) -> "Ranks":
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> NoReturn:
+        """Ends the process the ordinary way, since MPICH takes leave of its launcher only then.
+
+        After `os._exit`, the launcher would kill the ranks that are still running.
+        """
         if isinstance(error, Exception):
             self._abort(error)
-        self._mpi.Finalize()  # no rank leaves, and has the launcher kill the rest, before this
+        self._mpi.Finalize()
+        cleanup.run()
+        raise SystemExit(0 if error is None else 1)
 
     def _abort(self, error: Exception) -> NoReturn:
         """The others are inside a message, where only the launcher can reach them."""

@@ -176,6 +176,18 @@ Engine.search = lambda *given: {end} if rank and given[3] > 400 else search(*giv
     assert (tmp_path / "out").read_text() == "old"
 
 
+def test_a_rank_that_ends_late_is_not_killed_for_it(mpiexec, tmp_path):
+    write_job(tmp_path / "in", *tied(20, 6))
+    patch = """
+import time
+from knn import cleanup
+if rank:
+    cleanup.run = lambda: (time.sleep(1), os.write(1, b"alive"))
+"""
+    done = mpiexec(2, *patched(patch))
+    assert (done.returncode, done.stdout, done.stderr) == (0, "alive", "")
+
+
 def test_a_message_over_2_gib(mpiexec):
     if free_memory() < 6 << 30:
         pytest.skip("needs 6 GiB of memory")
