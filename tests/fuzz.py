@@ -115,9 +115,11 @@ def fuzz_one(seed, forms, most_values, mutants):
 def under_oclgrind(*arguments):
     """Runs this program on Oclgrind's simulated device, and returns what it printed."""
     program = sys.executable, "-m", "tests.fuzz", "--simulated"
+    # In optimised code, Oclgrind widens some true vector lanes to 1 instead of -1.
+    simulator = "oclgrind", "--data-races", "--build-options", "-cl-opt-disable"
     with tempfile.TemporaryDirectory() as folder:
         run = subprocess.run(
-            ["oclgrind", "--data-races", *program, *arguments],
+            [*simulator, *program, *arguments],
             env=os.environ | {"KNN_CACHE_DIR": folder, "KNN_DEVICE": "oclgrind"},
             cwd=ROOT, capture_output=True, text=True,
         )  # fmt: skip

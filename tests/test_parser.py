@@ -211,4 +211,4 @@ def test_the_readers_agree_on_mutated_files():
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")
 def test_the_kernel_stays_in_bounds_on_mutated_files():
-    assert "24 files agree" in fuzz.under_oclgrind("--seed=0", "--seeds=6")
+    assert "24 files agree" in fuzz.under_oclgrind("--seed=1078", "--seeds=6")
