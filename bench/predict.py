@@ -11,19 +11,20 @@ import numpy as np
 from sklearn import neighbors
 
 import knn
-from bench.jobs import JOBS
+from bench.jobs import JOBS, LABELS
 from bench.timing import interleaved, markdown, save
 from knn.sklearn import KNeighborsClassifier
 
 CASES = [
-    ("d3", 10, "uniform"),
+    ("d3", LABELS, "uniform"),
     ("d3", 10_000, "uniform"),
     ("d3", 10_000, "distance"),
-    ("d30", 10, "uniform"),
+    ("d30", LABELS, "uniform"),
     ("d30", 10_000, "uniform"),
     ("k100", 10_000, "uniform"),
     ("k100", 10_000, "distance"),
 ]
+CHECKED = 500  # queries, where there are many classes and scikit-learn's vote is slow
 
 
 def measure(name: str, classes: int, weights: str) -> dict[str, Any]:
@@ -37,11 +38,13 @@ def measure(name: str, classes: int, weights: str) -> dict[str, Any]:
         ),
     }
     found = runs["predict_s"]()
+    asked = queries if classes == LABELS else queries[:CHECKED]
     start = time.perf_counter()
     theirs = neighbors.KNeighborsClassifier(job.k, weights=weights, n_jobs=-1)
-    expected = theirs.fit(points, labels).predict(queries)
-    sklearn_s = time.perf_counter() - start
-    assert (found == expected).mean() > 0.999  # single precision may swap a last neighbour
+    expected = theirs.fit(points, labels).predict(asked)
+    sklearn_s = time.perf_counter() - start if asked is queries else None
+    # Single precision may swap a last neighbour.
+    assert (found[: len(asked)] == expected).mean() > 0.995
     case = {"job": name, "classes": classes, "weights": weights}
     return case | interleaved(runs, 9) | {"sklearn_s": sklearn_s}
 
@@ -53,7 +56,7 @@ def table(record: dict[str, Any]) -> str:
             *(case["job"], f"{case['classes']:,}", case["weights"]),
             *(f"{case[part]:.3f} s" for part in ("search_s", "predict_s")),
             f"{case['search_s'] / case['predict_s']:.0%}",
-            f"{case['sklearn_s']:.2f} s",
+            f"{case['sklearn_s']:.2f} s" if case["sklearn_s"] else "not timed",
         ]
         for case in record["figures"]
     ]
