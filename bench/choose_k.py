@@ -40,7 +40,7 @@ def table(record: dict[str, Any]) -> str:
         [
             *(case["data"], "{:,} × {}".format(*case["shape"])),
             *(f"{case[part]:.2f} s" for part in ("eval_s", "grid_s")),
-            f"{case['grid_s'] / case['eval_s']:.0f}×",
+            f"{case['grid_s'] / case['eval_s']:.1f}×",
         ]
         for case in record["figures"]
     ]
