@@ -64,7 +64,7 @@ class Filter(Coded):
 
     vectors: int  # of queries in a register tile
     rows: int  # points in a register tile
-    panels: int = 4  # tiles of queries that a work-item takes over each chunk
+    panels: int  # tiles of queries that a work-item takes over each chunk
 
     @property
     def panel(self) -> int:
@@ -103,8 +103,12 @@ def _candidates(bits: int, components: int, shape: Shape, target: Target) -> Ite
     # Without an instruction for bytes, a projection is fastest on floats.
     dot = dot or portable_dot(32 if components else bits, width)
     tiles = [(2, 8), (2, 12), (4, 4)] if target.registers >= 32 else [(2, 4), (2, 6), (1, 8)]
+    if target.registers >= 32 and shape.d <= 96:
+        tiles.insert(
+            0, tiles.pop()
+        )  # a hit costs less in fewer rows, while the panel fits the cache
     for vectors, rows in tiles:
-        yield Filter(shape, dot, components, width, vectors, rows)
+        yield Filter(shape, dot, components, width, vectors, rows, panels=8 // max(vectors, 2))
 
 
 bytes_ = partial(_candidates, 8, 0)

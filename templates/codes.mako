@@ -150,6 +150,7 @@ static void project(const global float **x, const global float *centre, float sc
     per_four = 4 // dot.per_word
 %>\
 #define TOGETHER ${p.encoded_together}  // vectors that a work-item encodes
+#define AHEAD ${p.encoded_together if p.components else max(2, 256 // (p.shape.d + 16))}  // vectors by which fetching runs ahead
 
 % if p.components:
 ${projection(p)}
@@ -162,7 +163,7 @@ static inline float4 four_features(const global float *x, const global float *ce
     if (f + 4 > D)
         return scale * (float4)(${", ".join(f"x[f + {i}] - centre[f + {i}]" if i < p.shape.d % 4 else "0.0f" for i in range(4))});
   % endif
-    return scale * (vload4(0, x + f) - vload4(0, centre + f));
+    return scale * (GLOBAL(float4, x + f) - GLOBAL(float4, centre + f));
 }
 % endif
 
@@ -177,10 +178,8 @@ kernel void encode(const global float *vectors, const global int *rows, int firs
     if (begin >= last)
         return;
     const global float *x[TOGETHER];
-    for (int r = 0; r < TOGETHER; r++) {
+    for (int r = 0; r < TOGETHER; r++)
         x[r] = vectors + (long)rows[min(begin + r, last - 1L)] * D;
-        fetch(vectors + (long)rows[min(begin + r + TOGETHER, last - 1L)] * D, min(4 * D, 512));
-    }
 % if p.components:
     float features[TOGETHER][FEATURES], errors[TOGETHER];
     project(x, centre, scale, (const global float${p.width} *)basis, features, errors);
@@ -188,6 +187,7 @@ kernel void encode(const global float *vectors, const global int *rows, int firs
 
     for (int r = 0; r < TOGETHER && begin + r < last; r++) {
         const int place = begin + r;
+        fetch(vectors + (long)rows[min(place + AHEAD, last - 1)] * D, min(4 * D, 1024));
         global int *words = codes + (long)(place / group) * group * (WORDS + 1) + place % group;
         float4 changed = 0.0f, clamped = 0.0f;
         long4 squares = 0;

@@ -153,7 +153,7 @@ static inline void estimate(const Corpus *corpus, Query *query, int rank)
     if (rank > count)
         return;
     const float squared = 2.0f * max(select_rank(candidates, count, rank)${unit} - zero, 0L);
-    const float distance = (sqrt(squared) + 1.5f + query->summary.clamped) / corpus->scale;
+    const float distance = (sqrt(squared) + 1.25f + 0.5f * query->summary.clamped) / corpus->scale;
     query->threshold = min(query->threshold, distance * distance);
 }
 
@@ -189,10 +189,10 @@ static int settle(const Corpus *corpus, Query *query, int rank, int room, bool g
 }
 
 // How many of a query's K nearest can be among a random `share` of the points, but for
-// about one query in ten thousand.
+// about one query in a thousand.
 static inline int likely_rank(float share)
 {
     const float mean = K * share;
-    return min(K, (int)(mean + 3.5f * sqrt(mean * (1.0f - share))) + 3);
+    return min(K, (int)(mean + 3.0f * sqrt(mean * (1.0f - share))) + 2);
 }\
 </%def>
