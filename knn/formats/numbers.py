@@ -9,6 +9,7 @@ FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least that rounds to infinity
 SHOWN = 40  # characters of a token in a message
 
 _NUMBER = rb"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_ORDINARY = re.compile(_NUMBER)
 _NOT_FINITE = rb"(?i)[-+]?(?:nan(?:\(\w*\))?|inf(?:inity)?|1\.#(?:inf|ind|qnan)\d*)"
 _GROUPED = rb"[-+]?[1-9]\d{0,2}(?:[,.']\d{3})+(?:[,.]\d*)?"
 _MARKS = {b".": "point", b",": "comma"}
@@ -28,6 +29,8 @@ def number(token: bytes, mark: bytes) -> float:
         raise NumberError(
             f"{shown(token)} is longer than a number may be, {MAX_TOKEN:,} characters"
         )
+    if mark == b"." and _ORDINARY.fullmatch(token):
+        return float(token)
     # A typographic minus, and Fortran's exponent.
     plain = token.replace("−".encode(), b"-").translate(bytes.maketrans(b"dD,", b"ee."))
     other = b"," if mark == b"." else b"."

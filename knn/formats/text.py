@@ -14,7 +14,8 @@ import numpy as np
 
 from knn.errors import InputError, file_error
 
-PIECE = 1 << 20  # bytes read or scanned at once
+PIECE = 1 << 20  # bytes read at once
+SCANNED = 1 << 17  # bytes compared at once, which stay in cache
 HELD_IN_MEMORY = 64 << 20  # bytes of a stream; a longer one goes to a temporary file
 GZIP = b"\x1f\x8b"
 BYTE_ORDER_MARKS = {
@@ -48,8 +49,8 @@ class Text:
         """The line that holds a byte. LF, CRLF and CR each end one."""
         codes = np.frombuffer(self.data, np.uint8)
         line = 1
-        for start in range(0, offset, PIECE):
-            stop = min(start + PIECE, offset)
+        for start in range(0, offset, SCANNED):
+            stop = min(start + SCANNED, offset)
             line += int(np.count_nonzero(codes[start:stop] == ord("\n")))
             if self.data.find(b"\r", start, stop) >= 0:
                 following = codes[start + 1 : stop + 1]
