@@ -1,5 +1,7 @@
 """A cheap look at the data: a few queries against a sample of the points."""
 
+from functools import cached_property
+
 import numpy as np
 
 from codegen.shape import clamp
@@ -11,6 +13,7 @@ from knn.search.scale import sample_rows
 QUERIES = 24
 MOST_POINTS = 2048
 MOST_VALUES = 1 << 18
+SPANNING = 52
 NEAREST = 12  # of the sample, whose distances give the local dimension
 
 
@@ -53,8 +56,19 @@ class Look:
         """How many points are nearer to each query than its `radius`."""
         seen = (self.distances < radius[:, None]).sum(axis=1)
         third = self.distances[:, min(2, len(self.points) - 1)]
-        ratio = np.minimum(radius / np.maximum(third, 1e-300), 1)
+        ratio = np.minimum(radius, third) / np.maximum(third, 1e-300)
         return np.asarray(np.where(seen < 3, 3 * ratio**self._dimensions, seen) * self.weight)
+
+    @cached_property
+    @one_thread()
+    def unexplained(self) -> float:
+        """The share of a typical vector's square that lies outside the span of SPANNING others."""
+        rows = self.points[sample_rows(len(self.points), SPANNING + QUERIES)].astype(np.float64)
+        rows -= rows.mean(axis=0)
+        rows /= np.sqrt(squares(rows))[:, None] + 1e-300
+        # Cholesky's diagonal holds what each row adds to the span of those before it.
+        added = np.linalg.cholesky(rows @ rows.T + 1e-9 * np.eye(len(rows))).diagonal()
+        return quantile(added[-QUERIES:] ** 2, 0.5)
 
     @one_thread()
     def through(self, coding: Coding, k: int, most: int) -> tuple[float, float]:

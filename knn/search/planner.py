@@ -147,4 +147,5 @@ def _likely_survivors(kernel: "Coded", look: "Look") -> float:
     """Before any coding: a projection shortens distances by a share, and so widens the ball."""
     if not kernel.components:
         return kernel.shape.k
-    return float(kernel.shape.k * (1 + 4 / kernel.components**0.5) ** min(look.dimension, 99))
+    widening = 1.05 + 13 * look.unexplained / kernel.components**0.5
+    return float(kernel.shape.k * widening ** min(look.dimension, 99))
