@@ -1,5 +1,6 @@
 """Finds a kernel's fastest parameters on a device: compile, verify, then time."""
 
+import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
@@ -26,6 +27,7 @@ HOPELESS = 3  # a candidate so many times slower than the best is not timed agai
 RUN_SECONDS = 0.05  # of kernels, long enough to time
 COORDINATES = 1 << 22  # of the points that are timed
 VERIFIED = 1 << 20  # coordinates that the reference compares, for each query of the small job
+QUERIES_PER_CORE = 256  # give every core some of the largest tiles
 MOST_QUERIES = 1 << 16
 QUERY_BYTES = 64 << 20  # of the queries that are timed, and their keys
 
@@ -69,9 +71,8 @@ def tune(name: str, shape: Shape, device: Device, step: Callable[[], object]) ->
     _verify(trials, shape, device, step)
     _require_one(trials, name, device)
 
-    points = _rows(n, shape.d, seed=1)
     pilot = next(trial.kernel for trial in trials if not trial.fault)
-    queries, expected = _enough_queries(pilot, device, points)
+    points, queries, expected = _timed_job(pilot, device, n)
     for _ in range(ROUNDS):
         best = min((min(t.seconds) for t in trials if t.seconds and not t.fault), default=0)
         for trial in trials:
@@ -80,7 +81,7 @@ def tune(name: str, shape: Shape, device: Device, step: Callable[[], object]) ->
             step()
     _require_one(trials, name, device)
     chosen = winner(trials)
-    return Outcome(trials, chosen, n, len(queries), remember(name, chosen.kernel, device))
+    return Outcome(trials, chosen, len(points), len(queries), remember(name, chosen.kernel, device))
 
 
 def winner(trials: list[Trial]) -> Trial:
@@ -131,18 +132,23 @@ def _time(trial: Trial, device: Device, points: Floats, queries: Floats, expecte
         trial.fault = "answers that differ from another candidate's"
 
 
-def _enough_queries(kernel: Family, device: Device, points: Floats) -> tuple[Floats, Keys]:
-    """As many queries as fill the device and take long enough to time, and their keys."""
+def _timed_job(kernel: Family, device: Device, most_points: int) -> tuple[Floats, Floats, Keys]:
+    """Points and queries that fill the device and take long enough to time, and their keys."""
     d, k = kernel.shape.d, kernel.shape.k
-    most = clamp(QUERY_BYTES // (4 * d + 8 * k), 1, MOST_QUERIES)
-    q, before = min(64 * device.cores, most), None
+    most_queries = clamp(QUERY_BYTES // (4 * d + 8 * k), 1, MOST_QUERIES)
+    n, q = max(most_points // 16, 2 * k), min(QUERIES_PER_CORE * device.cores, most_queries)
+    before = math.inf
     while True:
-        queries = _rows(q, d, seed=2)
+        points, queries = _rows(n, d, seed=1), _rows(q, d, seed=2)
         keys, seconds = _search(kernel, device, points, queries)
         # What more queries add is their own time, without that of preparing the points.
-        if q == most or seconds > 10 * RUN_SECONDS or seconds - (before or seconds) > RUN_SECONDS:
-            return queries, keys
-        q, before = min(4 * q, most), seconds
+        enough = seconds > 5 * RUN_SECONDS or seconds - before > RUN_SECONDS
+        if enough or (n >= most_points and q == most_queries):
+            return points, queries, keys
+        if n < most_points:
+            n = min(4 * n, most_points)
+        else:
+            q, before = min(4 * q, most_queries), seconds
 
 
 def _search(kernel: Family, device: Device, points: Floats, queries: Floats) -> tuple[Keys, float]:
