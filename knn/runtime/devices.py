@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 
 from knn.errors import DeviceError
+from knn.runtime import address_space
 from knn.runtime.device import Device, check_process
 from knn.runtime.opencl import cl
 
@@ -93,6 +94,8 @@ def _discover() -> list[Device]:
     platforms, devices = [], []
     with suppress(cl.Error):  # having none is reported as an error
         platforms = cl.get_platforms()
+    if not address_space.lets_drivers_start(loaded=bool(platforms)):
+        return []
     for p, platform in enumerate(platforms):
         with suppress(cl.Error):
             devices += [
