@@ -197,11 +197,11 @@ def test_a_mapped_file_is_parsed_on_the_device_or_else_without(tmp_path, host, m
     assert host["read"]
 
 
-def test_a_small_file_loads_no_parser(run, tmp_path):
-    (tmp_path / "in").write_bytes(table(n=20, q=1, d=3)[0])
-    imports = run("knn", "in", "-", "--kernel", "naive", env={"PYTHONPROFILEIMPORTTIME": 1}).stderr
-    assert "knn.formats.job" in imports
-    assert "knn.formats.parallel" not in imports
+def test_a_small_file_asks_for_no_device(tmp_path, monkeypatch):
+    data, labels, values = table(n=20, q=1)
+    (tmp_path / "in").write_bytes(data)
+    monkeypatch.setattr(parallel, "parsing_devices", mock.Mock(side_effect=AssertionError))
+    assert_holds(job.read_job(str(tmp_path / "in"), None), labels, values)
 
 
 def test_the_readers_agree_on_mutated_files():
