@@ -79,7 +79,7 @@ def test_what_was_asked_for_by_name_fails_clearly(run, tmp_path, asked, variable
     assert "Traceback" not in done.stderr
 
 
-@pytest.mark.parametrize("megabytes", [700])
+@pytest.mark.parametrize("megabytes", [470, 700])
 def test_a_first_run_under_ulimit_v_still_gives_the_answer(run, tmp_path, megabytes):
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (megabytes << 20,) * 2)
