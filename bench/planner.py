@@ -104,10 +104,8 @@ def main(cases: tuple[int, ...], rounds: int) -> None:
     for number in cases or range(len(SWEEP)):
         figures.append(case := measure(SWEEP[number], choices(None)[0], rounds))
         times = ", ".join(f"{name} {1e3 * s:.0f}" for name, s in case["seconds"].items())
-        print(
-            f"{number} {case['data']} {case['sizes']}: planned {1e3 * case['planned']:.0f} ms; {times}"
-        )
-        print(f"  {case['chosen']}: {case['reason']}", flush=True)
+        print(f"{number} {case['data']} {case['sizes']}: {times} ms")
+        print(f"  {case['chosen']} in {1e3 * case['planned']:.0f} ms: {case['reason']}", flush=True)
     if not cases:
         print(table({"figures": figures}))
         save("planner", figures)
