@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codegen.dots import portable_dot
+from codegen.dots import native_dot, portable_dot
 from codegen.kernels import KERNELS
 from codegen.shape import Shape
 from knn.runtime import probe
@@ -109,6 +109,15 @@ def test_the_basis_never_lengthens_a_vector(rank):
     points[:, :200:2] = 0
     basis = choose_coding(points, portable_dot(8, 8), principal_directions(points, 63)).basis
     assert 0.99 < np.linalg.norm(basis.astype(np.float64), 2) <= 1
+
+
+@pytest.mark.parametrize("instructions", ["avx2", "avx512vnni"])
+def test_a_few_outliers_do_not_coarsen_the_bytes(instructions):
+    dot = native_dot(instructions, 8)
+    points = np.random.default_rng(5).random((500, D), np.float32)
+    clean = choose_coding(points, dot).scale
+    points[:5] *= 1e6
+    assert choose_coding(points, dot).scale == pytest.approx(clean, rel=0.05)
 
 
 def test_a_wrong_guess_is_noticed_and_mended(device):

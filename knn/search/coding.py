@@ -80,6 +80,9 @@ def choose_coding(points: Floats, dot: Dot, directions: Floats | None = None) ->
     if dot.bits == 8:
         # Clamping a few coordinates a little loses less than coarser steps would.
         widest = quantile(np.abs(features).max(axis=1), 0.95)
+        # Outliers get no room: their sums may wrap round, and as queries they do not fit.
+        usual = norms <= 2 * quantile(norms, 0.95)
+        features, norms = features[usual], norms[usual]
         lowest = 1.25 * quantile(norms, 0.995)
         highest = quantile(norms - features[:64] @ features.T, 0.9995) * 1.1
     else:
