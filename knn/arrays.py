@@ -1,6 +1,8 @@
 """The arrays that pass between the layers, and the check of those that users bring."""
 
 import math
+import os
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,9 @@ Integers = NDArray[np.integer[Any]]
 Keys = NDArray[np.int64]  # neighbours, as knn.search.keys packs them
 
 ALIGNMENT = 128  # what OpenCL asks of memory that a device uses in place
-CHECKED_AT_ONCE = 1 << 16  # values; they are still in cache from the copy
+CHECKED_AT_ONCE = 1 << 17  # values; they are still in cache from the copy
+BYTES_PER_THREAD = 12 << 20
+MOST_THREADS = 8  # the memory is no faster for more
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -41,21 +45,33 @@ def as_matrix(values: ArrayLike, what: str, *, keep: bool = False, first: int = 
     steady = not keep or _is_steady(array)
     usable = array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned
     matrix = array if usable and steady else aligned_empty(array.shape, np.float32)
-    step = max(1, CHECKED_AT_ONCE // array.shape[1])
-    with np.errstate(over="ignore"):
-        for start in range(0, len(array), step):
-            part = matrix[start : start + step]
-            if matrix is not array:
-                part[:] = array[start : start + step]
-            if not np.isfinite(part).all():
-                row, column = np.argwhere(~np.isfinite(part))[0]
-                value = array[start + row, column]
-                cause = "too large for single precision" if np.isfinite(value) else "not finite"
-                shown = "NaN" if np.isnan(value) else value
-                raise InputError(
-                    f"{what}: row {first + start + row} holds {shown}, which is {cause}"
-                )
+    threads = min(matrix.nbytes // BYTES_PER_THREAD, os.cpu_count() or 1, MOST_THREADS)
+    fill = partial(_fill, matrix, array, what, first)
+    if threads < 2:
+        fill(0, len(array))
+    else:
+        from concurrent.futures import ThreadPoolExecutor
+
+        edges = [len(array) * share // threads for share in range(threads + 1)]
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(fill, edges, edges[1:]))  # raises for the first bad row
     return matrix
+
+
+def _fill(matrix: Floats, array: NDArray[Any], what: str, first: int, begin: int, end: int) -> None:
+    """Checks the rows begin..end-1, and copies them unless the two arrays are one."""
+    step = max(1, CHECKED_AT_ONCE // array.shape[1])
+    for start in range(begin, end, step):
+        rows = slice(start, min(start + step, end))
+        if matrix is not array:
+            with np.errstate(over="ignore"):
+                matrix[rows] = array[rows]
+        if not np.isfinite(matrix[rows]).all():
+            row, column = np.argwhere(~np.isfinite(matrix[rows]))[0]
+            value = array[start + row, column]
+            cause = "too large for single precision" if np.isfinite(value) else "not finite"
+            shown = "NaN" if np.isnan(value) else value
+            raise InputError(f"{what}: row {first + start + row} holds {shown}, which is {cause}")
 
 
 def _is_steady(array: NDArray[Any]) -> bool:

@@ -6,6 +6,7 @@ import pytest
 
 import knn
 from codegen.kernels import KERNELS
+from knn.arrays import as_matrix
 
 D, K = 3, 5  # a shape that the contract's suite builds too
 
@@ -113,3 +114,11 @@ def test_a_bad_value_is_refused_with_its_row(rows, value, dtype, cause, order):
 def test_what_is_no_matrix_of_numbers(rows, queries, message):
     with pytest.raises(knn.InputError, match=message):
         knn.Index(rows).search(queries, K)
+
+
+def test_a_large_array_is_copied_whole_and_its_first_bad_row_is_named():
+    values = np.arange(7_000_001, dtype=np.float64).reshape(-1, 1)
+    np.testing.assert_array_equal(as_matrix(values, "points"), values)
+    values[[3_000_000, 3_600_000]] = np.inf
+    with pytest.raises(knn.InputError, match="row 3000000 holds inf"):
+        as_matrix(values, "points")
