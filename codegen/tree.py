@@ -87,8 +87,8 @@ class GroupTree(Tree):
 
 def for_cpu(shape: Shape, target: Target) -> Iterator[VectorTree]:
     width = vector_width(target)
-    leaves = (64, 32) if shape.d <= 6 else (32, 64)  # in few dimensions the build costs most
-    for fan, leaf in product((16, 8), leaves):
+    leaves = (64, 32) if shape.d <= 4 else (32, 64)  # in few dimensions the build costs most
+    for fan, leaf in product((16, 8) if width <= 8 else (16,), leaves):
         yield VectorTree(shape, leaf, fan, TreeBuild(group=1), width)
 
 

@@ -44,8 +44,10 @@ static inline int${f} measure_boxes(const global float *x, const global float${f
     return as_int${f}(s);
 }
 
-static inline void scan_leaf(const global float *x, const global float${w} *leaf, global long *best)
+static inline void scan_leaf(const global float *x, const global float *leaves, long number,
+                             global long *best)
 {
+    const global float${w} *leaf = (const global float${w} *)(leaves + number * (D + 1) * LEAF);
     float${w} ${", ".join(f"s{v} = 0.0f" for v in vectors[:8])};
 % if len(vectors) > 8:
     float${w} ${", ".join(f"s{v} = 0.0f" for v in vectors[8:])};
@@ -71,6 +73,23 @@ static inline void scan_leaf(const global float *x, const global float${w} *leaf
     }
 }
 
+// A bit for each box that is no farther than the k-th best.
+static inline uint within(const int${f} *bounds, const global long *best)
+{
+    uint near = 0;
+    for (int v = 0; v < FAN / ${w}; v++)
+        near |= lane_mask(((const int${w} *)bounds)[v] <= distance_bits(worst(best))) << v * ${w};
+    return near;
+}
+
+// The test of the proof above, ties included.
+static inline bool may_improve(const global float${f} *node, const int${f} *bounds, int child,
+                               const global long *best)
+{
+    const int first = ((const global int *)(node + 2 * D))[child];
+    return first != NO_ROW && neighbour(((const float *)bounds)[child], first) < worst(best);
+}
+
 static inline int least(int${f} v)
 {
 % if f == 16:
@@ -93,7 +112,7 @@ static void walk(const global float *x, const global float *leaves, const global
     int${f} bounds[LEVELS], queue[LEVELS];
 
     int level = root, node = 0;
-    for (bool entering = true; level <= root;) {
+    for (bool entering = true, at_home = true; level <= root;) {
         const global float${f} *box =
             (const global float${f} *)boxes + (long)(starts[level] + node) * (2 * D + 1);
         if (entering) {
@@ -102,20 +121,25 @@ static void walk(const global float *x, const global float *leaves, const global
             entering = false;
         }
 
-        const int item = least(queue[level]), child = item & (FAN - 1);
+        // Away from home the list is nearly final, and ordering leaves costs more than it saves.
+        const bool in_any_order = level == 0 && !at_home;
+        for (uint near = in_any_order ? within(bounds, best) : 0; near; near &= near - 1)
+            if (may_improve(box, bounds, first_lane(near), best))
+                scan_leaf(x, leaves, node * FAN + first_lane(near), best);
+
+        const int item = in_any_order ? INT_MAX : least(queue[level]), child = item & (FAN - 1);
         if (item == INT_MAX || item - child > distance_bits(worst(best))) {
             level++;
             node /= FAN;
+            at_home = false;
             continue;
         }
         queue[level] = queue[level] == item ? INT_MAX : queue[level];
 
-        const int first = ((const global int *)(box + 2 * D))[child];
-        if (first == NO_ROW || neighbour(((float *)&bounds[level])[child], first) > worst(best))
+        if (!may_improve(box, bounds + level, child, best))
             continue;
         if (level == 0) {
-            const long leaf = node * FAN + child;
-            scan_leaf(x, (const global float${w} *)(leaves + leaf * (D + 1) * LEAF), best);
+            scan_leaf(x, leaves, node * FAN + child, best);
         } else {
             level--;
             node = node * FAN + child;

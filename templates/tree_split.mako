@@ -19,6 +19,7 @@ static void split_node(const global float *points, int d, global long *order, in
         widest = width > widest ? width : widest;
     }
 
+    #pragma clang loop vectorize(disable) unroll(disable)  // gathers are slower than plain loads
     for (int i = 0; i < size; i++)
         order[i] = entry(points, d, (int)order[i], axis);
     partition(order, size, left);
