@@ -13,9 +13,9 @@ from bench.timing import interleaved, markdown, save
 from codegen.shape import Shape
 from knn.runtime.device import Device
 from knn.runtime.devices import choices
-from knn.search.ahead import needed
 from knn.search.block import Block
 from knn.search.planner import possible_kernels
+from knn.search.tuning import preferred
 
 TARGET = 1.15
 HOPELESS = 2.5  # a kernel that is this far behind is timed only once
@@ -53,8 +53,10 @@ SWEEP = [
 
 def measure(job: Job, device: Device, rounds: int) -> dict[str, Any]:
     shape, (points, queries) = Shape(job.d, job.k), job.arrays()
-    for program in needed([shape], device):
-        device.build(program)
+    names = sorted(set(possible_kernels(shape, device.target)) - {"naive"})
+    for family in (preferred(name, shape, device) for name in names):
+        for program in (family, *family.helpers):
+            device.build(program)
     answers, chosen = {}, []
 
     def search(kernel: str | None) -> None:
@@ -64,7 +66,7 @@ def measure(job: Job, device: Device, rounds: int) -> dict[str, Any]:
             chosen.append(block.last_plan)
 
     seconds = {}
-    for name in set(possible_kernels(shape, device.target)) - {"naive"}:
+    for name in names:
         start = time.perf_counter()
         search(name)
         seconds[name] = time.perf_counter() - start

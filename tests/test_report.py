@@ -55,3 +55,8 @@ def test_the_benchmark_notices_a_farther_neighbour():
     near, far = np.array([[[0, 1]], [[0, 2]]])
     assert gpu_check.no_farther(points, queries, near, far)
     assert not gpu_check.no_farther(points, queries, far, near)
+
+
+@pytest.mark.parametrize("name", ["search", "program", "growth", "planner", "ladder", "startup"])
+def test_a_benchmark_imports_and_tabulates_its_kept_figures(name):
+    assert "| --- |" in report.filled(f"<!-- table: {name} -->\n<!-- end -->")
