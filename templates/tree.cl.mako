@@ -8,7 +8,7 @@
 %>
 // tree: the pruned search for a CPU, with d = ${p.shape.d} and k = ${p.shape.k}.
 //
-// A node's ${f} boxes are measured as one vector and entered nearest first, and a leaf is
+// A node's ${f} boxes are measured as one vector and mostly entered nearest first. A leaf is
 // scanned as ${len(vectors)} vectors. The queries come sorted by home leaf, so that each finds in cache
 // what the one before it used.
 //
