@@ -84,7 +84,7 @@ def choose_coding(points: Floats, dot: Dot, directions: Floats | None = None) ->
         usual = norms <= 2 * quantile(norms, 0.95)
         features, norms = features[usual], norms[usual]
         lowest = 1.25 * quantile(norms, 0.995)
-        highest = quantile(norms - features[:64] @ features.T, 0.9995) * 1.1
+        highest = 1.1 * max(quantile(norms - features[:64] @ features.T, 0.9995), 0)
     else:
         # Steps are fine anyway, so the range goes to outliers, up to 64 typical lengths.
         lowest = min(max(4 * norms.max(), 64 * quantile(norms, 0.5)), 4096 * quantile(norms, 0.5))
