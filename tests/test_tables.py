@@ -84,7 +84,7 @@ def test_names_are_not_patterns(table):
         (b"PK\x03\x04", "save the sheet as CSV"),
         (b"PAR1\0\0\0", "damaged Parquet"),
         (b"\x93NUMPY\x01", "damaged .npy"),
-        (gzip.compress(b"x\n1\n")[:-3], "damaged gzip"),
+        (gzip.compress(b"x\n1\n", mtime=0)[:-3], "damaged gzip"),
     ],
 )
 def test_faults_are_named(table, data, message):
