@@ -1,6 +1,5 @@
 """How long the whole program takes with warm caches, after `make`, and with none."""
 
-import compileall
 import os
 import shutil
 import subprocess
@@ -14,8 +13,9 @@ import click
 
 from bench import timing
 from bench.jobs import JOBS
+from bench.program import make_programs
 from knn.runtime.devices import choices
-from tools.install import SOURCE, write_programs
+from tools.install import SOURCE
 
 CONTEXT = """
 import pyopencl as cl
@@ -53,9 +53,7 @@ class Caches:
 
 def measure(folder: Path, jobs: list[str], rounds: int) -> dict[str, dict[str, float]]:
     """The seconds of the baselines and of each job, by state."""
-    for package in ("knn", "codegen"):
-        compileall.compile_dir(SOURCE / package, quiet=2)
-    write_programs(folder, Path(sys.executable))
+    make_programs(folder)
     caches = Caches(folder)
     context = CONTEXT.format(*choices(None)[0].address.split(":"))
     files = {"example": SOURCE / "examples" / "example.in"} | {j: JOBS[j].file() for j in jobs}

@@ -21,9 +21,7 @@ from knn.search.engine import Engine
 from knn.search.head_start import head_start
 from knn.search.keys import rows_of
 from knn.search.scale import DistanceOverflowError
-from knn.vote import vote
-
-VOTES_AT_ONCE = 1 << 15  # so that the vote's arrays stay in cache
+from knn.vote import VOTES_AT_ONCE, vote
 
 
 def classify_file(

@@ -1,6 +1,5 @@
 """Points under a metric: what the library and the commands for tables search through."""
 
-import operator
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +10,7 @@ from knn.errors import InputError
 from knn.limits import require_memory
 from knn.metrics import Metric
 from knn.search.driver import Advance
-from knn.search.engine import Engine
+from knn.search.engine import Engine, whole_k
 from knn.search.keys import merge, pack, rows_of, values_of
 from knn.search.rows import Chosen, Rows, pieces
 
@@ -59,13 +58,12 @@ class Space:
         """k as an int, if such a search is possible."""
         if queries is not None:
             self.engine.shape(queries, 1)
-        if isinstance(k, bool) or not hasattr(k, "__index__"):
-            raise InputError(f"k must be a whole number, not {k!r}")
+        k = whole_k(k)
         most = len(self.points) - (queries is None)
         if not 1 <= k <= most:
             points = "other points" if queries is None else "points"
             raise InputError(f"k must be between 1 and the number of {points}, {most:,}, not {k}")
-        return operator.index(k)
+        return k
 
     def batches(self, queries: Rows | None, k: int, advance: Advance = lambda _: None) -> Batches:
         """As `Engine.batches`. Without queries, each point's k nearest among the other rows."""

@@ -117,12 +117,11 @@ class Engine:
         n, d = self.points.shape
         if queries.shape[1] != d:
             raise InputError(f"queries have {queries.shape[1]} columns, but the points have {d}")
-        if isinstance(k, bool) or not hasattr(k, "__index__"):
-            raise InputError(f"k must be a whole number, not {k!r}")
+        k = whole_k(k)
         if not 1 <= k <= min(n, MAX_NEIGHBOURS):
             most = f"the number of points, {n:,}" if n <= MAX_NEIGHBOURS else f"{MAX_NEIGHBOURS:,}"
             raise InputError(f"k must be between 1 and {most}, not {k}")
-        return Shape(d, operator.index(k), self.power)
+        return Shape(d, k, self.power)
 
     def _engage(self) -> Callable[[Request], Keys]:
         """Gives up the devices that have failed, and returns the search of those that are left."""
@@ -151,6 +150,13 @@ class Engine:
             raise DeviceError(f"the kernel {self._kernel} cannot run: {problem}")
         log.warning("searching slowly with NumPy, because %s", problem)
         return partial(_search_without_a_device, self.points)
+
+
+def whole_k(k: int) -> int:
+    """k as an int. A bool or a float is refused."""
+    if isinstance(k, bool) or not hasattr(k, "__index__"):
+        raise InputError(f"k must be a whole number, not {k!r}")
+    return operator.index(k)
 
 
 def batch_size(n: int, shape: Shape, memory: int | None) -> int:
