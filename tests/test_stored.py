@@ -1,0 +1,79 @@
+"""What a released version stored still opens. The samples were written by that version."""
+
+import pickle
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import ROOT
+
+from codegen.kernels import KERNELS
+from codegen.shape import Shape
+from codegen.target import TARGETS
+from knn.search.tuning import preferred
+
+SAMPLES = ROOT / "tests" / "samples"
+# The pickles' points are (0, 0), (3, 4), (6, 8) and (0, 1).
+QUERY = [[3, 3]]
+
+
+def unpickled(name):
+    return pickle.loads((SAMPLES / "pickles-v1" / f"{name}.pickle").read_bytes())
+
+
+def test_an_index(device):
+    index = unpickled("index")
+    assert repr(index) == "<knn.Index of 4 × 2 points, minkowski with p = 1>"
+    np.testing.assert_array_equal(index.search(QUERY, 4), [[[1, 5, 6, 8]], [[1, 3, 0, 2]]])
+
+
+def test_an_index_under_the_cosine_metric(device):
+    distances, rows = unpickled("index-cosine").search([[0, 2]], 4)
+    assert rows.tolist() == [[3, 1, 2, 0]]
+    np.testing.assert_allclose(distances, [[0, 0.2, 0.2, 1]], rtol=1e-6)
+
+
+def test_a_tokenizer():
+    tokenizer = unpickled("tokenizer")
+    assert tokenizer.tokens("Hugs, PUG?") == ["hugs", ",", "pug", "<unk>"]
+    assert tokenizer.ids("hug") == [9]
+
+
+def test_the_classifier(device):
+    model = unpickled("classifier")
+    queries = pd.DataFrame({"x": [3, 0], "y": [3, 2]})
+    assert model.predict(queries).tolist() == ["far", "near"]
+    assert (model.weights, model.feature_names_in_.tolist()) == ("distance", ["x", "y"])
+
+
+def test_the_regressor(device):
+    assert unpickled("regressor").predict(QUERY).tolist() == [(2 + 8) / 2]
+
+
+def test_nearest_neighbors(device):
+    model = unpickled("nearest-neighbors")
+    assert model.kneighbors(QUERY)[1].tolist() == [[1, 3]]
+    assert model.radius_neighbors(QUERY)[1][0].tolist() == [1]
+
+
+def test_the_transformer(device):
+    graph = unpickled("transformer").transform(QUERY)
+    np.testing.assert_allclose(graph.toarray(), [[0, 1, 0, 13**0.5]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        *((name, Shape(37, 20)) for name in KERNELS if name != "naive"),
+        ("blocked", Shape(37, 40, 1.0)),
+    ],
+)
+def test_tuned_parameters(name, shape, tmp_path, monkeypatch):
+    """Each sample chooses its kernel's last candidate."""
+    monkeypatch.setenv("KNN_CACHE_DIR", str(shutil.copytree(SAMPLES / "tuned-v1", tmp_path / "c")))
+    target = TARGETS["nvidia" if KERNELS[name].kind == "gpu" else "avx2"]
+    default, *_, last = KERNELS[name].candidates(shape, target)
+    card = SimpleNamespace(identity="driver 1", target=target)
+    assert preferred(name, shape, card) == last != default
