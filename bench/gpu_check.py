@@ -20,12 +20,13 @@ from bench import gpu_peers, ladder, report
 from bench.jobs import JOBS, Job
 from bench.timing import interleaved, markdown, save
 from examples import fashion_mnist
+from knn.metrics import Metric
 from knn.runtime.device import Device
-from knn.runtime.devices import choices
+from knn.runtime.devices import Selection
 from knn.search.engine import Engine
 
 NAMES = ("d3", "d5", "d8", "d16", "d30", "clusters", "k100", "d96", "d128", "fashion")
-SUITES = ("tests/test_contract.py", "tests/test_gpu_kernels.py")
+SUITES = ("tests/search/test_contract.py", "tests/codegen/test_gpu_kernels.py")
 REHEARSAL = 20_000, 256  # n and q
 PATIENCE = 2  # seconds; a search that takes longer is timed only once
 PEAK_FROM = 96  # dimensions, from which half of the peak is a target
@@ -60,7 +61,10 @@ def measure(job: Job, device: Device, peers: dict[str, gpu_peers.Search]) -> dic
     figures: dict[str, Any] = {"n": len(points), "q": len(queries), "d": job.d, "k": job.k}
     for name in (None, "matrix"):
         for _ in range(2):  # the first run builds
-            before, engine = device.usage.kernel_s, Engine(points, kernel=name)
+            before, engine = (
+                device.usage.kernel_s,
+                Engine(points, Metric(), Selection(), kernel=name),
+            )
             list(engine.batches(queries, job.k))
         figures[f"{name or 'kernel'}_s"] = device.usage.kernel_s - before
         figures.setdefault("kernel", engine.used[1])
@@ -143,9 +147,9 @@ def table(record: dict[str, Any]) -> str:
 @click.option("--peak", type=float, metavar="TFLOPS", help="The card's float32 peak.")
 def main(spec: str | None, peak: float | None) -> None:
     start = time.perf_counter()
-    if not choices(spec):
+    if not Selection(spec).working:
         raise click.ClickException("there is no OpenCL device; see `knn-gen devices`")
-    device = choices(spec)[0]
+    device = Selection(spec).best
     kind, os.environ["KNN_DEVICE"] = device.target.kind, device.address
     print(
         f"{'Checking' if kind == 'gpu' else 'No GPU, so rehearsing on'} {device.name}", flush=True

@@ -14,12 +14,12 @@ import click
 
 from bench.jobs import JOBS, Job
 from bench.timing import markdown, save
-from codegen.kernels import KERNELS
-from knn.runtime.devices import choices
+from codegen.kernels import kernels
+from knn.runtime.devices import Selection
 
 ROOT = Path(__file__).parent.parent
 KNN = [sys.executable, "-c", "from knn.cli import start; start.knn()"]
-RUNGS = [name for name, kernel in KERNELS.items() if kernel.kind == "gpu"]
+RUNGS = [kernel.name for kernel in kernels("gpu")]
 PLANNED = "planned"
 # The benchmark jobs that a GPU runs, and the n and q to which a CPU cuts them.
 SIZES = {
@@ -44,7 +44,7 @@ def classify(file: Path, name: str) -> tuple[dict[str, Any], bytes]:
     """One run's statistics, with the seconds of the whole process, and its output."""
     with tempfile.TemporaryDirectory() as folder:
         output, stats = Path(folder, "out"), Path(folder, "stats")
-        options = ["--device", choices(None)[0].address, "--stats", str(stats)]
+        options = ["--device", Selection().best.address, "--stats", str(stats)]
         options += [] if name == PLANNED else ["--kernel", name]
         start = time.perf_counter()
         if subprocess.run([*KNN, str(file), str(output), *options], cwd=ROOT).returncode:
@@ -73,12 +73,12 @@ def measure(job: Job) -> dict[str, Any]:
             if labels != (expected := expected or labels):
                 raise click.ClickException(f"{job.name}: {name} and {RUNGS[0]} disagree")
             done.append(figures)
-    kernels = {
+    medians = {
         name: {key: round(statistics.median(run[key] for run in done), 6) for key in TIMES}
         for name, done in runs.items()
     }
     chosen = runs[PLANNED][0]["kernel"]
-    return {"n": job.n, "q": job.q, "d": job.d, "k": job.k, "chosen": chosen, "kernels": kernels}
+    return {"n": job.n, "q": job.q, "d": job.d, "k": job.k, "chosen": chosen, "kernels": medians}
 
 
 def speed_up(job: dict[str, Any], name: str, key: str = "kernel_s") -> float:
@@ -113,9 +113,9 @@ def table(record: dict[str, Any]) -> str:
 
 
 def run() -> None:
-    if not choices(None):
+    if not Selection().working:
         raise click.ClickException("there is no OpenCL device; see `knn-gen devices`")
-    kind = choices(None)[0].target.kind
+    kind = Selection().best.target.kind
     figures: dict[str, Any] = {"kind": kind, "jobs": []}
     for job in jobs(kind):  # all first, since small files use the parser only once it is built
         warm(job)
@@ -123,7 +123,7 @@ def run() -> None:
         print(f"the ladder at d = {job.d}, k = {job.k}", file=sys.stderr)
         figures["jobs"].append(measure(job))
     save("ladder", figures)
-    print(table({"device": choices(None)[0].name, "figures": figures}))
+    print(table({"device": Selection().best.name, "figures": figures}))
 
 
 main = click.command(help=__doc__)(run)

@@ -11,7 +11,8 @@ import polars as pl
 from bench import timing
 from bench.jobs import FILES, JOBS, Job
 from knn.errors import InputError
-from knn.formats.job import read_job
+from knn.formats.job.file import open_job
+from knn.runtime.devices import Selection
 
 TARGET = 1.5
 PLAIN = ("d3", "d16", "d128", "fashion")
@@ -37,6 +38,12 @@ def restyled(job: Job, style: str) -> Path:
     return path
 
 
+def with_knn(path: Path) -> tuple[Any, Any, Any]:
+    """The points, their labels and the queries."""
+    job = open_job(str(path), Selection())
+    return *job.points(), job.queries()
+
+
 def with_polars(path: Path, job: Job, separator: str, kind: Any = pl.Float32) -> pl.DataFrame:
     """One pass, in which a query's last column is null. Making arrays is not charged to it."""
     schema = {str(column): kind for column in range(job.d + 1)}
@@ -46,14 +53,14 @@ def with_polars(path: Path, job: Job, separator: str, kind: Any = pl.Float32) ->
 
 
 def measure(path: Path, job: Job, separator: str) -> dict[str, float]:
-    ours = read_job(str(path), None)
+    ours = with_knn(path)
     theirs = with_polars(path, job, separator, pl.Float64).cast(pl.Float32).to_numpy()
-    np.testing.assert_array_equal(ours.labels, theirs[: job.n, 0])
-    np.testing.assert_array_equal(ours.points, theirs[: job.n, 1:])
-    np.testing.assert_array_equal(ours.queries, theirs[job.n :, :-1])
+    np.testing.assert_array_equal(ours[1], theirs[: job.n, 0])
+    np.testing.assert_array_equal(ours[0], theirs[: job.n, 1:])
+    np.testing.assert_array_equal(ours[2], theirs[job.n :, :-1])
     del ours, theirs
     runs = {
-        "knn": lambda: read_job(str(path), None),
+        "knn": lambda: with_knn(path),
         "polars": lambda: with_polars(path, job, separator),
     }
     return {"bytes": path.stat().st_size, **timing.interleaved(runs, rounds=7)}
@@ -68,13 +75,13 @@ def late_fault(job: Job) -> dict[str, float]:
 
     def refuse() -> None:
         try:
-            read_job(str(damaged), None)
+            with_knn(damaged)
         except InputError as error:
             if f":{job.n + 1}: " in str(error):
                 return
         sys.exit("the fault was not found on its line")
 
-    runs = {"refused": refuse, "read": lambda: read_job(str(sound), None)}
+    runs = {"refused": refuse, "read": lambda: with_knn(sound)}
     seconds = timing.interleaved(runs, rounds=7)
     damaged.unlink()
     return {"line": job.n + 1, **seconds}

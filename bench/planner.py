@@ -10,12 +10,13 @@ import numpy as np
 from bench import jobs
 from bench.jobs import Job
 from bench.timing import interleaved, markdown, save
+from codegen.kernels import contenders
 from codegen.shape import Shape
+from knn.plan.batch import Batch
+from knn.plan.tuned import preferred
 from knn.runtime.device import Device
-from knn.runtime.devices import choices
-from knn.search.block import Block
-from knn.search.planner import possible_kernels
-from knn.search.tuning import preferred
+from knn.runtime.devices import Selection
+from knn.search.shard import Shard
 
 TARGET = 1.15
 HOPELESS = 2.5  # a kernel that is this far behind is timed only once
@@ -53,20 +54,20 @@ SWEEP = [
 
 def measure(job: Job, device: Device, rounds: int) -> dict[str, Any]:
     shape, (points, queries) = Shape(job.d, job.k), job.arrays()
-    names = sorted(set(possible_kernels(shape, device.target)) - {"naive"})
-    for family in (preferred(name, shape, device) for name in names):
-        for program in (family, *family.helpers):
+    kernels = {kernel.name: kernel for kernel in contenders(shape, device.target)}
+    for kernel in kernels.values():
+        for program in preferred(kernel, shape, device).programs:
             device.build(program)
     answers, chosen = {}, []
 
-    def search(kernel: str | None) -> None:
-        block = Block(device, points, kernel)
-        answers[kernel] = block.search(queries, shape, int)
-        if kernel is None and block.last_plan:
-            chosen.append(block.last_plan)
+    def search(name: str | None) -> None:
+        shard = Shard(device, points, kernels.get(name), None)
+        answers[name] = shard.search(Batch(queries, shape))
+        if name is None:
+            chosen.append(shard.plan)
 
     seconds = {}
-    for name in names:
+    for name in kernels:
         start = time.perf_counter()
         search(name)
         seconds[name] = time.perf_counter() - start
@@ -78,7 +79,7 @@ def measure(job: Job, device: Device, rounds: int) -> dict[str, Any]:
     return {
         "data": job.name,
         "sizes": [job.n, job.q, job.d, job.k],
-        "chosen": chosen[0].kernel,
+        "chosen": chosen[0].kernel.name,
         "reason": chosen[0].reason,
         "planned": seconds.pop("planned"),
         "seconds": dict(sorted(seconds.items(), key=lambda item: item[1])),
@@ -104,7 +105,7 @@ def table(record: dict[str, Any]) -> str:
 def main(cases: tuple[int, ...], rounds: int) -> None:
     figures = []
     for number in cases or range(len(SWEEP)):
-        figures.append(case := measure(SWEEP[number], choices(None)[0], rounds))
+        figures.append(case := measure(SWEEP[number], Selection().best, rounds))
         times = ", ".join(f"{name} {1e3 * s:.0f}" for name, s in case["seconds"].items())
         print(f"{number} {case['data']} {case['sizes']}: {times} ms")
         print(f"  {case['chosen']} in {1e3 * case['planned']:.0f} ms: {case['reason']}", flush=True)

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import click
 
 from bench.timing import markdown, save
-from codegen.kernels import KERNELS
+from codegen.kernels import kernels
 from codegen.program import Program
 from codegen.shape import Shape
 from codegen.target import TARGETS
@@ -95,11 +95,9 @@ def measure(shapes: Iterable[Shape], architecture: str) -> list[dict[str, Any]]:
     """A row for each function of each default GPU kernel. One that is shared appears once."""
     programs: dict[str, tuple[str, Shape, Program]] = {}
     for shape in shapes:
-        for name, entry in KERNELS.items():
-            if entry.kind == "gpu":
-                kernel = entry.default(shape, TARGETS["nvidia"])
-                for program in (kernel, *kernel.helpers):
-                    programs.setdefault(program.identity, (name, shape, program))
+        for kernel in kernels("gpu"):
+            for program in kernel.default(shape, TARGETS["nvidia"]).programs:
+                programs.setdefault(program.identity, (kernel.name, shape, program))
     sources = [program.render() for _, _, program in programs.values()]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = pool.map(lambda source: assemble(to_ptx(source), architecture), sources)

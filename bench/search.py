@@ -12,7 +12,7 @@ import knn
 from bench.jobs import JOBS, Job
 from bench.peers import PEERS, best_environment
 from bench.timing import interleaved, markdown, save
-from knn.runtime.devices import choices
+from knn.runtime.devices import Selection
 
 # The least ratios: with AVX-512, and on any other processor.
 TARGETS = {
@@ -80,7 +80,7 @@ def measure(job: Job, rounds: int) -> dict[str, Any]:
     searches["knn"] = ours
     index = knn.Index(points)
     index.search(queries, job.k)  # fills the cache of kernels
-    kernel = index._space.engine.used[1]
+    kernel = index._engine.used[1]
     del index
     seconds = interleaved({name: partial(run, name) for name in searches}, rounds, PAUSE)
     check(job, points, queries, answers)
@@ -108,7 +108,7 @@ def table(record: dict[str, Any]) -> str:
 def main(names: tuple[str, ...], rounds: int) -> None:
     if (environment := best_environment()) != dict(os.environ):  # BLAS reads it as it loads
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
-    figures: dict[str, Any] = {"avx512": choices(None)[0].target.width == 16, "jobs": {}}
+    figures: dict[str, Any] = {"avx512": Selection().best.target.width == 16, "jobs": {}}
     for name in names or JOBS:
         figures["jobs"][name] = measure(JOBS[name], rounds)
         print(name, figures["jobs"][name], file=sys.stderr)

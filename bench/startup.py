@@ -14,7 +14,7 @@ import click
 from bench import timing
 from bench.jobs import JOBS
 from bench.program import make_programs
-from knn.runtime.devices import choices
+from knn.runtime.devices import Selection
 from tools.install import SOURCE
 
 CONTEXT = """
@@ -55,7 +55,7 @@ def measure(folder: Path, jobs: list[str], rounds: int) -> dict[str, dict[str, f
     """The seconds of the baselines and of each job, by state."""
     make_programs(folder)
     caches = Caches(folder)
-    context = CONTEXT.format(*choices(None)[0].address.split(":"))
+    context = CONTEXT.format(*Selection().best.address.split(":"))
     files = {"example": SOURCE / "examples" / "example.in"} | {j: JOBS[j].file() for j in jobs}
     commands = {name: [folder / "knn", path, "-"] for name, path in files.items()}
     answers = {name: caches.run("warm", command) for name, command in commands.items()}

@@ -10,10 +10,10 @@ import numpy as np
 from bench import banking77
 from bench.timing import markdown, save
 from knn import Index
+from knn.tasks.vote import inverse_distances, vote
 from knn.text import Tokenizer
 from knn.text.classifier import weights
 from knn.text.vectors import Vectorizer
-from knn.vote import inverse_distances, vote
 
 FOLDS = 5
 VOCAB_SIZES = (500, 1000, 2000, 4000)

@@ -28,9 +28,9 @@ def interleaved(
 
 def machine() -> str:
     """The default device, in words."""
-    from knn.runtime.devices import choices
+    from knn.runtime.devices import Selection
 
-    device = choices(None)[0]
+    device = Selection().best
     text = f"{device.name}, {device.cores} compute units"
     if device.target.kind == "cpu":
         text += f", {32 * device.target.width}-bit vectors"

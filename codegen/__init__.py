@@ -1,1 +1,1 @@
-"""The compiler: (shape, target, parameters) -> OpenCL source and launch geometry."""
+"""The compiler: (shape, target, parameters) -> OpenCL source and launch recipe."""

@@ -3,10 +3,15 @@
 from dataclasses import dataclass
 
 from codegen.program import Program
+from codegen.recipe import Amount, Launch
 
 
 @dataclass(frozen=True)
 class Check(Program):
-    template = "check"
+    template = "common/check"
 
     width: int  # floats in a vector
+
+    @property
+    def launch(self) -> Launch:
+        return Launch(self, "check", "numbers results", 1, [Amount("count", per=self.width)])

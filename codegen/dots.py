@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from codegen.program import Program
+from codegen.recipe import Amount, Launch
+
+MOST_COMPONENTS = 128  # of a projected vector
 
 
 class Dot(NamedTuple):
-    instruction: str  # names its def in templates/dots.mako
+    instruction: str  # names its def in templates/common/dots.mako
     bits: int  # of a code
     width: int  # lanes
     reach: int  # codes lie in -reach..reach
@@ -74,10 +77,14 @@ def portable_dot(bits: int, width: int) -> Dot:
 class Probe(Program):
     """Applies each of a set's instructions once, for the host to check."""
 
-    template = "probe"
+    template = "common/probe"
 
     instructions: str
 
     @property
     def offered(self) -> Instructions:
         return INSTRUCTIONS[self.instructions]
+
+    @property
+    def launch(self) -> Launch:
+        return Launch(self, "probe", "x y scores", 1, [Amount("count")])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from codegen.program import Program
+from codegen.recipe import Amount, Launch
 from codegen.shape import clamp
 from codegen.target import Target
 
@@ -11,7 +12,7 @@ LEAST_POWER, MOST_POWER = -65, 38  # of ten; past these, 19 digits vanish or ove
 
 @dataclass(frozen=True)
 class Parser(Program):
-    template = "parser"
+    template = "parser/parser"
 
     group: int  # work-items that share a part of the file
     lanes: int  # numbers that a work-item converts at once; 1 where work-items are the lanes
@@ -21,6 +22,16 @@ class Parser(Program):
         if target.kind == "gpu":
             return cls(group=min(256, target.max_group), lanes=1)
         return cls(group=1, lanes=clamp(target.width // 2, 2, 8))
+
+    @property
+    def count(self) -> Launch:
+        return Launch(self, "count", "text offsets separator counts", self.group, [Amount("parts")])
+
+    @property
+    def parse(self) -> Launch:
+        arguments = """text size offsets values separator mark lined n d labels
+            coordinates_out labels_out done doubts most_doubts"""
+        return Launch(self, "parse", arguments, self.group, [Amount("parts")])
 
     @property
     def powers(self) -> range:

@@ -1,7 +1,7 @@
 """How a kernel raises a difference to the metric's power, and how it keeps the sum."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 LARGEST_PLAIN = 4  # a higher power of float32's own precision, 2^-24, would underflow
 LARGEST_FINITE = 1_000_000  # leaves a wide sum three bits of mantissa
@@ -12,8 +12,7 @@ NEGLIGIBLE_BINADES = 32  # a term this far below a sum cannot change it
 ROOMY_BINADES = 62  # a mantissa below 2^62 can still be squared
 
 
-@dataclass(frozen=True)
-class Power:
+class Power(NamedTuple):
     """A finite Minkowski power.
 
     Up to LARGEST_PLAIN the sum of the terms is a float. Above it the sum is *wide*: a float

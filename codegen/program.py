@@ -7,8 +7,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
-from codegen.shape import Shape
-
 _PACKAGE = Path(__file__).parent
 # A wheel holds the templates inside this package, and a checkout beside it.
 TEMPLATES = next(
@@ -20,7 +18,7 @@ TEMPLATES = next(
 class Program:
     """One unit of compilation. Its fields are all that its source depends on."""
 
-    template: ClassVar[str]
+    template: ClassVar[str]  # its path among the templates, less .cl.mako
 
     @property
     def identity(self) -> str:
@@ -30,7 +28,7 @@ class Program:
     @property
     def label(self) -> str:
         """A short name for people, fit for a file name."""
-        return self.template
+        return self.template.rpartition("/")[2]
 
     def render(self) -> str:
         """The OpenCL C source. The template sees this object as `p`."""
@@ -38,29 +36,11 @@ class Program:
         return re.sub(r"\n{3,}", "\n\n", source).strip() + "\n"  # defs leave blank lines behind
 
 
-@dataclass(frozen=True)
-class Family(Program):
-    """A search kernel. Subclasses add their tuning parameters as fields."""
-
-    driver: ClassVar[str]  # the driver that knows this family's launches
-
-    shape: Shape
-
-    @property
-    def label(self) -> str:
-        return f"{self.template}-d{self.shape.d}-k{self.shape.k}"
-
-    @property
-    def helpers(self) -> tuple[Program, ...]:
-        """The other programs that a search with this kernel launches."""
-        return ()
-
-
 @cache
 def generator_digest() -> str:
     """Changes whenever a template or the generator does."""
     digest = hashlib.sha256()
-    for path in (*sorted(_PACKAGE.glob("*.py")), *sorted(TEMPLATES.glob("*.mako"))):
+    for path in (*sorted(_PACKAGE.rglob("*.py")), *sorted(TEMPLATES.glob("*/*.mako"))):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 

@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from codegen.shape import clamp
+
 KIB = 1024
+WARP = 32  # work-items of a GPU that run in step
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,11 @@ class Target:
     # Names the integer instructions (see codegen.dots). A function, because on a real device
     # the answer takes a build and a run, and most kernels never ask.
     instructions: Callable[[], str] = field(default=lambda: "portable", compare=False, repr=False)
+
+    @property
+    def vector_width(self) -> int:
+        """The width of the CPU families, which also run where the device has no vectors."""
+        return clamp(self.width, 4, 16)
 
 
 TARGETS = {

@@ -1,24 +1,48 @@
-"""The arrays that pass between the layers, and the check of those that users bring."""
+"""The arrays that pass between the layers, and rows that need not be in memory."""
 
 import math
-import os
-from functools import partial
-from typing import Any
+import mmap
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
-
-from knn.errors import InputError
-from knn.limits import MAX_DIMENSIONS
+from numpy.typing import DTypeLike, NDArray
 
 Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
-Keys = NDArray[np.int64]  # neighbours, as knn.search.keys packs them
+Longs = NDArray[np.int64]
+Keys = NDArray[np.int64]  # neighbours, as knn.runtime.keys packs them
+Labels = NDArray[np.int32]  # whole numbers, in the order that breaks a tied vote
+Choice = slice | Longs  # a range of rows, or a few by number
 
-ALIGNMENT = 128  # what OpenCL asks of memory that a device uses in place
-CHECKED_AT_ONCE = 1 << 17  # values; they are still in cache from the copy
-BYTES_PER_THREAD = 12 << 20
-MOST_THREADS = 8  # the memory is no faster for more
+ALIGNMENT = 128  # bytes; what OpenCL asks of memory that a device uses in place
+VALUES_IN_A_PIECE = 1 << 17  # they stay in cache
+
+
+class RowSource(Protocol):
+    """A checked float32 matrix, or something that gives parts of one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, choice: Choice, /) -> Floats: ...
+
+
+class LazyRows:
+    """A RowSource that calls `read` each time that rows are asked for."""
+
+    def __init__(self, shape: tuple[int, ...], read: Callable[[Any], Floats]) -> None:
+        self.shape = shape
+        self._read = read
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, choice: Choice, /) -> Floats:
+        return self._read(choice)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -29,68 +53,34 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def as_matrix(values: ArrayLike, what: str, *, keep: bool = False, first: int = 0) -> Floats:
-    """`values` as finite float32 rows in C order. The caller's array is never written to.
+def pieces(d: int, first: int, last: int) -> Iterator[slice]:
+    """Ranges that cover the rows first..last-1, each small enough to convert or copy."""
+    step = max(1, VALUES_IN_A_PIECE // d)
+    return (slice(start, min(start + step, last)) for start in range(first, last, step))
 
-    With `keep`, the result is safe from later writes by the caller, so an ordinary
-    array is copied. A read-only or memory-mapped one is trusted to stay as it is.
-    `first` is the number of the first row, for messages.
+
+def converted(rows: NDArray[Any], convert: Callable[[Any], NDArray[Any]]) -> Floats:
+    """The rows passed through `convert` a piece at a time, and rounded to float32."""
+    result = aligned_empty(rows.shape, np.float32)
+    for piece in pieces(rows.shape[1], 0, len(rows)):
+        result[piece] = convert(rows[piece])
+    return result
+
+
+def sample_rows(n: int, count: int) -> Longs:
+    """Up to `count` distinct rows out of n, in order. They depend on n and `count` alone.
+
+    One comes from each equal stretch, at an irregular place, so that neither sorted nor
+    periodic data misleads.
     """
-    array = _numeric(values, what)
-    if array.ndim != 2:
-        raise InputError(f"{what} must be a 2-D array with a row each, not of shape {array.shape}")
-    if not 1 <= array.shape[1] <= MAX_DIMENSIONS:
-        raise InputError(f"{what} must have 1 to {MAX_DIMENSIONS:,} columns, not {array.shape[1]}")
-
-    steady = not keep or _is_steady(array)
-    usable = array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned
-    matrix = array if usable and steady else aligned_empty(array.shape, np.float32)
-    threads = min(matrix.nbytes // BYTES_PER_THREAD, os.cpu_count() or 1, MOST_THREADS)
-    fill = partial(_fill, matrix, array, what, first)
-    if threads < 2:
-        fill(0, len(array))
-    else:
-        from concurrent.futures import ThreadPoolExecutor
-
-        edges = [len(array) * share // threads for share in range(threads + 1)]
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, edges, edges[1:]))  # raises for the first bad row
-    return matrix
+    if n <= count:
+        return np.arange(n)
+    edges = np.arange(count + 1) * n // count
+    return np.asarray(edges[:-1] + np.arange(count) * 0.6180339887 % 1 * np.diff(edges), np.int64)
 
 
-def _fill(matrix: Floats, array: NDArray[Any], what: str, first: int, begin: int, end: int) -> None:
-    """Checks the rows begin..end-1, and copies them unless the two arrays are one."""
-    step = max(1, CHECKED_AT_ONCE // array.shape[1])
-    for start in range(begin, end, step):
-        rows = slice(start, min(start + step, end))
-        if matrix is not array:
-            with np.errstate(over="ignore"):
-                matrix[rows] = array[rows]
-        if not np.isfinite(matrix[rows]).all():
-            row, column = np.argwhere(~np.isfinite(matrix[rows]))[0]
-            value = array[start + row, column]
-            cause = "too large for single precision" if np.isfinite(value) else "not finite"
-            shown = "NaN" if np.isnan(value) else value
-            raise InputError(f"{what}: row {first + start + row} holds {shown}, which is {cause}")
-
-
-def _is_steady(array: NDArray[Any]) -> bool:
-    """A read-only view of a writable array, as pandas gives, is not."""
-    owner = array.base if isinstance(array.base, np.ndarray) else array
-    return isinstance(owner, np.memmap) or not owner.flags.writeable
-
-
-def _numeric(values: ArrayLike, what: str) -> NDArray[Any]:
-    if hasattr(values, "toarray"):
-        raise InputError(f"{what} must be dense: call toarray() on a sparse matrix")
-    if hasattr(values, "recordmask") and np.ma.is_masked(values):
-        raise InputError(f"{what} must have no masked values")
-    try:
-        array = np.asarray(values)
-        if array.dtype == object:
-            array = array.astype(np.float64)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"{what} must be rows of numbers, all of one length") from error
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{what} must hold real numbers, not {array.dtype}")
-    return array
+def is_mapped(rows: object) -> bool:
+    """Whether this is a view of a mapped file."""
+    while isinstance(rows, np.ndarray | memoryview):
+        rows = rows.base if isinstance(rows, np.ndarray) else rows.obj
+    return isinstance(rows, mmap.mmap)

@@ -1,15 +1,13 @@
 """The metrics: the power that each asks of the kernels, and what the host does around them."""
 
 import math
-from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
-from numpy.typing import NDArray
 
 from codegen.power import INFINITY, LARGEST_FINITE, ONE, Power
 from codegen.shape import EUCLIDEAN
-from knn.arrays import CHECKED_AT_ONCE, Floats, aligned_empty
+from knn.arrays import Doubles, Floats, converted
 from knn.errors import InputError
 
 POWERS = {
@@ -21,34 +19,22 @@ POWERS = {
 }
 
 
-def power_for(metric: str, p: float | None = None) -> float:
-    """The power that the kernels of a metric are generated for."""
-    if not isinstance(metric, str) or metric not in POWERS:
-        raise InputError(f"there is no metric {metric!r}; choose from {', '.join(POWERS)}")
-    if p is None:
-        return POWERS[metric]
-    if metric != "minkowski":
-        raise InputError(f"p belongs to the metric minkowski, not to {metric}")
-    if not isinstance(p, Real) or not (1 <= float(p) <= LARGEST_FINITE or p == math.inf):
-        raise InputError(f"p must be between 1 and {LARGEST_FINITE:,}, or inf, not {p!r}")
-    return float(p)
-
-
-@dataclass(frozen=True)
 class Metric:
-    name: str = "euclidean"
-    p: float | None = None
-
-    def __post_init__(self) -> None:
-        power_for(self.name, self.p)
-
-    @property
-    def power(self) -> float:
-        return power_for(self.name, self.p)
+    def __init__(self, name: str = "euclidean", p: float | None = None) -> None:
+        if not isinstance(name, str) or name not in POWERS:
+            raise InputError(f"there is no metric {name!r}; choose from {', '.join(POWERS)}")
+        if p is not None:
+            if name != "minkowski":
+                raise InputError(f"p belongs to the metric minkowski, not to {name}")
+            if not isinstance(p, Real) or not (1 <= float(p) <= LARGEST_FINITE or p == math.inf):
+                raise InputError(f"p must be between 1 and {LARGEST_FINITE:,}, or inf, not {p!r}")
+        self.name = name
+        self.p: float | None = p
+        self.power = POWERS[name] if p is None else float(p)  # that its kernels are generated for
 
     def prepared(self, rows: Floats) -> Floats:
         """Points or queries as the kernels take them."""
-        return _unit_rows(rows) if self.name == "cosine" else rows
+        return converted(rows, _unit_rows) if self.name == "cosine" else rows
 
     def distances(self, values: Floats, exponent: int) -> Floats:
         """The distances for the formula's values, on points that were scaled by 2^exponent."""
@@ -79,7 +65,7 @@ class Metric:
 
 
 def _roots(values: Floats, power: Power) -> Floats:
-    roots: NDArray[np.float64]
+    roots: Doubles
     if power.wide:
         unit = 1 << power.mantissa_bits
         binade, mantissa = np.divmod(values.view(np.int32) - ONE, unit)
@@ -91,12 +77,8 @@ def _roots(values: Floats, power: Power) -> Floats:
         return roots.astype(np.float32)
 
 
-def _unit_rows(rows: Floats) -> Floats:
+def _unit_rows(rows: Floats) -> Doubles:
     """Rows divided by their length in float64. A zero row stays zero."""
-    units = aligned_empty(rows.shape, np.float32)
-    step = max(1, CHECKED_AT_ONCE // rows.shape[1])
-    for start in range(0, len(rows), step):
-        part = rows[start : start + step].astype(np.float64)
-        lengths = np.sqrt(np.square(part).sum(axis=1, keepdims=True))
-        units[start : start + step] = part / np.where(lengths > 0, lengths, 1)
-    return units
+    precise = rows.astype(np.float64)
+    lengths = np.sqrt(np.square(precise).sum(axis=1, keepdims=True))
+    return precise / np.where(lengths > 0, lengths, 1)

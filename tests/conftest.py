@@ -1,12 +1,10 @@
 import os
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-ROOT = Path(__file__).parent.parent
+from tests.support.programs import ROOT, command_line
 
 # The user's own cache and choices stay out of it. Binaries are kept between runs.
 os.environ["KNN_CACHE_DIR"] = os.environ.get("KNN_TEST_CACHE", str(ROOT / "build" / "test-cache"))
@@ -24,18 +22,11 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def device():
     """The default device. Without one the tests fail: the reference must not judge itself."""
-    from knn.runtime.devices import choices
+    from knn.runtime.devices import Selection
 
-    found = choices(None)
+    found = Selection().working
     assert found, "no OpenCL device: run `make`"
     return found[0]
-
-
-def command_line(program, *arguments):
-    """The words that start one of the programs from this checkout."""
-    entry = program.replace("-", "_")
-    code = f"import sys; sys.path[0] = {str(ROOT)!r}; from knn.cli import start; start.{entry}()"
-    return [sys.executable, "-c", code, *map(str, arguments)]
 
 
 @pytest.fixture
@@ -48,3 +39,21 @@ def run(tmp_path, device):
         return subprocess.run(command_line(program, *arguments), env=environment, **options)
 
     return run
+
+
+@pytest.fixture
+def trio(device, monkeypatch):
+    """Three devices, each with a context of its own on the real one."""
+    from knn.runtime import devices
+    from knn.runtime.device import Device
+
+    found = [
+        Device(device.handle, f"0:{number}", lambda _: device.target.instructions())
+        for number in range(3)
+    ]
+    for member, name in zip(found, ("alpha", "beta", "gamma (rev 1, fast)"), strict=True):
+        member.name = name
+    monkeypatch.setattr(devices, "_found", (os.getpid(), found))
+    for name in ("KNN_DEVICE", "PYOPENCL_CTX"):
+        monkeypatch.delenv(name, raising=False)
+    return found

@@ -1,4 +1,4 @@
-"""Fuzzes the parser kernel against the general reader: `python -m tests.fuzz [--seconds N]`.
+"""Fuzzes the parser kernel against the host's reader: `python -m tests.fuzz [--seconds N]`.
 
 A sound file must give what Python's float() does. A mutated one must give both readers the same
 arrays or the same refusal. A third of the time goes to Oclgrind, which checks every access.
@@ -21,8 +21,8 @@ from pathlib import Path
 
 import numpy as np
 
-from knn.runtime.devices import choices
-from tests.readers import FORMS, outcome
+from knn.runtime.devices import Selection
+from tests.support.readers import FORMS, outcome
 
 ROOT = Path(__file__).parent.parent
 SIMULATED_FORMS = ("gpu", "sse")
@@ -105,7 +105,7 @@ def fuzz_one(seed, forms, most_values, mutants):
         tried = mutated(rng, data) if mutant else data
         part = rng.choice((500, 3000, 1 << 17))
         expected = outcome(tried, None, part)
-        assert mutant or expected == truth, f"seed {seed}: the general reader is wrong"
+        assert mutant or expected == truth, f"seed {seed}: the host's reader is wrong"
         for form in forms:
             assert outcome(tried, form, part) == expected, f"seed {seed}, mutant {mutant}: {form}"
         tally["refused" if isinstance(expected, str) else "read"] += 1
@@ -146,7 +146,7 @@ def main():
         if time.monotonic() > deadline:
             break
     print(
-        f"{choices(None)[0].name}: {tally.total():,} files agree "
+        f"{Selection().best.name}: {tally.total():,} files agree "
         f"({tally['read']:,} read, {tally['refused']:,} refused) on {', '.join(forms)}; "
         f"seeds {options.seed} to {seed}"
     )

@@ -1,47 +1,63 @@
 """Imports run one way, and a warm run makes none that it does not need."""
 
 import ast
+from graphlib import TopologicalSorter
 
 import pytest
-from conftest import ROOT
-from faults import EXAMPLE
 
-# Each layer may import only those after it. "knn" is the library: the Index and its like.
-LAYERS = ["knn.cli", "knn.text", "knn", "knn.search", "knn.formats", "knn.runtime", "codegen"]
-# The words of the host, which all of its layers use.
-BASICS = {"knn.arrays", "knn.cleanup", "knn.errors", "knn.labels", "knn.limits"}
+from tests.support.faults import EXAMPLE
+from tests.support.programs import ROOT
+
+# Each may import only itself and those after it.
+LAYERS = [
+    "knn.cli", "knn.sklearn", "knn.text", "knn.tasks", "knn.__init__", "knn.index", "knn.search",
+    "knn.parallel", "knn.plan", "knn.formats", "knn.runtime",
+    "knn.metrics", "knn.arrays", "knn.limits", "knn.errors", "codegen",
+]  # fmt: skip
 NEEDLESS = {
-    "mako", "tqdm", "polars", "scipy", "sklearn", "matplotlib", "mpi4py", "multiprocessing",
-    "pyopencl.array", "knn.index", "knn.text", "knn.search.reference", "knn.cli.gen",
+    "mako", "polars", "scipy", "sklearn", "matplotlib", "mpi4py", "multiprocessing", "gzip",
+    "pyopencl.array", "knn.index", "knn.text", "knn.runtime.reference", "knn.cli.gen",
+    "knn.plan.precompile", "knn.plan.sample", "knn.search.cosine",
 }  # fmt: skip
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts): path
+    for package in ("knn", "codegen")
+    for path in (ROOT / package).rglob("*.py")
+}
 
 
-def imports():
-    """Every (module, what it imports), wherever in the module that happens."""
-    for path in (*ROOT.glob("knn/**/*.py"), *ROOT.glob("codegen/*.py")):
-        module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom):
-                assert not node.level, f"{module} has a relative import"
-                yield from ((module, f"{node.module}.{alias.name}") for alias in node.names)
-            elif isinstance(node, ast.Import):
-                yield from ((module, alias.name) for alias in node.names)
+def imports(module):
+    """Every name that a module imports, wherever in it that happens, even for types alone."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def home(name):
+    """The module of ours that holds a name, if any does."""
+    parent = name.rpartition(".")[0]
+    places = name, f"{name}.__init__", parent, f"{parent}.__init__"
+    return next((place for place in places if place in MODULES), None)
 
 
 def within(name, package):
     return f"{name}.".startswith(f"{package}.")
 
 
-def depth(name):
-    if any(within(name, basic) for basic in BASICS):
-        return LAYERS.index("codegen") - 0.5
-    return LAYERS.index(max((layer for layer in LAYERS if within(name, layer)), key=len))
+GRAPH = {module: set(filter(None, map(home, imports(module)))) for module in MODULES}
 
 
 def test_imports_run_one_way():
-    ours = [pair for pair in imports() if within(pair[1], "knn") or within(pair[1], "codegen")]
-    assert len(ours) > 100
-    assert [(module, name) for module, name in ours if depth(name) < depth(module)] == []
+    depth = {m: next(i for i, layer in enumerate(LAYERS) if within(m, layer)) for m in MODULES}
+    assert sum(map(len, GRAPH.values())) > 300
+    assert [(m, other) for m in GRAPH for other in GRAPH[m] if depth[other] < depth[m]] == []
+
+
+def test_there_is_no_circle():
+    assert len(list(TopologicalSorter(GRAPH).static_order())) == len(MODULES)
 
 
 @pytest.mark.parametrize(
@@ -51,10 +67,12 @@ def test_imports_run_one_way():
         ("mako", ["codegen.program"]),
         ("click", ["knn.cli"]),
         ("knn.text", ["knn.text", "knn.cli.text"]),
+        # The planner, the shard and the engine name no family.
+        ("codegen.families", ["codegen", "knn.search.launchers"]),
     ],
 )
 def test_a_package_is_imported_only_where_it_belongs(package, importers):
-    found = {module for module, name in imports() if within(name, package)}
+    found = {module for module in MODULES if any(within(n, package) for n in imports(module))}
     assert found
     assert [m for m in found if not any(within(m, allowed) for allowed in importers)] == []
 
@@ -62,7 +80,11 @@ def test_a_package_is_imported_only_where_it_belongs(package, importers):
 @pytest.mark.parametrize("asked", [[], ["--kernel", "filter8"]])
 def test_a_warm_run_neither_renders_nor_imports_what_it_does_not_need(run, asked):
     for _ in range(2):
-        done = run("knn", EXAMPLE, "out", *asked, env={"PYTHONPROFILEIMPORTTIME": 1})
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert done.returncode == 0 and "pyopencl" in imported
+        done = run("knn", EXAMPLE, "out", *asked, env={"PYTHONVERBOSE": 1})
+    imported = {
+        line.split("'")[1] for line in done.stderr.splitlines() if line.startswith("import '")
+    }
+    assert done.returncode == 0 and {"pyopencl", "knn.cli.classify"} <= imported
     assert not imported & NEEDLESS
+    families = {name for name in imported if name.startswith("codegen.families.")}
+    assert asked or families == {"codegen.families.direct"}

@@ -4,14 +4,14 @@ import pickle
 import resource
 import struct
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import knn
+from tests.support.programs import SAMPLES
 
-SAMPLE = Path(__file__).parent / "samples" / "index-v1.knn"
+SAMPLE = SAMPLES / "index-v1.knn"
 METRICS = [
     {"metric": "euclidean"},
     {"metric": "manhattan"},
@@ -40,7 +40,7 @@ def test_own_rows_are_left_out_by_row(rng):
 
 
 def test_own_rows_among_many_copies(build, rng, monkeypatch):
-    monkeypatch.setattr("knn.search.engine.BATCH_BYTES", 500)
+    monkeypatch.setattr("knn.plan.budget.BATCH_BYTES", 500)
     points = rng.integers(0, 3, (60, 2))
     index = build(points)
     everything = index.search(points, 60)[1].tolist()
@@ -67,7 +67,7 @@ def check_radius(index, queries, radius):
 
 @pytest.mark.parametrize("size", [1, 1e-30, 1e30])
 def test_a_radius_ends_exactly_at_a_returned_distance(build, rng, size, monkeypatch):
-    monkeypatch.setattr("knn.search.engine.BATCH_BYTES", 5000)
+    monkeypatch.setattr("knn.plan.budget.BATCH_BYTES", 5000)
     index, queries = build(size * rng.normal(size=(300, 3))), size * rng.normal(size=(100, 3))
     wanted = np.arange(100) * 3
     radii = index.search(queries, 300)[0][np.arange(100), wanted]

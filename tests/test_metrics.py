@@ -8,17 +8,17 @@ import pytest
 from mako.lookup import TemplateLookup
 
 import knn
-from codegen.kernels import KERNELS
-from codegen.ladder import RUNGS
 from codegen.program import TEMPLATES, Program
+from codegen.recipe import Amount, Launch
 from codegen.shape import Shape
-from knn.metrics import Metric, power_for
-from knn.search import reference
-from knn.search.engine import Engine
-from knn.search.keys import rows_of, values_of
+from knn.metrics import Metric
+from knn.runtime import reference
+from knn.runtime.keys import rows_of, values_of
+from tests.support.searching import KERNELS, engine_for
 
 D, K = 3, 5
 # One power for each branch of the formula runs in each family, and the others in the baseline.
+RUNGS = ("unrolled", "coalesced", "tiled", "blocked")
 IN_EVERY_KERNEL = [1, math.inf, 3, 1.5, 20]
 POWERS = [*IN_EVERY_KERNEL, 4, 3.5, 5, 8, 7.25, 100, 1000, 1_000_000]
 
@@ -37,10 +37,10 @@ def true_distances(queries, points, p):
 
 def check(kernel, p, points, queries):
     points, queries = np.float32(points), np.float32(queries)
-    engine = Engine(points, power=p, kernel=kernel)
+    engine = engine_for(points, p=p, kernel=kernel)
     ((_, keys),) = engine.batches(queries, K)
-    scaled = np.ldexp(queries, engine.exponent)
-    expected = reference.search(engine.points, scaled, Shape(points.shape[1], K, p))
+    scaled = np.ldexp(points, engine.exponent), np.ldexp(queries, engine.exponent)
+    expected = reference.search(*scaled, Shape(points.shape[1], K, p))
     distances, wanted = (
         Metric("minkowski", p).distances(values_of(found), engine.exponent)
         for found in (keys, expected)
@@ -59,8 +59,8 @@ def check(kernel, p, points, queries):
     [
         (name, p)
         for name in KERNELS
-        for p in (IN_EVERY_KERNEL if name not in RUNGS else [math.inf])  # those have no bounds
-        if KERNELS[name].serves(Shape(D, K, p))
+        for p in ([math.inf] if name in RUNGS else IN_EVERY_KERNEL)  # those have no bounds
+        if KERNELS[name].serves(p)
     ],
 )
 def test_every_kernel(kernel, p, rng):
@@ -94,7 +94,7 @@ class Formulas(Program):
     power: float
 
     def render(self):
-        template = TemplateLookup([str(TEMPLATES)]).get_template("distance.mako")
+        template = TemplateLookup([str(TEMPLATES)]).get_template("common/distance.mako")
         defs = [template.get_def(name) for name in ("lower_bound", "accumulate")]
         return "\n".join(emit.render(Shape(1, 1, self.power), 1) for emit in defs) + (
             """
@@ -114,7 +114,8 @@ def test_the_bound_is_below_every_farther_point(p, device, rng):
     for states in (0 * np.ones_like(floats), np.ones_like(floats), floats):
         out = np.empty((len(floats), 2), np.float32)
         source, result = device.upload(np.column_stack([states, floats])), device.output(out)
-        device.launch(Formulas(p), "both", (len(floats),), (1,), source, result)
+        launch = Launch(Formulas(p), "both", "pairs out", 1, [Amount("count")])
+        device.launch(launch, count=len(floats), pairs=source, out=result)
         device.download(out, result)
         bounds, values = out.T
         assert (bounds <= np.minimum.accumulate(values[::-1])[::-1]).all()
@@ -139,7 +140,7 @@ def test_names(metric, distance, rng):
 )
 def test_what_is_no_metric(metric, p, message):
     with pytest.raises(knn.InputError, match=message):
-        power_for(metric, p)
+        Metric(metric, p)
 
 
 def test_cosine_ignores_length(rng):

@@ -7,14 +7,14 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import ROOT
 
-from codegen.kernels import KERNELS
+import knn
 from codegen.shape import Shape
 from codegen.target import TARGETS
-from knn.search.tuning import preferred
+from knn.plan.tuned import preferred
+from tests.support.programs import SAMPLES
+from tests.support.searching import KERNELS
 
-SAMPLES = ROOT / "tests" / "samples"
 # The pickles' points are (0, 0), (3, 4), (6, 8) and (0, 1).
 QUERY = [[3, 3]]
 
@@ -63,6 +63,16 @@ def test_the_transformer(device):
     np.testing.assert_allclose(graph.toarray(), [[0, 1, 0, 13**0.5]], rtol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["index", "tokenizer", "regressor"])
+def test_a_pickle_of_a_later_format_is_refused(name, monkeypatch, device):
+    stored = unpickled(name)
+    with monkeypatch.context() as later:
+        later.setattr("knn.formats.pickles.VERSION", 2)
+        data = pickle.dumps(stored)
+    with pytest.raises(knn.InputError, match=r"format 2, .* upgrade knn"):
+        pickle.loads(data)
+
+
 @pytest.mark.parametrize(
     ("name", "shape"),
     [
@@ -76,4 +86,4 @@ def test_tuned_parameters(name, shape, tmp_path, monkeypatch):
     target = TARGETS["nvidia" if KERNELS[name].kind == "gpu" else "avx2"]
     default, *_, last = KERNELS[name].candidates(shape, target)
     card = SimpleNamespace(identity="driver 1", target=target)
-    assert preferred(name, shape, card) == last != default
+    assert preferred(KERNELS[name], shape, card) == last != default

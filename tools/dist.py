@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from codegen.kernels import KERNELS
+from codegen.kernels import kernels
 from codegen.shape import Shape
 from codegen.target import TARGETS
 from tools.install import SOURCE
@@ -68,11 +68,10 @@ def add_report(folder: Path) -> None:
 
 def add_rungs(folder: Path) -> None:
     folder.mkdir()
-    rungs = [name for name, kernel in KERNELS.items() if kernel.kind == "gpu"]
-    for number, name in enumerate(rungs, 1):
-        family = KERNELS[name].default(SHAPE, TARGETS["nvidia"])
-        (folder / f"{number}-{name}.cl").write_text(family.render(), encoding="utf-8")
-        for helper in family.helpers:
+    for number, kernel in enumerate(kernels("gpu"), 1):
+        variant, *helpers = kernel.default(SHAPE, TARGETS["nvidia"]).programs
+        (folder / f"{number}-{kernel.name}.cl").write_text(variant.render(), encoding="utf-8")
+        for helper in helpers:
             (folder / f"helper-{helper.label}.cl").write_text(helper.render(), encoding="utf-8")
 
 

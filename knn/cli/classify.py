@@ -1,11 +1,14 @@
 """`knn IN OUT`."""
 
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import click
 
 from knn.cli import options, tables
+from knn.parallel.group import Group
+from knn.tasks.classify import Outputs, classify
 
 TABLE_OPTIONS = "--train FILE --label COLUMN"
 
@@ -29,14 +32,7 @@ TABLE_OPTIONS = "--train FILE --label COLUMN"
 )
 @options.verbose
 @options.version
-def command(
-    source: str,
-    destination: str,
-    stats: str | None,
-    mpi: bool,
-    split: str | None,
-    **given: Any,
-) -> None:
+def command(source: str, destination: str, mpi: bool, split: str | None, **given: Any) -> None:
     """Give each query in IN the most frequent label among its k nearest training points.
 
     \b
@@ -50,42 +46,22 @@ def command(
     For CSV, TSV, Parquet and .npy tables:
         knn new.csv OUT --train train.csv --label COLUMN --k 5
     """
-    where = {name: given.pop(name) for name in ("device", "kernel", "memory")}
-    inputs = tables.distinct_files(
-        [source, given["train"], given["labels"]], [destination, stats, given["neighbours"]]
-    )
+    train, outputs = given["train"], (destination, given["neighbours"], given["stats"])
+    inputs = tables.distinct_files([source, train, given["labels"]], [*outputs])
     if split and not mpi:
         raise click.UsageError("--split needs --mpi.")
-    if mpi:  # before any file is opened, which only one rank may do
-        if tables.any_given(given):
-            raise click.UsageError("--mpi takes a job file, and none of the options for tables.")
-        from knn.cluster import classify_on_cluster
-
-        return classify_on_cluster(source, destination, stats=stats, split=split, **where)
-
-    from knn.classify import classify_file
-    from knn.formats.output import open_output
-
-    with open_output(stats, *inputs) if stats else nullcontext() as report:
-        with tables.advising(source, TABLE_OPTIONS) if given["train"] is None else nullcontext():
-            if tables.any_given(given):
-                figures = _predict(inputs, destination, given, where)
-            else:
-                figures = classify_file(source, destination, **where)
-        if report:
-            import json
-
-            report.write(json.dumps(figures, indent=2).encode() + b"\n")
-
-
-def _predict(
-    inputs: list[str], destination: str, given: dict[str, Any], where: dict[str, Any]
-) -> dict[str, Any]:
-    from knn.predict import Files, predict_file
-
-    columns = tables.columns(given)
-    if (columns is None) != (given["train"] is None):
+    columns, method = tables.columns(given), tables.method(given)
+    if (columns is None) != (train is None):
         raise click.UsageError(f"A table needs {TABLE_OPTIONS}.")
-    training = (given["train"], columns) if columns else None
-    files = Files(inputs[0], destination, given["neighbours"], training, inputs)
-    return predict_file(files, tables.method(given, **where), given["k"])
+    read = partial(tables.read, train if columns else source, columns, source, method)
+    run = partial(classify, read, method, given["k"], Outputs(*outputs, inputs))
+    if mpi:
+        from knn.parallel.ranks import Ranks
+        from knn.tasks.distributed import DistributedSearch
+
+        with Ranks() as ranks:
+            ranks.require_files(inputs)
+            run(ranks, partial(DistributedSearch, ranks=ranks, split=split))
+    else:
+        with nullcontext() if columns else tables.advising(source, TABLE_OPTIONS):
+            run(Group())

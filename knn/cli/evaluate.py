@@ -8,6 +8,8 @@ import click
 
 from knn.cli import options, tables
 from knn.errors import KnnError
+from knn.formats.output import open_output
+from knn.tasks.evaluate import evaluate
 
 PICTURES = ("png", "svg", "pdf")
 
@@ -23,32 +25,22 @@ PICTURES = ("png", "svg", "pdf")
 @options.device
 @options.verbose
 @options.version
-def command(
-    source: str, max_k: int, plot: str | None, kernel: str | None, device: str | None, **given: Any
-) -> None:
+def command(source: str, max_k: int, plot: str | None, **given: Any) -> None:
     """Find the best k: classify each training point from all the others, for every k.
 
     FILE is a job file as `knn` takes it or, with --label, a CSV, TSV, Parquet or .npy table.
     """
-    from knn.dataset import from_job, from_tables
-    from knn.evaluate import evaluate
-    from knn.formats.output import open_output
-
-    columns, method = tables.columns(given), tables.method(given, device, kernel)
+    columns, method = tables.columns(given), tables.method(given)
     kind = None if plot is None else _picture_kind(plot)
     inputs = tables.distinct_files([source, given["labels"]], [])
     with (
         open_output("-") as output,
         open_output(plot, *inputs) if plot else nullcontext() as picture,
     ):
-        if columns:
-            data = from_tables(source, columns)
-        else:
-            with tables.advising(source, "--label COLUMN"):
-                data = from_job(source, device)
-        result = evaluate(data, method, max_k)
+        with nullcontext() if columns else tables.advising(source, "--label COLUMN"):
+            result = evaluate(tables.read(source, columns, None, method), method, max_k)
         if picture and kind:
-            from knn.plot import draw
+            from knn.tasks.plot import draw
 
             picture.write(draw(result, kind))
         output.write(result.report().encode())

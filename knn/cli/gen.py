@@ -2,36 +2,29 @@
 
 import re
 from collections.abc import Iterator
-from importlib import import_module
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from codegen.kernels import KERNELS
+from codegen import kernels as table
 from codegen.program import Program
 from codegen.shape import Shape
 from codegen.target import TARGETS
-from knn.cli import options
+from knn.cli import options, tune
 from knn.errors import DeviceError
 from knn.limits import MAX_DIMENSIONS, MAX_NEIGHBOURS
-from knn.metrics import POWERS, power_for
-from knn.progress import Progress
-
-if TYPE_CHECKING:
-    from knn.runtime.device import Device
+from knn.metrics import Metric
+from knn.plan import precompile
+from knn.plan.planner import kernel_named
+from knn.plan.tuned import preferred
+from knn.runtime import cache as binaries
+from knn.runtime import health
+from knn.runtime.devices import NONE_WORKS, Selection, all_devices
+from knn.runtime.folders import cache_folders, own_folder
+from knn.tasks.progress import ProgressBar
 
 MOST_SHAPES = 10_000  # hours of building, and more than the cache holds
-
-
-class Commands(click.Group):
-    """Loads the tuner only when it is asked for."""
-
-    def list_commands(self, context: click.Context) -> list[str]:
-        return sorted([*self.commands, "tune"])
-
-    def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        return import_module("knn.cli.tune").command if name == "tune" else self.commands.get(name)
 
 
 class Numbers(click.ParamType):  # type: ignore[type-arg]
@@ -57,55 +50,47 @@ class Numbers(click.ParamType):  # type: ignore[type-arg]
         return numbers
 
 
-metric = click.option(
-    "--metric", type=click.Choice(list(POWERS)), default="euclidean", help="[default: euclidean]"
-)
-power = click.option("--p", type=float, help="The power of the metric minkowski.")
-
-
-@click.group(cls=Commands, invoke_without_command=True, context_settings=options.SETTINGS)
-@click.option("--d", type=click.IntRange(1, MAX_DIMENSIONS), metavar="D", help="Dimensions.")
-@click.option("--k", type=click.IntRange(1, MAX_NEIGHBOURS), metavar="K", help="Neighbours.")
+@click.group(invoke_without_command=True, context_settings=options.SETTINGS)
+@options.d(help="Dimensions.")
+@options.k(help="Neighbours.")
 @click.option("--emit", is_flag=True, help="Print the OpenCL source instead of building it.")
 @options.kernel
 @click.option("--target", type=click.Choice(list(TARGETS)), help="Emit for this kind of device.")
 @options.device
-@metric
-@power
+@options.metric
+@options.power
 @options.version
 @click.pass_context
-def command(
-    context: click.Context,
-    d: int | None,
-    k: int | None,
-    emit: bool,
-    kernel: str | None,
-    target: str | None,
-    device: str | None,
-    metric: str,
-    p: float | None,
-) -> None:
+def command(context: click.Context, /, metric: str, **given: Any) -> None:
     """Generate the kernels for D and K, build them into the cache and say where they lie.
 
     Without --kernel, that is all that `knn` may need for this shape. With --emit, it is the
     brute force.
     """
     if name := context.invoked_subcommand:
-        if any((d, k, emit, kernel, target, device, p, metric != "euclidean")):
+        if any(given.values()) or metric != "euclidean":
             raise click.UsageError(f"Options go after `{name}`.")
         return
-    if d is None or k is None:
+    if given["d"] is None or given["k"] is None:
         raise click.UsageError("Give --d and --k, or a command.")
-    if target and (device or not emit):
+    if given["target"] and (given["device"] or not given["emit"]):
         raise click.UsageError("--target goes with --emit, and in place of --device.")
-    from knn.search import ahead
-
-    shape = Shape(d, k, power_for(metric, p))
-    if emit:
-        click.echo(ahead.source(shape, kernel, target, device), nl=False)
-    else:
-        for built in ahead.build([shape], kernel, device, _watched):
+    shape = Shape(given["d"], given["k"], Metric(metric, given["p"]).power)
+    kernel, devices = kernel_named(given["kernel"], shape.power), Selection(given["device"])
+    if not given["emit"]:
+        for built in precompile.for_shapes([shape], kernel, devices, _watched):
             click.echo("\n".join(map(str, built.binaries)))
+        return
+    if not (given["target"] or devices.working):
+        raise DeviceError(f"there is no OpenCL device; give --target, one of {', '.join(TARGETS)}")
+    target = TARGETS.get(given["target"]) or devices.best.target
+    kernel = kernel or table.brute_force(shape, target)
+    imagined = given["target"] is not None
+    variant = kernel.default(shape, target) if imagined else preferred(kernel, shape, devices.best)
+    click.echo("\n".join([variant.render(), *(f"// {line}" for line in variant.recipe.describe())]))
+
+
+command.add_command(tune.command)
 
 
 @command.command()
@@ -114,32 +99,31 @@ def kernels() -> None:
 
     Each is written for one kind of device, but runs on any and gives the same answer.
     """
-    _table([(name, kernel.kind, kernel.summary) for name, kernel in KERNELS.items()])
+    _table([(kernel.name, kernel.kind, kernel.summary) for kernel in table.kernels()])
 
 
 @command.command()
 def devices() -> None:
     """List the OpenCL devices, best first, and try each."""
-    from knn.runtime import health
-    from knn.runtime.devices import all_devices
-
     faults = [health.fault(device) for device in all_devices()]
     for number, (device, fault) in enumerate(zip(all_devices(), faults, strict=True)):
-        click.echo(f"{number}  {device.target.kind}  {device.name}  ({_described(device)})")
+        size = f"{device.cores} compute units, {device.memory / 2**30:.1f} GiB"
+        described = f"{device.name}  ({size}, {device.platform} {device.driver})"
+        click.echo(f"{number}  {device.target.kind}  {described}")
         if fault:
             click.echo(f"   unusable: {fault}\n   to do: {health.remedy(fault)}")
     for fault in health.driver_faults():
         click.echo(f"-  {fault}")
     if all(faults):
-        raise DeviceError(health.NONE_WORKS)
+        raise DeviceError(NONE_WORKS)
 
 
 @command.command()
 @click.option("--d", type=Numbers(MAX_DIMENSIONS), help="Dimensions, as in 3..30.")
 @click.option("--k", type=Numbers(MAX_NEIGHBOURS), help="Neighbours, as in 3,5,7.")
 @options.device
-@metric
-@power
+@options.metric
+@options.power
 def warm(
     d: list[int] | None, k: list[int] | None, device: str | None, metric: str, p: float | None
 ) -> None:
@@ -151,10 +135,8 @@ def warm(
         raise click.UsageError("Give both --d and --k, or neither.")
     if d and k and len(d) * len(k) > MOST_SHAPES:
         raise click.UsageError(f"That is more than {MOST_SHAPES:,} shapes.")
-    from knn.search import ahead
-
-    shapes = [Shape(*pair, power_for(metric, p)) for pair in product(d or (), k or ())]
-    for built in ahead.build(shapes, None, device, _watched):
+    shapes = [Shape(*pair, Metric(metric, p).power) for pair in product(d or (), k or ())]
+    for built in precompile.for_shapes(shapes, None, Selection(device), _watched):
         count, folder = len(built.binaries), built.binaries[0].parent
         click.echo(f"{count} programs ({built.new} new) for {built.device} in {folder}")
 
@@ -163,31 +145,23 @@ def warm(
 @click.argument("action", type=click.Choice(["list", "clear"]), default="list")
 def cache(action: str) -> None:
     """List the cached binaries, or clear the user's own."""
-    from knn.runtime import cache
-    from knn.runtime.folders import cache_folders, own_folder
-
     if action == "clear":
-        click.echo(f"removed {cache.clear()} binaries from {own_folder()}")
+        click.echo(f"removed {binaries.clear()} binaries from {own_folder()}")
         return
-    entries = cache.entries()
+    entries, capacity = binaries.entries(), binaries.CAPACITY_BYTES >> 20
     for folder in cache_folders():
         here = [entry for entry in entries if entry.path.parent == folder]
         size = sum(entry.size for entry in here) / 2**20
-        room = f"of {cache.CAPACITY >> 20} MiB" if folder == own_folder() else "MiB, read-only"
+        room = f"of {capacity} MiB" if folder == own_folder() else "MiB, read-only"
         click.echo(f"{folder}: {len(here)} binaries, {size:.1f} {room}")
         _table([(f"  {e.label}", f"{e.size >> 10:>5} KiB", e.device) for e in here])
 
 
 def _watched(builds: Iterator[Program], total: int) -> Iterator[Program]:
-    with Progress(total, "programs") as progress:
+    with ProgressBar(total, "programs") as progress:
         for program in builds:
             progress.advance(1)
             yield program
-
-
-def _described(device: "Device") -> str:
-    memory = f"{device.memory / 2**30:.1f} GiB"
-    return f"{device.cores} compute units, {memory}, {device.platform} {device.driver}"
 
 
 def _table(rows: list[tuple[str, str, str]]) -> None:

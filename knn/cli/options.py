@@ -1,12 +1,15 @@
 """Options that several commands share."""
 
 import logging
+from functools import partial
 
 import click
 
-from codegen.kernels import KERNELS
+from codegen.kernels import kernels
 from knn import __version__
 from knn.errors import InputError
+from knn.limits import MAX_DIMENSIONS, MAX_NEIGHBOURS
+from knn.metrics import POWERS
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
@@ -19,12 +22,20 @@ def _be_verbose(context: click.Context, option: click.Parameter, wanted: bool) -
 def _as_bytes(context: click.Context, option: click.Parameter, size: str | None) -> int | None:
     if size is None:
         return None
-    from knn.search.budget import byte_count
+    from knn.plan.budget import byte_count
 
     try:
         return byte_count(size)
     except InputError:
         raise click.BadParameter(f"{size!r} is not a size such as 512M or 2G.") from None
+
+
+def _known_kernel(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+    """click.Choice would import every family on every run."""
+    if name is not None and not any(kernel.name == name for kernel in kernels()):
+        names = ", ".join(repr(kernel.name) for kernel in kernels())
+        raise click.BadParameter(f"{name!r} is not one of {names}.")
+    return name
 
 
 device = click.option(
@@ -47,10 +58,16 @@ split = click.option(
 )
 kernel = click.option(
     "--kernel",
-    type=click.Choice(list(KERNELS)),
     metavar="NAME",
+    callback=_known_kernel,
     help="A kernel from `knn-gen kernels`, in place of the planner's choice.",
 )
+d = partial(click.option, "--d", type=click.IntRange(1, MAX_DIMENSIONS), metavar="D")
+k = partial(click.option, "--k", type=click.IntRange(1, MAX_NEIGHBOURS), metavar="K")
+metric = click.option(
+    "--metric", type=click.Choice(list(POWERS)), default="euclidean", help="[default: euclidean]"
+)
+power = click.option("--p", type=float, help="The power of the metric minkowski.")
 verbose = click.option(
     "-v",
     "--verbose",

@@ -9,8 +9,8 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
-from knn import cleanup
 from knn.errors import KnnError
+from knn.runtime import cleanup
 
 CLOSED_PIPE = 141
 MPI_RANKS = ("PMI_RANK", "PMIX_RANK")

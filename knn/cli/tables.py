@@ -1,19 +1,17 @@
 """The options that `knn` and `knn-eval` share: a table's columns, the metric and the weights."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from knn.errors import InputError
-
-if TYPE_CHECKING:
-    from knn.dataset import Columns
-    from knn.model import Method
+from knn.metrics import Metric
+from knn.runtime.devices import Selection
+from knn.tasks.dataset import Columns, Dataset, from_job
+from knn.tasks.loading import Method
 
 TABLES = (".csv", ".tsv", ".parquet", ".npy", ".csv.gz", ".tsv.gz")
 STREAMS = ("-", "/dev/stdout", "/dev/stderr", "/dev/null")
@@ -50,14 +48,8 @@ def options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def any_given(given: dict[str, Any]) -> bool:
-    return any(value is not None and value is not False and value != () for value in given.values())
-
-
 def columns(given: dict[str, Any]) -> Columns | None:
     """None if no option speaks of a table."""
-    from knn.dataset import Columns
-
     chosen = Columns(given["label"], given["labels"], given["id"], given["ignore"])
     if chosen == Columns():
         return None
@@ -66,19 +58,25 @@ def columns(given: dict[str, Any]) -> Columns | None:
     return chosen
 
 
-def method(
-    given: dict[str, Any], device: str | None, kernel: str | None, memory: int | None = None
-) -> Method:
-    from knn.metrics import Metric
-    from knn.model import Method
-
+def method(given: dict[str, Any]) -> Method:
     usual = "euclidean" if given["p"] is None else "minkowski"
     try:
         metric = Metric(usual if given["metric"] is None else given["metric"], given["p"])
     except InputError as error:
         raise click.UsageError(f"{error}.") from error
-    weighted = given["weights"] == "distance"
-    return Method(metric, weighted, given["standardise"], device, kernel, memory)
+    return Method(
+        Selection(given["device"]), metric, given["weights"] == "distance", given["standardise"],
+        given["kernel"], given.get("memory"),
+    )  # fmt: skip
+
+
+def read(training: str, columns: Columns | None, new: str | None, method: Method) -> Dataset:
+    """Without `columns`, `training` is a job file, which holds its own queries."""
+    if columns is None:
+        return from_job(training, method.devices)
+    from knn.tasks.tables import from_tables
+
+    return from_tables(training, columns, new)
 
 
 @contextmanager

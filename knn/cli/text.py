@@ -85,14 +85,7 @@ def encode(folder: str, source: str, ids: bool) -> None:
 @tokenizer_options(default=True)
 @options.device
 @options.verbose
-def classify(
-    source: str,
-    destination: str,
-    train: str,
-    lowercase: bool,
-    split_punctuation: bool,
-    **settings: Any,
-) -> None:
+def classify(lowercase: bool, split_punctuation: bool, **given: Any) -> None:
     """Give each line of LINES the label of its nearest sentences in TABLE.
 
     OUT gets one label per line. Either may be `-`, for standard input or output.
@@ -100,4 +93,4 @@ def classify(
     from knn.text.jobs import classify_file
     from knn.text.words import Options
 
-    classify_file(train, source, destination, Options(lowercase, split_punctuation), **settings)
+    classify_file(options=Options(lowercase, split_punctuation), **given)

@@ -1,31 +1,29 @@
 """`knn-gen tune`."""
 
-from typing import TYPE_CHECKING
+from dataclasses import fields
+from functools import partial
 
 import click
 
+from codegen.family import Family
+from codegen.kernels import contenders
 from codegen.shape import Shape
 from knn.cli import options
-from knn.cli.gen import metric, power
-from knn.errors import DeviceError
-from knn.limits import MAX_DIMENSIONS, MAX_NEIGHBOURS
-from knn.metrics import power_for
-
-if TYPE_CHECKING:
-    from knn.search.tuner import Outcome
+from knn.metrics import Metric
+from knn.plan import tuner
+from knn.plan.planner import kernel_named
+from knn.runtime.devices import Selection
+from knn.search import launchers
+from knn.tasks.progress import ProgressBar
 
 
 @click.command("tune")
-@click.option(
-    "--d", type=click.IntRange(1, MAX_DIMENSIONS), required=True, metavar="D", help="Dimensions."
-)
-@click.option(
-    "--k", type=click.IntRange(1, MAX_NEIGHBOURS), required=True, metavar="K", help="Neighbours."
-)
+@options.d(required=True, help="Dimensions.")
+@options.k(required=True, help="Neighbours.")
 @options.kernel
 @options.device
-@metric
-@power
+@options.metric
+@options.power
 def command(
     d: int, k: int, kernel: str | None, device: str | None, metric: str, p: float | None
 ) -> None:
@@ -35,36 +33,29 @@ def command(
     faster than the default is stored in the cache, and `knn` then uses it. Without --kernel,
     all the kernels that `knn` may choose for this shape are tuned.
     """
-    from tqdm import tqdm
-
-    from knn.runtime.devices import choices
-    from knn.runtime.health import NONE_WORKS
-    from knn.search import tuner
-    from knn.search.engine import check_kernel
-    from knn.search.planner import possible_kernels
-
-    shape = Shape(d, k, power_for(metric, p))
-    check_kernel(kernel, shape)
-    if not choices(device):
-        raise DeviceError(NONE_WORKS)
-    chosen = choices(device)[0]
-    for name in [kernel] if kernel else possible_kernels(shape, chosen.target):
-        if not kernel and len(tuner.candidates(name, shape, chosen)) == 1:
+    shape = Shape(d, k, Metric(metric, p).power)
+    named, chosen = kernel_named(kernel, shape.power), Selection(device).best
+    for each in [named] if named else contenders(shape, chosen.target):
+        if (count := len(tuner.candidates(each, shape, chosen))) == 1 and not named:
             continue
-        total = tuner.steps(name, shape, chosen)
-        with tqdm(desc=name, total=total, unit="run", leave=False, disable=None) as bar:
-            outcome = tuner.tune(name, shape, chosen, bar.update)
-        click.echo(f"{name} on {chosen.name}, {outcome.n:,} points by {outcome.q:,} queries:")
+        with ProgressBar(count * (1 + tuner.ROUNDS), f"runs of {each.name}") as bar:
+            search, step = partial(launchers.timed, chosen), partial(bar.advance, 1)
+            outcome = tuner.tune(each, shape, chosen, search, step)
+        click.echo(f"{each.name} on {chosen.name}, {outcome.n:,} points by {outcome.q:,} queries:")
         _show(outcome)
 
 
-def _show(outcome: "Outcome") -> None:
-    from knn.search.tuner import parameters
-
-    default, kernels = outcome.trials[0], [trial.kernel for trial in outcome.trials]
-    labels = [parameters(kernel, kernels) for kernel in kernels]
+def _show(outcome: tuner.Outcome) -> None:
+    default, variants = outcome.trials[0], [trial.variant for trial in outcome.trials]
+    labels = [_parameters(variant, variants) for variant in variants]
     for label, trial in zip(labels, outcome.trials, strict=True):
         result = f"failed: {trial.fault}" if trial.fault else f"{1000 * trial.median:8.2f} ms"
         notes = "  default" * (trial is default) + "  chosen" * (trial is outcome.winner)
         click.echo(f"  {label:<{max(map(len, labels))}}  {result}{notes}")
     click.echo(f"  stored in {outcome.path}")
+
+
+def _parameters(variant: Family, among: list[Family]) -> str:
+    """Those in which some variants differ."""
+    names = [f.name for f in fields(variant) if len({getattr(v, f.name) for v in among}) > 1]
+    return " ".join(f"{name}={getattr(variant, name)}" for name in names) or "the only candidate"

@@ -14,7 +14,8 @@ import numpy as np
 from knn.arrays import Floats, aligned_empty
 from knn.errors import file_error
 from knn.formats.output import open_output
-from knn.limits import MAX_DIMENSIONS, require_memory
+from knn.limits import MAX_DIMENSIONS
+from knn.runtime.memory import require_memory
 
 MAGIC = b"knnindex"
 VERSION = 1

@@ -11,8 +11,8 @@ from typing import Protocol
 import numpy as np
 
 from knn.arrays import Integers
-from knn.cleanup import on_abort
 from knn.errors import file_error
+from knn.runtime.cleanup import on_abort
 
 MAX_LINKS = 40  # what Linux follows
 # A file may be writable where its name is not: a foreign or sticky folder, or a mount point.

@@ -5,15 +5,17 @@ import pickle
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from operator import methodcaller
 from queue import SimpleQueue
 
 from codegen.program import Program
-from knn import cleanup
 from knn.errors import DeviceError
+from knn.runtime import cleanup
 from knn.runtime.device import Device
+from knn.runtime.devices import Selection
 from knn.runtime.folders import own_folder
 
 MOST_BUILDERS = 16  # each holds a compiler, of some hundred megabytes
@@ -42,7 +44,7 @@ def build_all(device: Device, programs: Sequence[Program]) -> Iterator[Program]:
 
     with ExitStack() as stack:
         for _ in range(count):
-            builder = stack.enter_context(_start(device))
+            builder = stack.enter_context(start_child(device))
             stack.enter_context(cleanup.on_abort(builder.kill))
             idle.put(builder)
         yield from stack.enter_context(ThreadPoolExecutor(count)).map(build, programs)
@@ -54,7 +56,7 @@ def built_meanwhile(device: Device, program: Program) -> Iterator[None]:
     if _cores() == 1 or own_folder() is None:
         yield
         return
-    with _start(device, subprocess.DEVNULL) as builder, cleanup.on_abort(builder.kill):
+    with start_child(device, subprocess.DEVNULL) as builder, cleanup.on_abort(builder.kill):
         _send(builder, program)
         yield
         start = time.perf_counter()
@@ -62,13 +64,26 @@ def built_meanwhile(device: Device, program: Program) -> Iterator[None]:
         device.usage.compile_s += time.perf_counter() - start
 
 
-def serve(device: Device) -> None:
-    """A builder's life: it reads a program, builds it, and answers with what went wrong."""
+def start_child(device: Device, stderr: int | None = None) -> subprocess.Popen[bytes]:
+    """A process that reads pickled functions, and calls each with the same device.
+
+    It answers each with a line: what went wrong, if anything.
+    """
+    code = (
+        f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; "
+        f"serve({device.address!r})"
+    )
+    command, pipe = [sys.executable, "-c", code], subprocess.PIPE
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=stderr, bufsize=0)
+
+
+def serve(address: str) -> None:
     answers = open(os.dup(1), "wb", buffering=0)  # noqa: SIM115
     os.dup2(2, 1)  # some drivers print
+    device = Selection(address).best
     while True:
         try:
-            device.build(pickle.load(sys.stdin.buffer))
+            pickle.load(sys.stdin.buffer)(device)
             answers.write(b"\n")
         except EOFError:
             os._exit(0)  # the parent waits, and tearing the driver down takes time
@@ -76,27 +91,10 @@ def serve(device: Device) -> None:
             answers.write(f"{error}\n".encode())
 
 
-def child_command(function: Callable[[Device], None], device: Device) -> list[str]:
-    """The words that call a function on this device in a new process."""
-    code = (
-        f"import sys; sys.path[:] = {sys.path!r}\n"
-        f"from {function.__module__} import {function.__name__} as function\n"
-        "from knn.runtime.devices import choices\n"
-        f"function(choices({device.address!r})[0])"
-    )
-    return [sys.executable, "-c", code]
-
-
-def _start(device: Device, stderr: int | None = None) -> subprocess.Popen[bytes]:
-    pipe = subprocess.PIPE
-    command = child_command(serve, device)
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=stderr, bufsize=0)
-
-
 def _send(builder: subprocess.Popen[bytes], program: Program) -> None:
     assert builder.stdin
     with suppress(BrokenPipeError):
-        builder.stdin.write(pickle.dumps(program))
+        builder.stdin.write(pickle.dumps(methodcaller("build", program)))
 
 
 def _answer(builder: subprocess.Popen[bytes]) -> str:

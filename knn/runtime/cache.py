@@ -15,7 +15,7 @@ from typing import NamedTuple
 from codegen.program import Program, generator_digest
 from knn.runtime.folders import cache_folders, own_folder, read_trusted, write_whole
 
-CAPACITY = 256 << 20  # bytes; the entries used longest ago go first
+CAPACITY_BYTES = 256 << 20  # the entries used longest ago go first
 DIGEST_SIZE = hashlib.sha256().digest_size
 # The folder may hold other people's files, and only these are ever removed.
 OUR_FILES = r".+-[0-9a-f]{32}\.(bin|cl)(\.[0-9a-f]{12}\.tmp)?"
@@ -56,7 +56,7 @@ def store(name: str, device: str, binary: bytes, source: str) -> Path | None:
     if folder is None:
         return None
     path, body = folder / f"{name}.bin", f"{device}\n".encode() + binary
-    _evict(folder, CAPACITY - len(body))
+    _evict(folder, CAPACITY_BYTES - len(body))
     write_whole(path.with_suffix(".cl"), source.encode())
     return path if write_whole(path, _digest(path, body) + body) else None
 

@@ -1,14 +1,14 @@
 """One OpenCL device: its programs, buffers and launches."""
 
 import atexit
+import functools
 import os
 import re
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen.program import Program
+from codegen.recipe import Launch
 from codegen.target import Target
 from knn.arrays import aligned_empty
 from knn.errors import DeviceError, DeviceMemoryError
@@ -25,7 +26,8 @@ from knn.runtime.programs import Programs, Usage, compiler_identity
 
 Buffer = cl.Buffer
 Event = cl.Event
-Argument = Buffer | int | float | np.generic  # an int is passed as int32, a float as float32
+Argument = Buffer | int | float | np.generic
+SCALARS: dict[type, Any] = {int: np.int32, float: np.float32}  # what Python's are passed as
 
 NVIDIA_VENDOR_ID = 0x10DE
 # A driver that allocates at first use may report the lack of memory as any of these.
@@ -35,16 +37,16 @@ OUT_OF_MEMORY = "MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOS
 class Device:
     """A device, opened on first use. Any thread may call any method.
 
-    Every OpenCL failure leaves as a DeviceError.
+    Every OpenCL failure leaves as a DeviceError. `probe` names its integer instructions.
     """
 
-    def __init__(self, handle: cl.Device, address: str) -> None:
+    def __init__(self, handle: cl.Device, address: str, probe: Callable[["Device"], str]) -> None:
         self.handle = handle
         self.address = address  # "platform:device", as PYOPENCL_CTX counts them
         self.name = handle.name.strip()
         self.platform = handle.platform.name.strip()
         self.driver = handle.driver_version.strip()
-        self.target = replace(_target(handle), instructions=lambda: self._instructions)
+        self.target = replace(_target(handle), instructions=functools.cache(lambda: probe(self)))
         self.cores = handle.max_compute_units
         self.memory = handle.global_mem_size
         self.max_buffer = handle.max_mem_alloc_size
@@ -57,18 +59,15 @@ class Device:
         # Launches under way, each with its arguments: a CPU works on the arrays behind them.
         self._pending: deque[tuple[Event, object]] = deque()
 
-    def build(self, program: Program) -> Path | None:
-        """Loads or compiles a program, and says where its binary is cached."""
+    def build(self, program: Program, *, afresh: bool = False) -> None:
+        """Loads or compiles a program. `afresh` goes past every cache, to try the compiler."""
         with self._using():
-            return self._programs.get(program)[1]
+            (self._programs.compile if afresh else self._programs.get)(program)
 
-    def is_cached(self, program: Program) -> bool:
-        return cache.load(cache.entry_name(program, self.identity)) is not None
-
-    def compile(self, program: Program) -> None:
-        """Compiles a program whatever the cache holds, which shows that the compiler works."""
-        with self._using():
-            self._programs.compile(program)
+    def cached(self, program: Program) -> Path | None:
+        """Where a sound binary of the program lies."""
+        found = cache.load(cache.entry_name(program, self.identity))
+        return found[0] if found else None
 
     def empty(self, size: int) -> Buffer:
         """A buffer of `size` bytes that only kernels use."""
@@ -84,8 +83,7 @@ class Device:
         """A buffer of `size` zero bytes, for the launches that follow."""
         buffer = self.empty(size)
         with self._using():
-            zero = np.zeros(1, np.uint8)
-            event = cl.enqueue_fill_buffer(self._queue, buffer, zero, 0, size)
+            event = cl.enqueue_fill_buffer(self._queue, buffer, np.zeros(1, np.uint8), 0, size)
             self._pending.append((event, buffer))
         return buffer
 
@@ -115,21 +113,18 @@ class Device:
         if array.size:
             self._copy(array, buffer, [after] if after else [])
 
-    def launch(
-        self,
-        program: Program,
-        name: str,
-        items: tuple[int, ...],
-        group: tuple[int, ...],
-        *arguments: Argument,
-    ) -> Event:
-        """Queues a kernel over `items` work-items, rounded up to whole groups."""
-        items = tuple(-(-count // size) * size for count, size in zip(items, group, strict=True))
+    def launch(self, launch: Launch, /, **values: Argument) -> Event:
+        """Queues a kernel. `values` hold all that the launch names, and may hold more."""
+        group = (launch.group, 1)[: len(launch.groups)]
+        items = [a.given(values) * size for a, size in zip(launch.groups, group, strict=True)]
+        arguments = [values[name] for name in launch.arguments.split()]
         with self._using():
-            kernel = self._programs.kernel(program, name)
+            kernel = self._programs.kernel(launch.program, launch.function)
             for index, value in enumerate(arguments):
-                kernel.set_arg(index, _scalar(value) if type(value) in (int, float) else value)
-            event = cl.enqueue_nd_range_kernel(self._queue, kernel, items, group)
+                kernel.set_arg(
+                    index, SCALARS[type(value)](value) if type(value) in SCALARS else value
+                )
+            event = cl.enqueue_nd_range_kernel(self._queue, kernel, tuple(items), group)
             self._pending.append((event, arguments))
             self._queue.flush()
         return event
@@ -162,28 +157,22 @@ class Device:
         with suppress(DeviceError):
             self.wait()
 
-    @cached_property
-    def _instructions(self) -> str:
-        from knn.runtime.probe import best_instructions
-
-        return best_instructions(self)
-
-    @cached_property
+    @functools.cached_property
     def _context(self) -> cl.Context:
         return cl.Context([self.handle])
 
-    @cached_property
+    @functools.cached_property
     def _programs(self) -> Programs:
         if pocl.mistakes_processor(self.driver, self.handle.version, self.target.width):
             raise DeviceError(f"{self.name}: cannot build: {pocl.TOO_OLD}")
         return Programs(self._context, self.usage)
 
-    @cached_property
+    @functools.cached_property
     def _queue(self) -> cl.CommandQueue:
         atexit.register(self._drain)
         return self._new_queue()
 
-    @cached_property
+    @functools.cached_property
     def _copy_queue(self) -> cl.CommandQueue:
         return self._queue if self.shares_memory else self._new_queue()
 
@@ -239,10 +228,6 @@ def check_process(started_in: int) -> None:
 
 def _seconds(event: Event) -> float:
     return (event.profile.end - event.profile.start) * 1e-9
-
-
-def _scalar(value: Any) -> np.generic:
-    return np.int32(value) if isinstance(value, int) else np.float32(value)
 
 
 def _cause(error: Exception) -> str:

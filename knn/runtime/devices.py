@@ -1,12 +1,14 @@
 """Finds the devices and picks among them."""
 
+import copy
 import logging
 import os
 import threading
 from contextlib import suppress
+from functools import cached_property
 
 from knn.errors import DeviceError
-from knn.runtime import address_space
+from knn.runtime import memory
 from knn.runtime.device import Device, check_process
 from knn.runtime.opencl import cl
 
@@ -16,8 +18,7 @@ HOW_TO_GET_A_RUNTIME = (
     "install your GPU's driver, or PoCL (apt install pocl-opencl-icd), "
     "or Intel's CPU runtime (pip install intel-opencl-rt intel-cmplr-lib-rt)"
 )
-
-_FIRST = "auto:"
+NONE_WORKS = f"no OpenCL device works; {HOW_TO_GET_A_RUNTIME}"
 
 _lock = threading.Lock()
 _found: tuple[int, list[Device]] | None = None  # the process that listed them, and the list
@@ -33,75 +34,89 @@ def all_devices() -> list[Device]:
     return _found[1]
 
 
-def requested(spec: str | None) -> str | None:
-    """The devices that the user named, by argument or environment. None leaves it to us."""
-    wanted = _resolved(spec)
-    return None if wanted in ("auto", "all") or wanted.startswith(_FIRST) else wanted
+class Selection:
+    """The devices that `--device` or the environment asks for. They are listed on first use."""
 
+    def __init__(self, spec: str | None = None) -> None:
+        context = os.environ.get("PYOPENCL_CTX", "").strip()
+        context += ":" if context and ":" not in context else ""
+        self._spec = spec or os.environ.get("KNN_DEVICE") or context or "auto"
+        self.named = self._spec.lower() not in ("auto", "all")  # or else the choice is ours
 
-def several(spec: str | None) -> bool:
-    """Whether all the `choices` work together, rather than each in the place of the one before."""
-    wanted = _resolved(spec)
-    return wanted == "all" or ("," in wanted and not _named(wanted))
+    @cached_property
+    def together(self) -> bool:
+        """Whether all of them share the work, rather than each standing in for the one before."""
+        spec = self._spec.lower()
+        if "," not in spec:
+            return spec == "all"
+        return not any(spec.strip() in device.name.lower() for device in all_devices())
 
+    @property
+    def working(self) -> list[Device]:
+        """Those to try, in order. A name that matches none is an error."""
+        if self.named and self.together:
+            return self._members
+        sound = [device for device in self._members if device.fault is None]
+        return sound or self._members[: self.named]
 
-def beginning_with(device: Device) -> str:
-    """A spec that leaves the choice to us, but tries this device first."""
-    return f"{_FIRST}{device.address}"
+    @property
+    def best(self) -> Device:
+        if not self.working:
+            raise DeviceError(NONE_WORKS)
+        return self.working[0]
 
+    def beginning_with(self, device: Device) -> "Selection":
+        other = copy.copy(self)
+        other._members = sorted(self._members, key=lambda member: member is not device)
+        return other
 
-def choices(spec: str | None) -> list[Device]:
-    """The devices to try, in order. A request that matches none is an error."""
-    wanted = requested(spec)
-    if wanted is None:
-        working = [device for device in all_devices() if device.fault is None]
-        return sorted(working, key=lambda device: beginning_with(device) != spec)
-    # One colon makes it pyopencl's notation, where the commas belong to the halves.
-    items = wanted.split(",") if several(spec) and wanted.count(":") != 1 else [wanted]
-    found: list[Device] = []
-    for item in items:
-        matching = [d for number, d in enumerate(all_devices()) if _matches(item, number, d)]
-        if not matching or not item.strip():
-            raise DeviceError(f"no OpenCL device matches {item!r}; `knn-gen devices` lists them")
-        found += [device for device in matching if device not in found]
-    if several(spec):
+    def only(self, members: list[Device]) -> "Selection":
+        """As if just these had been named."""
+        other = copy.copy(self)
+        other._members, other.named, other.together = members, True, len(members) > 1
+        return other
+
+    def give_up(self, device: Device, error: DeviceError) -> None:
+        """Stops choosing a device that failed, and says so. Raises if it was asked for by name."""
+        if self.named and (self.together or len(self.working) == 1):
+            raise error
+        if device.fault is None:
+            device.fault = str(error)
+            log.warning("%s; going on without this device", error)
+
+    @cached_property
+    def _members(self) -> list[Device]:
+        if not self.named:
+            return all_devices()
+        # One colon makes it pyopencl's notation, where the commas belong to the halves.
+        is_a_list = self.together and self._spec.count(":") != 1
+        found: list[Device] = []
+        for item in self._spec.split(",") if is_a_list else [self._spec]:
+            matching = [d for number, d in enumerate(all_devices()) if _matches(item, number, d)]
+            if not matching or not item.strip():
+                cause = f"no OpenCL device matches {item!r}; `knn-gen devices` lists them"
+                raise DeviceError(cause)
+            found += [device for device in matching if device not in found]
         return found
-    return [device for device in found if device.fault is None] or found[:1]
-
-
-def give_up(device: Device, error: DeviceError, spec: str | None) -> None:
-    """Stops choosing a device that failed, and says so. Raises if the user asked for just it."""
-    if requested(spec) is not None and (several(spec) or len(choices(spec)) == 1):
-        raise error
-    if device.fault is None:
-        device.fault = str(error)
-        log.warning("%s; going on without this device", error)
-
-
-def _resolved(spec: str | None) -> str:
-    if choice := spec or os.environ.get("KNN_DEVICE"):
-        return choice.lower() if choice.lower() in ("auto", "all") else choice
-    context = os.environ.get("PYOPENCL_CTX", "").strip()
-    return f"{context}:" if context and ":" not in context else context or "auto"
-
-
-def _named(spec: str) -> bool:
-    """Whether a device's name holds this, commas and all."""
-    return any(spec.strip().lower() in device.name.lower() for device in all_devices())
 
 
 def _discover() -> list[Device]:
     platforms, devices = [], []
     with suppress(cl.Error):  # having none is reported as an error
         platforms = cl.get_platforms()
-    if not address_space.lets_drivers_start(loaded=bool(platforms)):
+    if not memory.lets_drivers_start(loaded=bool(platforms)):
         return []
     for p, platform in enumerate(platforms):
         with suppress(cl.Error):
-            devices += [
-                Device(handle, f"{p}:{d}") for d, handle in enumerate(platform.get_devices())
-            ]
+            handles = enumerate(platform.get_devices())
+            devices += [Device(handle, f"{p}:{d}", _probe) for d, handle in handles]
     return devices
+
+
+def _probe(device: Device) -> str:
+    from knn.runtime.probe import best_instructions
+
+    return best_instructions(device)
 
 
 def _promise(device: Device) -> tuple[bool, bool, int]:

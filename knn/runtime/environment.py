@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from knn.runtime import address_space, pocl
+from knn.runtime import memory, pocl
 from knn.runtime.folders import make_folder, own_folder, read_trusted, temporary_folder, write_whole
 
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
@@ -37,7 +37,7 @@ def prepare() -> None:
     os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
     # Otherwise PoCL compiles each kernel again at its first launch, outside the saved binary.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    address_space.economise()
+    memory.economise()
     if folder := pocl.folder():
         os.environ["POCL_CACHE_DIR"] = str(folder)
     _register(_unregistered_libraries())

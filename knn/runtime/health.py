@@ -1,8 +1,8 @@
 """Why a device or a driver cannot be used, and what to do about it."""
 
 import os
+import pickle
 import subprocess
-import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,13 +11,11 @@ from codegen.check import Check
 from knn.arrays import aligned_empty
 from knn.errors import DeviceError
 from knn.runtime import environment, pocl
-from knn.runtime.builders import child_command
+from knn.runtime.builders import start_child
 from knn.runtime.device import Device
 from knn.runtime.devices import HOW_TO_GET_A_RUNTIME, all_devices
 
 ITEMS = 64
-FAILED = 3
-NONE_WORKS = f"no OpenCL device works; {HOW_TO_GET_A_RUNTIME}"
 # Words in a driver's complaint, and the remedy.
 REMEDIES = {
     "unknown target CPU": f"{pocl.TOO_OLD}; {HOW_TO_GET_A_RUNTIME}",
@@ -34,30 +32,24 @@ def fault(device: Device) -> str | None:
 
     Another process tries it, because a compiler may crash.
     """
-    trial = subprocess.run(child_command(try_out, device), capture_output=True, errors="replace")
-    if trial.returncode == 0:
-        return None
-    if trial.returncode == FAILED:
-        return trial.stdout.strip().rpartition("\n")[2]
-    last_words = trial.stderr.strip().partition("\n")[0][:100]
-    return f"the driver crashes ({last_words or f'status {trial.returncode}'})"
+    with start_child(device, subprocess.PIPE) as child:
+        answer, said = child.communicate(pickle.dumps(_try_out))
+    if answer:
+        return answer.decode().strip().removeprefix(f"{device.name}: ") or None
+    last_words = said.decode(errors="replace").strip().partition("\n")[0][:100]
+    return f"the driver crashes ({last_words or f'status {child.returncode}'})"
 
 
-def try_out(device: Device) -> None:
-    """Exits with FAILED, and prints why, unless the device works."""
+def _try_out(device: Device) -> None:
     check = Check(device.target.width)
     numbers, results = aligned_empty((2, ITEMS), np.float32)
     numbers[:], results[:] = range(ITEMS), 0
-    try:
-        device.compile(check)
-        buffers = device.upload(numbers), device.output(results)
-        device.launch(check, "check", (ITEMS // check.width,), (1,), *buffers)
-        device.download(results, buffers[1])
-        if not np.array_equal(results, numbers**2 + 1):
-            raise DeviceError("it computes wrong results")
-    except DeviceError as error:
-        print(str(error).removeprefix(f"{device.name}: "))
-        sys.exit(FAILED)
+    device.build(check, afresh=True)
+    output = device.output(results)
+    device.launch(check.launch, count=ITEMS, numbers=device.upload(numbers), results=output)
+    device.download(results, output)
+    if not np.array_equal(results, numbers**2 + 1):
+        raise DeviceError("it computes wrong results")
 
 
 def remedy(cause: str) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from knn.runtime import folders
 
-ROOM = 1 << 18  # bytes; a few programs
+LEAST_ROOM_BYTES = 1 << 18  # a few programs
 HEADER = re.compile(rb"poclbin\0.{0,64}?([A-P]{2}/[A-P]{30,})\0", re.DOTALL)  # names its folder
 CODE = b"\x7fELF", b"BC\xc0\xde"  # how a library and LLVM's bitcode begin
 TOO_OLD = "this PoCL is older than the processor"
@@ -64,5 +64,5 @@ def _will_do(path: Path) -> bool:
         return False
     with suppress(OSError):
         if not os.statvfs(path).f_flag & getattr(os, "ST_NOEXEC", 0):
-            return folders.has_room(path, ROOM)
+            return folders.has_room(path, LEAST_ROOM_BYTES)
     return False

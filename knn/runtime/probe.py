@@ -1,26 +1,23 @@
 """Finds a device's multiply-add instructions by building and running them."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from codegen.dots import INSTRUCTIONS, PORTABLE, Probe
 from knn.arrays import aligned_empty
 from knn.errors import DeviceError
-
-if TYPE_CHECKING:
-    from knn.runtime.device import Device
+from knn.runtime.device import Device
 
 LANES = 16
 
 
-def best_instructions(device: "Device") -> str:
+def best_instructions(device: Device) -> str:
     """The fastest set that gives the right sums here."""
     return next((name for name in INSTRUCTIONS if works(device, name)), PORTABLE)
 
 
-def works(device: "Device", name: str) -> bool:
+def works(device: Device, name: str) -> bool:
     offered = INSTRUCTIONS[name]
     if offered.isa != device.target.isa or (offered.flag and offered.flag not in _cpu_flags()):
         return False
@@ -35,9 +32,9 @@ def works(device: "Device", name: str) -> bool:
         y[row] = theirs.astype(f"i{dot.bits // 8}").view(np.int32)
         expected[row, : dot.width] = (2 * ours @ theirs << 32 - dot.sum_bits)[: dot.width]
     try:
-        buffers = device.upload(x), device.upload(y), device.output(scores)
-        device.launch(Probe(name), "probe", (1,), (1,), *buffers)
-        device.download(scores, buffers[2])
+        result, inputs = device.output(scores), {"x": device.upload(x), "y": device.upload(y)}
+        device.launch(Probe(name).launch, count=1, scores=result, **inputs)
+        device.download(scores, result)
     except DeviceError:
         return False
     return all(

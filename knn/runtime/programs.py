@@ -2,28 +2,24 @@
 
 import os
 import warnings
-from pathlib import Path
 from time import perf_counter
 
 from codegen.program import Program
 from knn.errors import DeviceError
-from knn.runtime import address_space, cache, pocl
+from knn.runtime import cache, memory, pocl
 from knn.runtime.opencl import cl
 
 BUILD_OPTIONS = ["-cl-std=CL1.2", "-w"]
 MORE_OPTIONS = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")  # that reach the compiler
-# Bytes of address space, without which PoCL hangs or crashes: once, and for each build.
-COMPILER, COMPILING = 128 << 20, 280 << 20
+# Address space without which PoCL hangs or crashes: once, and for each build.
+COMPILER_BYTES, COMPILING_BYTES = 128 << 20, 280 << 20
 
 
 class Usage:
     """What a device has done in this process. Kernel and transfer times come from events."""
 
-    def __init__(self) -> None:
-        self.compiled = 0
-        self.compile_s = 0.0
-        self.kernel_s = 0.0
-        self.transfer_s = 0.0
+    compiled = 0
+    compile_s = kernel_s = transfer_s = 0.0
 
 
 def compiler_identity(handle: cl.Device) -> str:
@@ -40,16 +36,15 @@ class Programs:
         self._context = context
         self._usage = usage
         self._handle = context.devices[0]
-        self._ready: dict[str, tuple[cl.Program, Path | None]] = {}
+        self._ready: dict[str, cl.Program] = {}
         self._kernels: dict[tuple[Program, str], cl.Kernel] = {}
 
     def kernel(self, program: Program, name: str) -> cl.Kernel:
         if (kernel := self._kernels.get((program, name))) is None:
-            kernel = self._kernels[program, name] = cl.Kernel(self.get(program)[0], name)
+            kernel = self._kernels[program, name] = cl.Kernel(self.get(program), name)
         return kernel
 
-    def get(self, program: Program) -> tuple[cl.Program, Path | None]:
-        """A built program, and where its binary is cached."""
+    def get(self, program: Program) -> cl.Program:
         if program.identity not in self._ready:
             name = cache.entry_name(program, compiler_identity(self._handle))
             self._ready[program.identity] = self._load(name) or self._compile(program, name)
@@ -58,21 +53,21 @@ class Programs:
     def compile(self, program: Program) -> None:
         """Compiles a program without a look at any cache."""
         built = _built(cl.Program(self._context, program.render()), afresh=True)
-        self._ready[program.identity] = built, None
+        self._ready[program.identity] = built
 
-    def _load(self, name: str) -> tuple[cl.Program, Path] | None:
+    def _load(self, name: str) -> cl.Program | None:
         if (found := cache.load(name)) is None:
             return None
-        path, binary = found
-        pocl.repair(binary)
+        pocl.repair(binary := found[1])
         try:
-            return _built(cl.Program(self._context, [self._handle], [binary])), path
+            return _built(cl.Program(self._context, [self._handle], [binary]))
         except cl.Error:
             return None  # the driver no longer takes it
 
-    def _compile(self, program: Program, name: str) -> tuple[cl.Program, Path | None]:
-        if not address_space.has_room(COMPILING + COMPILER * (not self._usage.compiled)):
-            raise DeviceError(f"{self._handle.name.strip()}: cannot build: {address_space.TIGHT}")
+    def _compile(self, program: Program, name: str) -> cl.Program:
+        needed = COMPILING_BYTES + COMPILER_BYTES * (not self._usage.compiled)
+        if not memory.has_address_space(needed):
+            raise DeviceError(f"{self._handle.name.strip()}: cannot build: {memory.TIGHT}")
         start = perf_counter()
         source = program.render()
         # What damaged this program's entry may have reached the driver's own cache too.
@@ -81,7 +76,8 @@ class Programs:
         binary = bytes(built.binaries[0])
         self._usage.compiled += 1
         self._usage.compile_s += perf_counter() - start
-        return built, cache.store(name, self._handle.name.strip(), binary, source)
+        cache.store(name, self._handle.name.strip(), binary, source)
+        return built
 
 
 def _built(program: cl.Program, afresh: bool = False) -> cl.Program:

@@ -1,1 +1,1 @@
-"""From arrays to neighbours: the planner, and a driver for each kind of launch."""
+"""From arrays to neighbours, in three steps: engine, shard, launcher."""

@@ -1,195 +1,175 @@
-"""The one path from points and queries to neighbours, for the programs and the library alike."""
+"""The first step of every search: all the points, under a metric, on the devices that work."""
 
 import logging
-import operator
 import os
 import threading
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator
 
-from codegen.kernels import KERNELS
-from codegen.shape import EUCLIDEAN, Shape, clamp
-from knn.arrays import Keys
+import numpy as np
+
+from codegen.shape import Shape, ceil_div
+from knn.arrays import Floats, Keys, RowSource, sample_rows
 from knn.errors import DeviceError, InputError
-from knn.limits import MAX_NEIGHBOURS, MAX_POINTS
-from knn.runtime import devices
+from knn.limits import MAX_NEIGHBOURS, MAX_POINTS, whole_number
+from knn.metrics import Metric
+from knn.plan.batch import Advance, Batch
+from knn.plan.budget import byte_count, largest_batch
+from knn.plan.planner import kernel_named
 from knn.runtime.device import check_process
+from knn.runtime.devices import NONE_WORKS, Selection
+from knn.runtime.keys import rows_of, values_of
 from knn.search import scale
-from knn.search.budget import Budget, byte_count, even_parts, in_words, least_bytes
-from knn.search.driver import Advance
-from knn.search.keys import merged
-from knn.search.request import Progress, Request
-from knn.search.rows import Converted, Rows, in_memory
-from knn.search.worker import Worker
+from knn.search.shard import Shard
 
 log = logging.getLogger("knn")
 
-BATCH_BYTES = 32 << 20  # of queries and their keys
-POINTS_PER_BATCH = 64 << 20  # bytes; more points, which cost more to pass over, get larger batches
-REFERENCE_ROWS = 1 << 16  # points that NumPy gets at a time
-
 
 class Engine:
-    """Scales the points, finds the devices that work, and searches in batches.
+    """Scales the points, cuts the queries into batches, and hands those to a shard per device.
 
-    It takes checked rows (see knn.arrays.as_matrix). Threads may share one. `memory` caps what
-    is held of the points, the queries and their keys, on all devices together. `exponent` is
-    for points that are a shard of a larger set, whose scale they must share.
+    Points and queries come from `Metric.prepared`. Threads may share an engine. `memory` caps
+    what all devices together hold. `exponent` is for points that are part of a larger set: they
+    share its scale, and whoever merges the parts' keys checks them for overflow.
     """
 
     def __init__(
         self,
-        points: Rows,
+        points: RowSource,
+        metric: Metric,
+        devices: Selection,
         *,
-        power: float = EUCLIDEAN,
-        device: str | None = None,
         kernel: str | None = None,
         memory: int | str | None = None,
         exponent: int | None = None,
     ) -> None:
         if not 1 <= len(points) <= MAX_POINTS:
             raise InputError(f"there must be 1 to {MAX_POINTS:,} points, not {len(points):,}")
-        check_kernel(kernel, Shape(points.shape[1], 1, power))
+        self.points, self.metric = points, metric
+        self._devices, self._kernel = devices, kernel_named(kernel, metric.power)
         self._memory = None if memory is None else byte_count(memory)
+        self._is_whole = exponent is None
         if exponent is None:
-            sample = points[scale.sample_rows(len(points), scale.SAMPLE)]
-            exponent = scale.exponent_for(sample, power)
-        if exponent:
-            scaled = Converted(points, partial(scale.scaled_points, exponent=exponent))
-            points = scaled[:] if in_memory(points) and memory is None else scaled
-        self.power = power
+            sample = points[sample_rows(len(points), scale.SAMPLE_POINTS)]
+            exponent = scale.exponent_for(sample, metric)
         self.exponent = exponent
-        self.points = points
-        self._spec = device
-        self._kernel = kernel
-        self._lock = threading.Lock()
-        self._process = os.getpid()
-        self._workers: list[Worker] = []
-        self._search = self._engage()
+        self._zero_rows = None
+        if metric.name == "cosine":
+            from knn.search.cosine import ZeroRows
+
+            self._zero_rows = ZeroRows(points, exponent)
+        points = self._zero_rows.searched if self._zero_rows else points
+        self._searched = scale.scaled_points(points, exponent, whole=memory is None)
+        self._lock, self._process = threading.Lock(), os.getpid()
+        self._shards: list[Shard] = []
+        self._open_shards()
 
     @property
     def used(self) -> tuple[str, str]:
         """The names of the devices and the kernels that did the latest search."""
-        if not self._workers:
+        if not self._shards:
             return "none", "reference"
-        plans = {worker: worker.last_plan for worker in self._workers if worker.last_plan}
-        names = " + ".join(worker.device.name for worker in plans or self._workers)
-        kernels = " + ".join(dict.fromkeys(plan.kernel for plan in plans.values()))
-        return names, kernels or self._kernel or "none"
+        plans = {shard: shard.plan for shard in self._shards if shard.plan}
+        kernels = [plan.kernel for plan in plans.values()] or filter(None, [self._kernel])
+        names = " + ".join(dict.fromkeys(kernel.name for kernel in kernels))
+        return " + ".join(shard.device.name for shard in plans or self._shards), names or "none"
+
+    def checked_k(self, queries: RowSource | None, k: int) -> int:
+        """k as an int, if such a search is possible."""
+        n, d = self.points.shape
+        if queries is not None and queries.shape[1] != d:
+            raise InputError(f"queries have {queries.shape[1]} columns, but the points have {d}")
+        return checked_k(k, n, among_others=queries is None)
 
     def batches(
-        self, queries: Rows, k: int, advance: Advance = lambda count: None
+        self, queries: RowSource | None, k: int, advance: Advance = float, later: int = 0
     ) -> Iterator[tuple[slice, Keys]]:
-        """Each batch's place among the queries, and its keys, with values as scaled."""
-        shape, n = self.shape(queries, k), len(self.points)
-        for first, last in even_parts(0, len(queries), batch_size(n, shape, self._memory)):
-            keys = self.search(queries[first:last], shape, first, len(queries) - first, advance)
-            scale.check_told_apart(keys, n, first)
-            yield slice(first, last), keys
+        """Each batch's place among the queries, and its keys. `later` more are still to come.
 
-    def search(
-        self, batch: Rows, shape: Shape, first: int, expected: int, advance: Advance
-    ) -> Keys:
-        """The keys of one batch, before the check for overflow.
-
-        It begins with query number `first`. `expected` counts it and the queries to come.
+        Without queries, each point's k nearest among the other rows.
         """
-        progress = Progress(advance, len(batch))
-        queries = scale.scaled_queries(batch[:], self.exponent, first)
-        request = Request(queries, shape, expected, progress)
-        if self._workers:
-            check_process(self._process)
+        k, asked = self.checked_k(queries, k), self.points if queries is None else queries
+        k += queries is None
+        n, d = self._searched.shape
+        first, shape = 0, Shape(d, min(k, n), self.metric.power)
+        while left := len(asked) - first:
+            sizes = (shard.budget.batch(n, shape) for shard in self._shards)
+            most = min([largest_batch(n, shape, self._memory), *sizes])
+            place = slice(first, first + ceil_div(left, ceil_div(left, most)))
+            scaled = scale.scaled_queries(rows := asked[place], self.exponent, first)
+            if (keys := self._search(Batch(scaled, shape, left + later, advance))) is None:
+                continue
+            if self._is_whole:
+                scale.check_told_apart(keys, n, first)
+            if self._zero_rows:
+                keys = self._zero_rows.merged_into(keys, rows, k)
+            yield place, _without_own_rows(keys, place) if queries is None else keys
+            first = place.stop
+
+    def distances(self, keys: Keys) -> Floats:
+        return self.metric.distances(values_of(keys), self.exponent)
+
+    def _search(self, batch: Batch) -> Keys | None:
+        """None after a failure that another device, or a smaller batch, may get round."""
+        if self._shards:
+            check_process(self._process)  # a forked child may have inherited the lock as held
         with self._lock:
-            while True:
-                try:
-                    keys = self._search(request)
-                    break
-                except DeviceError:
-                    if not any(worker.failure for worker in self._workers):
-                        raise
-                    self._search = self._engage()
-        progress.finish()
-        return keys
+            if not self._shards:
+                from knn.runtime import reference
 
-    def shape(self, queries: Rows, k: int) -> Shape:
-        """The shape of a search, if it is a possible one."""
-        n, d = self.points.shape
-        if queries.shape[1] != d:
-            raise InputError(f"queries have {queries.shape[1]} columns, but the points have {d}")
-        k = whole_k(k)
-        if not 1 <= k <= min(n, MAX_NEIGHBOURS):
-            most = f"the number of points, {n:,}" if n <= MAX_NEIGHBOURS else f"{MAX_NEIGHBOURS:,}"
-            raise InputError(f"k must be between 1 and {most}, not {k}")
-        return Shape(d, k, self.power)
+                return reference.search(self._searched, batch.queries, batch.shape, batch.advance)
+            try:
+                if len(self._shards) == 1:
+                    return self._shards[0].search(batch)
+                if self._shards[0].holds_points:
+                    return self._team.share_queries(batch)
+                return self._team.share_points(batch, len(self._searched))
+            except (DeviceError, MemoryError):
+                if not any(shard.failure for shard in self._shards):
+                    raise
+                self._recover(batch)
+                return None
 
-    def _engage(self) -> Callable[[Request], Keys]:
-        """Gives up the devices that have failed, and returns the search of those that are left."""
-        for worker in self._workers:
-            if error := worker.failure:
-                worker.failure = None
-                if self._kernel and len(devices.choices(self._spec)) <= 1:
+    def _recover(self, batch: Batch) -> None:
+        for shard in self._shards:
+            error, shard.failure = shard.failure, None
+            if error and not shard.shrink(error, batch):
+                is_last = len(self._devices.working) <= 1
+                if not isinstance(error, DeviceError) or (self._kernel and is_last):
                     raise error
-                devices.give_up(worker.device, error, self._spec)
+                self._devices.give_up(shard.device, error)
+        self._open_shards()
 
-        chosen = devices.choices(self._spec)[: None if devices.several(self._spec) else 1]
+    def _open_shards(self) -> None:
+        chosen = self._devices.working[: None if self._devices.together else 1]
         cap = self._memory and self._memory // max(len(chosen), 1)
-        known = {worker.device: worker for worker in self._workers}
-        self._workers = [
-            known.get(device) or Worker(device, self.points, self._kernel, cap) for device in chosen
+        known = {shard.device: shard for shard in self._shards}
+        self._shards = [
+            known.get(device) or Shard(device, self._searched, self._kernel, cap)
+            for device in chosen
         ]
         if len(chosen) > 1:
-            from knn.search.team import Team
+            from knn.parallel.team import Team
 
             log.info("sharing the work among %d devices", len(chosen))
-            return Team(self._workers).search
-        if chosen:
-            return self._workers[0].search
-        problem = f"no OpenCL device works; {devices.HOW_TO_GET_A_RUNTIME}"
-        if self._kernel:
-            raise DeviceError(f"the kernel {self._kernel} cannot run: {problem}")
-        log.warning("searching slowly with NumPy, because %s", problem)
-        return partial(_search_without_a_device, self.points)
+            self._team = Team(self._shards)
+        elif not chosen:
+            if self._kernel:
+                raise DeviceError(f"the kernel {self._kernel.name} cannot run: {NONE_WORKS}")
+            log.warning("searching slowly with NumPy, because %s", NONE_WORKS)
 
 
-def whole_k(k: int) -> int:
-    """k as an int. A bool or a float is refused."""
-    if isinstance(k, bool) or not hasattr(k, "__index__"):
-        raise InputError(f"k must be a whole number, not {k!r}")
-    return operator.index(k)
+def checked_k(k: int, n: int, *, among_others: bool = False) -> int:
+    """k as an int, if n points can give so many neighbours."""
+    k, most = whole_number(k, "k"), n - among_others
+    if not 1 <= k <= min(most, MAX_NEIGHBOURS):
+        limit = f"the number of {'other ' * among_others}points, {most:,}"
+        limit = limit if most <= MAX_NEIGHBOURS else f"{MAX_NEIGHBOURS:,}"
+        raise InputError(f"k must be between 1 and {limit}, not {k}")
+    return k
 
 
-def batch_size(n: int, shape: Shape, memory: int | None) -> int:
-    """The most queries that the host holds at a time, with their keys."""
-    size = BATCH_BYTES * clamp(4 * n * shape.d // POINTS_PER_BATCH, 1, 16)
-    most = max(1, size // (4 * shape.d + 8 * shape.k))
-    if memory is None:
-        return most
-    if memory < (least := least_bytes(shape)):
-        raise InputError(
-            f"the memory cap is {in_words(memory)}; this search needs {in_words(least)}"
-        )
-    return min(most, Budget(memory, memory).batch(n, shape))
-
-
-def _search_without_a_device(points: Rows, request: Request) -> Keys:
-    from knn.search import reference
-
-    def search(first: int, last: int) -> Keys:
-        shape = replace(request.shape, k=min(request.shape.k, last - first))
-        keys = reference.search(points[first:last], request.queries, shape) + first
-        request.advance(len(keys) * (last - first) / len(points))
-        return keys
-
-    spans = even_parts(0, len(points), REFERENCE_ROWS)
-    return merged((search(*span) for span in spans), request.shape.k)
-
-
-def check_kernel(name: str | None, shape: Shape) -> None:
-    """Refuses a kernel that does not exist, or does not serve the shape's metric."""
-    if name is None:
-        return
-    if name not in KERNELS:
-        raise InputError(f"there is no kernel {name!r}; choose from {', '.join(KERNELS)}")
-    if not KERNELS[name].serves(shape):
-        raise InputError(f"the kernel {name} serves only the Euclidean and cosine metrics")
+def _without_own_rows(keys: Keys, place: slice) -> Keys:
+    """Drops each query's own row, or the last one where copies have crowded that out."""
+    others = rows_of(keys) != np.arange(place.start, place.stop)[:, None]
+    others[others.all(axis=1), -1] = False
+    return np.reshape(keys[others], (len(keys), -1))

@@ -7,48 +7,44 @@ from numpy.typing import NDArray
 
 from codegen.power import LARGEST_PLAIN
 from codegen.shape import EUCLIDEAN
-from knn.arrays import Floats, Keys
+from knn.arrays import Floats, Keys, LazyRows, RowSource, is_mapped
 from knn.errors import InputError
-from knn.search.keys import values_of
+from knn.metrics import Metric
+from knn.runtime.keys import values_of
 
-SAMPLE = 255
-ORDINARY = 24  # a spread within 2^-24..2^24 is left alone
-ORDINARY_FOR_CUBES = 6  # and for the other powers above 2 whose sums are plain floats
+SAMPLE_POINTS = 255
+ORDINARY_BINADES = 24  # a spread within 2^-24..2^24 is left alone
+CUBES_BINADES = 6  # and for the other powers above 2 whose sums are plain floats
 LARGEST = np.finfo(np.float32).max
 
 
-def sample_rows(n: int, count: int) -> NDArray[np.int64]:
-    """Up to `count` distinct rows out of n, in order. They depend on n and `count` alone.
-
-    One comes from each equal stretch, at an irregular place, so that neither sorted nor
-    periodic data misleads.
-    """
-    if n <= count:
-        return np.arange(n)
-    edges = np.arange(count + 1) * n // count
-    return np.asarray(edges[:-1] + np.arange(count) * 0.6180339887 % 1 * np.diff(edges), np.int64)
-
-
-def exponent_for(points: Floats, power: float = EUCLIDEAN) -> int:
-    """The exponent that brings the points' typical spread near 1, or 0 for ordinary data.
+def exponent_for(sample: Floats, metric: Metric) -> int:
+    """The exponent that brings a sample's typical spread near 1, or 0 for ordinary data.
 
     A row's spread is its largest deviation from the columns' medians. The typical one is the
     lower median of those that are not zero, so that outliers and duplicates have no say.
     """
-    sample = points[sample_rows(len(points), SAMPLE)].astype(np.float64)
-    centre = np.sort(sample, axis=0)[(len(sample) - 1) // 2]
+    if metric.name == "cosine" and sample.any():
+        sample = sample[sample.any(axis=1)]  # zero rows are not searched
+    centre = np.sort(sample, axis=0)[(len(sample) - 1) // 2].astype(np.float64)
     spreads = np.abs(sample - centre).max(axis=1)
     spreads = np.sort(spreads[spreads > 0])
     # Where the points are all alike, only their size says what to expect of the queries.
     typical = spreads[(len(spreads) - 1) // 2] if len(spreads) else np.abs(centre).max()
     exponent = math.frexp(typical)[1]
-    ordinary = ORDINARY_FOR_CUBES if EUCLIDEAN < power <= LARGEST_PLAIN else ORDINARY
+    ordinary = CUBES_BINADES if EUCLIDEAN < metric.power <= LARGEST_PLAIN else ORDINARY_BINADES
     return -exponent if abs(exponent) > ordinary else 0
 
 
-def scaled_points(points: Floats, exponent: int) -> Floats:
-    """Points times 2^exponent. One that overflows stays finite, and infinitely far from queries."""
-    return np.clip(_scaled(points, exponent), -LARGEST, LARGEST) if exponent else points
+def scaled_points(points: RowSource, exponent: int, *, whole: bool) -> RowSource:
+    """Points times 2^exponent. One that overflows stays finite, and infinitely far from queries.
+
+    With `whole`, points that are in memory are scaled once, and not whenever they are read.
+    """
+    if not exponent:
+        return points
+    rows = LazyRows(points.shape, lambda at: _scaled(points[at], exponent).clip(-LARGEST, LARGEST))
+    return rows[:] if whole and isinstance(points, np.ndarray) and not is_mapped(points) else rows
 
 
 def scaled_queries(queries: Floats, exponent: int, first: int) -> Floats:

@@ -3,7 +3,7 @@
 
 import math
 from collections.abc import Callable, Collection
-from numbers import Integral
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,13 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from knn.arrays import Floats
+from knn.arrays import Doubles, Floats, Longs
 from knn.errors import InputError
+from knn.formats import pickles
 from knn.index import Index
-from knn.metrics import POWERS, power_for
+from knn.limits import whole_number
+from knn.metrics import POWERS, Metric
 
-Doubles = NDArray[np.float64]
-Rows = NDArray[np.int64]
 Graph = Any  # SciPy's compressed rows
 Weighting = str | Callable[[Doubles], ArrayLike] | None
 
@@ -37,23 +37,26 @@ NAMED_POWERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 UNCHECKED = {"accept_sparse": True, "ensure_all_finite": False}
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class NeighborsBase(BaseEstimator):
     """`algorithm`, `leaf_size` and `n_jobs` are accepted and have no effect."""
 
-    n_neighbors: int | None
-    algorithm: str
-    metric: str
-    p: float | None
-    metric_params: dict[str, Any] | None
-    device: str | int | None
-    kernel: str | None
+    n_neighbors: int | None = 5
+    algorithm: str = "auto"
+    leaf_size: int = 30
+    metric: str = "minkowski"
+    p: float | None = 2
+    metric_params: dict[str, Any] | None = None
+    n_jobs: int | None = None
+    device: str | int | None = None
+    kernel: str | None = None
 
     def kneighbors(
         self,
         X: ArrayLike | None = None,
         n_neighbors: int | None = None,
         return_distance: bool = True,
-    ) -> tuple[Doubles, Rows] | Rows:
+    ) -> tuple[Doubles, Longs] | Longs:
         """Each query's nearest training rows. Without X, each training row's, itself left out."""
         distances, rows = self._nearest(X, n_neighbors)
         return (distances.astype(np.float64), rows) if return_distance else rows
@@ -72,16 +75,16 @@ class NeighborsBase(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_index")
 
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Stores a constructor's arguments untouched, as cloning demands."""
-        for name, value in arguments.items():
-            if value is not self:
-                setattr(self, name, value)
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.stamped(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(pickles.checked(state))
 
     def _fit(self, points: ArrayLike) -> None:
         check_choice("algorithm", self.algorithm, ALGORITHMS)
         if self.n_neighbors is not None:
-            _check_count(self.n_neighbors)
+            whole_number(self.n_neighbors, "n_neighbors", 1)
         metric, p = self._effective_metric()
         self._index = Index(points, metric=metric, p=p, device=self.device, kernel=self.kernel)
         self.n_samples_fit_ = len(self._index)
@@ -91,15 +94,13 @@ class NeighborsBase(BaseEstimator):
     def _effective_metric(self) -> tuple[str, float | None]:
         check_choice("metric", self.metric, [*POWERS, *ALIASES])
         metric = ALIASES.get(self.metric, self.metric)
-        given = {
-            key: value for key, value in (self.metric_params or {}).items() if value is not None
-        }
+        given = {k: value for k, value in (self.metric_params or {}).items() if value is not None}
         p = given.pop("p", self.p)
         if given:
             raise InputError(f"metric_params may hold only 'p', not {next(iter(given))!r}")
         if metric != "minkowski":
             return metric, None
-        power = power_for(metric, p)
+        power = Metric(metric, p).power
         return (NAMED_POWERS[power], None) if power in NAMED_POWERS else (metric, power)
 
     def _queries(self, X: ArrayLike | None) -> ArrayLike | None:
@@ -107,14 +108,17 @@ class NeighborsBase(BaseEstimator):
             check_is_fitted(self)
         return None if X is None else validate_data(self, X, reset=False, **UNCHECKED)
 
-    def _nearest(self, X: ArrayLike | None, k: int | None = None) -> tuple[Floats, Rows]:
-        queries, k = self._queries(X), _check_count(self.n_neighbors if k is None else k)
+    def _nearest(self, X: ArrayLike | None, k: int | None = None) -> tuple[Floats, Longs]:
+        queries = self._queries(X)
+        k = whole_number(self.n_neighbors if k is None else k, "n_neighbors", 1)
         if k > (most := self.n_samples_fit_ - (X is None)):
             fitted = f"n_samples_fit = {self.n_samples_fit_}"
             raise InputError(f"n_neighbors = {k}, but {fitted} allows at most {most}")
         return self._index.search(queries, k)
 
-    def _graph(self, values: NDArray[Any] | None, rows: Rows, offsets: Rows | None = None) -> Graph:
+    def _graph(
+        self, values: NDArray[Any] | None, rows: Longs, offsets: Longs | None = None
+    ) -> Graph:
         """Keeps zeros and the order of nearness, as a precomputed graph must."""
         if offsets is None:
             offsets = np.arange(len(rows) + 1) * rows.shape[1]
@@ -128,9 +132,3 @@ class NeighborsBase(BaseEstimator):
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name}={value!r} is not supported; choose from {', '.join(choices)}")
-
-
-def _check_count(k: object) -> int:
-    if isinstance(k, bool) or not isinstance(k, Integral) or int(k) < 1:
-        raise InputError(f"n_neighbors must be a whole number above 0, not {k!r}")
-    return int(k)

@@ -2,6 +2,7 @@
 """The estimators that predict from their neighbours."""
 
 import warnings
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,30 +11,17 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import validate_data
 
+from knn.arrays import Doubles, Labels, Longs
 from knn.errors import InputError
-from knn.labels import Codes, encode
-from knn.sklearn.base import UNCHECKED, Doubles, NeighborsBase, Rows, Weighting, check_choice
-from knn.vote import WEIGHTINGS, inverse_distances, tally, vote
+from knn.formats.labels import encode
+from knn.sklearn.base import UNCHECKED, NeighborsBase, Weighting, check_choice
+from knn.tasks.vote import WEIGHTINGS, inverse_distances, tally, vote
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class Supervised(MultiOutputMixin, NeighborsBase):
-    weights: Weighting
-
-    def __init__(
-        self,
-        n_neighbors: int | None = 5,
-        *,
-        weights: Weighting = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float | None = 2,
-        metric: str = "minkowski",
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        device: str | int | None = None,
-        kernel: str | None = None,
-    ) -> None:
-        self._keep(locals())
+    n_neighbors: int | None = field(default=5, kw_only=False)
+    weights: Weighting = "uniform"
 
     def _validated(self, X: ArrayLike, y: ArrayLike) -> tuple[ArrayLike, NDArray[Any]]:
         self._check_weights()
@@ -46,7 +34,7 @@ class Supervised(MultiOutputMixin, NeighborsBase):
         if self.weights is not None and not callable(self.weights):
             check_choice("weights", self.weights, WEIGHTINGS)
 
-    def _voters(self, X: ArrayLike | None) -> tuple[Rows, Doubles | None]:
+    def _voters(self, X: ArrayLike | None) -> tuple[Longs, Doubles | None]:
         """Each query's neighbours, and their weights unless all are equal."""
         self._check_weights()
         distances, rows = self._nearest(X)
@@ -102,7 +90,7 @@ class KNeighborsClassifier(ClassifierMixin, Supervised):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _outputs(self) -> list[tuple[NDArray[Any], Codes]]:
+    def _outputs(self) -> list[tuple[NDArray[Any], Labels]]:
         classes = self.classes_ if self.outputs_2d_ else [self.classes_]
         return list(zip(classes, self._codes, strict=True))
 
@@ -130,7 +118,7 @@ class KNeighborsRegressor(RegressorMixin, Supervised):
         return means
 
 
-def _encoded(labels: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
+def _encoded(labels: NDArray[Any]) -> tuple[NDArray[Any], Labels]:
     try:
         classes, codes = encode(labels)
     except TypeError as error:

@@ -1,6 +1,7 @@
 # mypy: allow-subclassing-any
 """The estimators that only search."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -9,32 +10,17 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
-from knn.arrays import Floats
-from knn.sklearn.base import MODES, UNCHECKED, Graph, NeighborsBase, Rows, check_choice
+from knn.arrays import Floats, Longs
+from knn.sklearn.base import MODES, UNCHECKED, Graph, NeighborsBase, check_choice
 
 Ragged = NDArray[np.object_]
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class NearestNeighbors(NeighborsBase):
     """Finds each query's k nearest training rows, or those within a radius."""
 
-    radius: float
-
-    def __init__(
-        self,
-        *,
-        n_neighbors: int | None = 5,
-        radius: float = 1.0,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: str = "minkowski",
-        p: float | None = 2,
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        device: str | int | None = None,
-        kernel: str | None = None,
-    ) -> None:
-        self._keep(locals())
+    radius: float = 1.0
 
     def fit(self, X: ArrayLike, y: object = None) -> "NearestNeighbors":
         self._fit(validate_data(self, X, **UNCHECKED))
@@ -65,31 +51,16 @@ class NearestNeighbors(NeighborsBase):
         distances, rows, offsets = self._within(X, radius)
         return self._graph(distances if mode == "distance" else None, rows, offsets)
 
-    def _within(self, X: ArrayLike | None, radius: ArrayLike | None) -> tuple[Floats, Rows, Rows]:
+    def _within(self, X: ArrayLike | None, radius: ArrayLike | None) -> tuple[Floats, Longs, Longs]:
         queries = self._queries(X)
         return self._index.search_radius(queries, self.radius if radius is None else radius)
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):
     """Turns rows into the sparse graph that estimators take with `metric="precomputed"`."""
 
-    mode: str
-
-    def __init__(
-        self,
-        *,
-        mode: str = "distance",
-        n_neighbors: int | None = 5,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: str = "minkowski",
-        p: float | None = 2,
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        device: str | int | None = None,
-        kernel: str | None = None,
-    ) -> None:
-        self._keep(locals())
+    mode: str = "distance"
 
     def fit(self, X: ArrayLike, y: object = None) -> "KNeighborsTransformer":
         check_choice("mode", self.mode, MODES)
@@ -103,6 +74,6 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         return self.kneighbors_graph(X, k, self.mode)
 
 
-def _ragged(values: NDArray[Any], offsets: Rows) -> Ragged:
+def _ragged(values: NDArray[Any], offsets: Longs) -> Ragged:
     pieces = (values[begin:end] for begin, end in pairwise(offsets.tolist()))
     return np.fromiter(pieces, object, len(offsets) - 1)

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from knn.arrays import Longs
 from knn.errors import InputError
-from knn.text.arguments import whole_number
+from knn.limits import whole_number
 
 MAX_LENGTH = 2**31 - 1  # so that a strip and a length fit one 64-bit key, with room for padding
 
-Longs = NDArray[np.int64]
 Lengths = ArrayLike | Iterable[int] | Iterable[Sequence[int]]
 
 

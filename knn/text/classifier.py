@@ -1,21 +1,20 @@
 """Gives a sentence the label of its nearest labelled ones."""
 
 import logging
-import math
-import re
 import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
-from knn.arrays import Floats
+from knn.arrays import Doubles, Floats
 from knn.errors import InputError
+from knn.formats.labels import encode_spellings
 from knn.index import Index
+from knn.tasks.vote import vote
 from knn.text import training
 from knn.text.tokenizer import Tokenizer
 from knn.text.vectors import Vectorizer
 from knn.text.words import Options
-from knn.vote import Weights, vote
 
 log = logging.getLogger("knn")
 
@@ -49,9 +48,7 @@ class Classifier:
         tokenizer = Tokenizer(*training.learn_merges(words, vocab_size), options)
         self._vectorizer = Vectorizer(tokenizer, texts)
         points = self._vectorizer.vectors(texts)
-        self._names = sorted(set(labels), key=_label_order)
-        codes = {name: code for code, name in enumerate(self._names)}
-        self._labels = np.array([codes[label] for label in labels])
+        self._names, self._labels = encode_spellings(labels)
         self._fallback = np.bincount(self._labels).argmax()
         if not (usable := points.any(axis=1)).all():
             log.warning("training rows left out for having no text: %d", (~usable).sum())
@@ -71,7 +68,7 @@ class Classifier:
         return [self._names[winner] for winner in winners]
 
 
-def weights(distances: Floats) -> Weights:
+def weights(distances: Floats) -> Doubles:
     """1 / distance² − 1, so that a sentence with no token in common, at distance 1, has no say."""
     return np.asarray(np.clip(distances, SAME, 1) ** -2 - 1, np.float64)
 
@@ -79,8 +76,3 @@ def weights(distances: Floats) -> Weights:
 def _composed(texts: Sequence[str]) -> list[str]:
     """One spelling of each letter: some systems store ż as z and a dot, and 한 as three parts."""
     return [unicodedata.normalize("NFC", text) for text in texts]
-
-
-def _label_order(label: str) -> tuple[float, str]:
-    """Numbers by value, then names. A tied vote goes to the first."""
-    return float(label) if re.fullmatch(r"[-+]?\d+(\.\d*)?", label) else math.inf, label

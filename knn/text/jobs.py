@@ -1,16 +1,16 @@
 """What each command of knn-text does, from files to files."""
 
 import logging
-import os
 import re
 from collections.abc import Iterable
 from itertools import chain
+from typing import Any
 
 from knn.errors import InputError, file_error
+from knn.formats.input import name_of
 from knn.formats.output import open_output
 from knn.text import training
-from knn.text.labelled import read_labelled
-from knn.text.lines import in_batches, name_of, read_lines
+from knn.text.lines import in_batches, read_lines
 from knn.text.tokenizer import Tokenizer
 from knn.text.words import Options
 
@@ -46,30 +46,22 @@ def classify_file(
     *,
     label: str,
     text: str | None = None,
-    vocab_size: int | None = None,
-    k: int | None = None,
-    device: str | None = None,
+    **settings: Any,
 ) -> None:
     from knn.text.classifier import Classifier  # the other commands need no OpenCL
+    from knn.text.labelled import read_labelled  # nor Polars
 
     if train == source == "-":
         raise InputError("--train and LINES cannot both be standard input")
-    if _same_file(train, destination):
-        raise file_error(destination, None, "this is the training table: name another OUT")
-    with open_output(destination) as output:
+    with open_output(destination, train) as output:
         texts, labels = read_labelled(train, label, text)
         batches = in_batches(read_lines(source), LINES_AT_ONCE)
         first = next(batches, [])  # a missing file shows before the work starts
         if first and _is_header(first[0], label):
             log.warning("%s looks like a table, but is read as a sentence a line", name_of(source))
-        classifier = Classifier(texts, labels, options, vocab_size=vocab_size, k=k, device=device)
+        classifier = Classifier(texts, labels, options, **settings)
         for batch in chain([first], batches):
             output.write(_as_lines(classifier.classify(batch)))
-
-
-def _same_file(one: str, other: str) -> bool:
-    files = all(path != "-" and os.path.isfile(path) for path in (one, other))
-    return files and os.path.samefile(one, other)
 
 
 def _is_header(line: str, label: str) -> bool:

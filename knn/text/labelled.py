@@ -4,7 +4,8 @@ import logging
 import unicodedata
 
 from knn.errors import file_error
-from knn.formats.tables import Table, read_table
+from knn.formats.tables.reader import read_table
+from knn.formats.tables.table import Table
 from knn.text.words import split_whitespace
 
 log = logging.getLogger("knn")
@@ -21,12 +22,9 @@ def read_labelled(path: str, label: str, text: str | None) -> tuple[list[str], l
     text = _text_column(table, label) if text is None else table.find(text)
     if text == label:
         raise file_error(table.name, None, f"column {label!r} cannot be both text and label")
-    texts, labels = table.text(text, required=False), table.text(label)
+    texts, labels = table.text(text, required=False), table.labels(label)
     if not any(map(split_whitespace, texts)):
         raise file_error(table.name, None, f"column {text!r} is empty")
-    for row, name in enumerate(labels):
-        if "\n" in name or "\r" in name:
-            raise table.error(row, f"the label {name[:40]!r} has a line break in it")
     _warn_of_look_alikes(labels)
     return texts, labels
 

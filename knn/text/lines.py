@@ -1,35 +1,28 @@
 """Users' text files, a line at a time."""
 
 import io
-import json
 import re
 from collections.abc import Iterable, Iterator
 
 from knn.errors import file_error
+from knn.formats.input import name_of, open_input
 
 BATCH_CHARACTERS = 1 << 22
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # surrogates stand for bytes that did not decode
-
-
-def name_of(path: str) -> str:
-    return "standard input" if path == "-" else path
 
 
 def read_lines(path: str) -> Iterator[str]:
     """The lines of a Unicode file, or of standard input for `-`, without their line ends."""
     cause = "this is not UTF-8 text: save the file as UTF-8"
     try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            encoding = json.detect_encoding(file.peek(4)[:4])
-            for number, line in enumerate(io.TextIOWrapper(file, encoding, "surrogateescape"), 1):
+        with open_input(path) as source:
+            text = io.TextIOWrapper(source.stream, source.encoding, "surrogateescape")
+            for number, line in enumerate(text, 1):
                 if ("\0" in line or not line.isascii()) and _NOT_TEXT.search(line):
                     raise file_error(name_of(path), number, cause)
                 yield line.removesuffix("\n")
     except UnicodeError as error:
         raise file_error(name_of(path), None, cause) from error
-    except OSError as error:
-        error.filename = name_of(path)  # a descriptor or a failed read has none
-        raise
 
 
 def in_batches(lines: Iterable[str], size: int) -> Iterator[list[str]]:

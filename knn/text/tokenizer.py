@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise, repeat
 from pathlib import Path
 from types import MappingProxyType
+from typing import Any
 
+from knn.formats import pickles
+from knn.limits import whole_number
 from knn.text import storage, training
-from knn.text.arguments import whole_number
 from knn.text.storage import UNKNOWN, Merge
 from knn.text.words import Options, split_whitespace
 
@@ -55,6 +57,12 @@ class Tokenizer:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes vocab.json and merges.txt into `folder`, which is made if need be."""
         storage.write(Path(folder), self._vocab, self._merges, self._options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.stamped(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(pickles.checked(state))
 
     @property
     def vocab(self) -> Mapping[str, int]:

@@ -4,15 +4,12 @@ from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
-from numpy.typing import NDArray
 
-from knn.arrays import Floats
-from knn.limits import require_memory
+from knn.arrays import Floats, Longs
+from knn.runtime.memory import require_memory
 from knn.text.tokenizer import Tokenizer
 
 MAX_WIDTH = 2048
-
-Longs = NDArray[np.int64]
 
 
 class Vectorizer:

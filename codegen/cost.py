@@ -1,0 +1,69 @@
+"""The terms in which a family says what its kernels cost. knn.plan.planner compares them.
+
+A CPU's constants are nanoseconds of one core, fitted to `python -m bench.planner`. A GPU's come
+from counting instructions.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from codegen.shape import Shape
+from codegen.target import Target
+
+if TYPE_CHECKING:
+    from codegen.dots import Dot
+
+GPU_LANES = 128  # instructions that a compute unit starts in a nanosecond, roughly
+
+
+class Estimate(NamedTuple):
+    """Seconds. A kernel gives closer and closer ones, and only its last has a reason."""
+
+    preparing: float  # the layout, once for all searches
+    searching: float
+    reason: str = ""
+
+
+class DataStats(Protocol):
+    """What is known of the points and the queries."""
+
+    @property
+    def dimension(self) -> float:
+        """The points near a query grow as this power of the radius."""
+
+    @property
+    def unexplained(self) -> float:
+        """The share of a typical vector's square that a few dozen others do not span."""
+
+    def near(self, k: int, leaf: int) -> float:
+        """The points that a leaf of so many could share with a query's k nearest."""
+
+    def survivors(self, dot: "Dot", components: int, k: int, most: int) -> tuple[float, float]:
+        """The points that such codes let through for a query, and the share of queries lost."""
+
+
+class Workload(NamedTuple):
+    """One search of n points for q queries, by one kernel."""
+
+    target: Target
+    cores: int
+    shape: Shape
+    n: int
+    q: int
+    # These two take time, so a kernel's first estimate does without them.
+    data: Callable[[], DataStats]
+    variant: Callable[[], Any]  # the kernel's parameters on this device
+
+    @property
+    def insertions(self) -> float:
+        """Into a query's list, if the points come in a random order."""
+        return self.shape.k * (1 + math.log(self.n / self.shape.k))
+
+    def on_cores(self, nanoseconds: float, pieces: int | None = None) -> float:
+        """The seconds of work that a CPU's cores share, in at most so many pieces."""
+        return 1e-9 * nanoseconds / min(self.cores, pieces or self.cores)
+
+    def on_gpu(self, instructions: float) -> float:
+        """The seconds of so many instructions for each query."""
+        return 1e-9 * instructions * self.q / (GPU_LANES * self.cores)

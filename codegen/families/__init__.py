@@ -1,0 +1,1 @@
+"""A module for each family of search kernels. Its KERNELS are those that `--kernel` takes."""

@@ -1,0 +1,60 @@
+"""The integer filter for a GPU: the matrix rung's register tiles, on 8-bit codes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from codegen.cost import Estimate, Workload
+from codegen.dots import native_dot, portable_dot
+from codegen.families.codes import Coded, closer_estimates
+from codegen.families.matrix import Product, tilings
+from codegen.family import Kernel
+from codegen.recipe import Launcher, Recipe
+from codegen.shape import Shape, ceil_div
+from codegen.target import WARP, Target
+
+PREPARING_SECONDS = 5e-3
+
+
+@dataclass(frozen=True)
+class GpuFilter(Coded, Product):
+    template = "gpu/filter_gpu"
+
+    @property
+    def words(self) -> int:
+        return self.slabs * self.depth  # those after the codes stay zero
+
+    @property
+    def encoded_together(self) -> int:
+        return 1  # so neighbouring work-items write neighbouring words
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        mark = self.mark("point_codes query_codes summaries scale error shift")
+        launches = [self.encode(min(WARP, self.group)), mark, self.merge.launch]
+        return Recipe(Launcher.MARK, launches, self.layout, self.query_buffers)
+
+
+def candidates(shape: Shape, target: Target) -> Iterator[GpuFilter]:
+    native = native_dot(target.instructions(), 8) if target.kind == "gpu" else None
+    dot = native or portable_dot(8, width=1)
+    for tiling in tilings(ceil_div(shape.d, dot.per_word), target):
+        yield GpuFilter(shape, *tiling, dot, components=0, width=4)
+
+
+def estimates(work: Workload) -> Iterator[Estimate]:
+    yield Estimate(PREPARING_SECONDS, 0)
+    yield from closer_estimates(_cost, work)
+
+
+def _cost(work: Workload, survivors: float, lost: float) -> Estimate:
+    pairs = work.n * (work.variant().words + 5) + 50 * (work.shape.d + 5) * survivors
+    return Estimate(PREPARING_SECONDS, work.on_gpu(pairs))
+
+
+KERNELS = [
+    Kernel(
+        "filter-gpu", "gpu", "the same tiles on 8-bit codes", candidates, estimates,
+        suits=lambda shape, target: shape.d >= 48 and target.isa == "ptx", euclidean_only=True,
+    )
+]  # fmt: skip

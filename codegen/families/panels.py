@@ -1,0 +1,103 @@
+"""What the GPU families that read their rows in panels have in common."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from codegen.family import MOST_KEYS_IN_REGISTERS, Family
+from codegen.program import Program
+from codegen.recipe import Amount, Launch, Launcher, Layout, Recipe
+from codegen.shape import EUCLIDEAN, Shape
+
+# Rows are padded to whole panels, so very long rows get narrow ones.
+LARGEST_PANEL_FLOATS = 1 << 22
+# A pair costs about d + 5 instructions as a dot product and 2d + 2 by the formula. From here
+# on, the difference also pays for measuring the marked points.
+FEWEST_MATRIX_DIMENSIONS = 10
+
+
+@dataclass(frozen=True)
+class Panelled(Family):
+    """Its kernel `arrange` lays rows out as [panel][dimension][row in panel]."""
+
+    centred: ClassVar[bool] = False  # whether `arrange` subtracts a centre
+    scattered: ClassVar[bool] = False  # whether the points' order is golden_stride's
+
+    group: int  # work-items in a work-group
+
+    @property
+    def height(self) -> int:
+        """Floats that a row takes in its panel."""
+        return self.shape.d
+
+    @property
+    def arrange(self) -> Launch:
+        arguments = f"rows count stride {'centre' if self.centred else 'width'} panels"
+        return Launch(self, "arrange", arguments, self.group, [Amount("places", per=self.group)])
+
+    @property
+    def layout(self) -> Layout:
+        panels = {"point_panels": self.panels("n", self.point_panel)}
+        return Layout((self.centred, self.scattered), panels)
+
+    def panels(self, count: str, width: int) -> Amount:
+        """The bytes of some rows in panels of that width."""
+        return Amount(count, 4 * self.height * width, per=width)
+
+
+@dataclass(frozen=True)
+class Merge(Program):
+    """Measures the points that a kernel marked, and merges them into sorted lists of any length."""
+
+    template = "gpu/merge"
+
+    shape: Shape
+    group: int  # work-items of a query, and candidates in a batch
+
+    @property
+    def label(self) -> str:
+        return f"merge-d{self.shape.d}-k{self.shape.k}"
+
+    @property
+    def width(self) -> int:
+        """Floats in the widest load that is aligned in every row."""
+        return math.gcd(self.shape.d, 4)
+
+    @property
+    def launch(self) -> Launch:
+        arguments = "points n stride begin end queries marks pitch keys"
+        return Launch(self, "merge", arguments, self.group, [Amount("q")])
+
+
+@dataclass(frozen=True)
+class Marking(Panelled):
+    """Its kernel `mark` keeps no neighbours: it sets a bit for each point that may be one."""
+
+    scattered = True
+
+    @property
+    def merge(self) -> Merge:
+        # A stage marks about k points for each query.
+        return Merge(self.shape, min(self.group, 64 if self.shape.k <= 64 else 256))
+
+    def mark(self, operands: str) -> Launch:
+        groups = [Amount("end - begin", per=self.point_panel), Amount("q", per=self.query_panel)]
+        return Launch(self, "mark", f"{operands} begin q keys marks pitch", self.group, groups)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        launches = [self.arrange, self.mark("point_panels query_panels"), self.merge.launch]
+        scratch = {"query_panels": self.panels("q", self.query_panel)}
+        return Recipe(Launcher.MARK, launches, self.layout, scratch)
+
+
+def is_for_matrix(shape: Shape) -> bool:
+    """Whether a matrix product is the fastest brute force, and not the scan."""
+    large = shape.d >= FEWEST_MATRIX_DIMENSIONS or shape.k > MOST_KEYS_IN_REGISTERS
+    return large and shape.power == EUCLIDEAN
+
+
+def power_of_two_within(*limits: int) -> int:
+    """The largest power of two that exceeds none of the limits, or 1."""
+    return 1 << max(min(limits), 1).bit_length() - 1

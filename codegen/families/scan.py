@@ -1,0 +1,135 @@
+"""Brute force for a GPU in which each work-item owns its queries. Three rungs are presets of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from codegen.cost import Estimate, Workload
+from codegen.families import panels
+from codegen.family import MOST_KEYS_IN_REGISTERS, Kernel
+from codegen.power import Power
+from codegen.recipe import Amount, Launch, Launcher, Recipe
+from codegen.shape import Shape
+from codegen.target import KIB, Target
+
+TILE_BYTES = 8 * KIB  # leaves room for as many work-groups as the registers allow
+MOST_TILE_POINTS = 256
+MERGE_BYTES_PER_ITEM = 32  # of local memory, at most
+SPARE_REGISTERS = 48  # for addresses, counters and operands in flight
+
+
+@dataclass(frozen=True)
+class Scan(panels.Panelled):
+    """Keeps each query's neighbours in registers."""
+
+    template = "gpu/scan"
+    run: ClassVar[int] = 16  # points that a query meets between two looks at its neighbours
+
+    queries: int  # of a work-item
+    tile: int  # points in a panel
+    depth: int  # dimensions of a tile that local memory holds at once; 0 leaves it unused
+    split: bool  # whether work-groups share the points when there are few queries
+
+    @property
+    def label(self) -> str:
+        return f"scan-d{self.shape.d}-k{self.shape.k}"  # in both forms
+
+    @property
+    def query_panel(self) -> int:
+        return self.group * self.queries
+
+    @property
+    def point_panel(self) -> int:
+        return self.tile
+
+    @property
+    def sliced(self) -> bool:
+        """Whether local memory holds only some of a tile's dimensions at a time."""
+        return 0 < self.depth < self.shape.d
+
+    @property
+    def step(self) -> int:
+        """Dimensions in one pass of an unrolled loop."""
+        if Power(self.shape.power).wide:
+            return 1
+        return self.shape.d if self.shape.d <= 8 else 4
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        group, grid = self.group, [Amount("q", per=self.query_panel), Amount("shares")]
+        launches = [
+            self.arrange,
+            Launch(self, "search", "point_panels begin end span query_panels lists", group, grid),
+            Launch(self, "merge", "lists shares q keys", group, [Amount("q", per=group)]),
+        ]
+        scratch = {
+            "query_panels": self.panels("q", self.query_panel),
+            "lists": Amount("work_groups", 8 * self.shape.k * self.query_panel),
+        }
+        return Recipe(Launcher.SCAN, launches, self.layout, scratch)
+
+
+@dataclass(frozen=True)
+class MarkingScan(panels.Marking, Scan):
+    """For more neighbours than registers hold."""
+
+    template = "gpu/scan_mark"
+    run = 32
+
+
+def coalesced(shape: Shape, target: Target) -> Iterator[Scan]:
+    for group in (128, 64, 256):
+        yield _fitted(shape, target, group, queries=1, local=False)
+
+
+def tiled(shape: Shape, target: Target) -> Iterator[Scan]:
+    for group in (128, 64, 256):
+        yield _fitted(shape, target, group, queries=1, local=True)
+
+
+def blocked(shape: Shape, target: Target) -> Iterator[Scan]:
+    family = _family(shape)
+    per_query = family.run + (2 * shape.k if family is Scan else 0)
+    fitting = [
+        count for count in (2, 4, 3) if count * per_query + SPARE_REGISTERS <= target.registers
+    ]
+    # A CPU has no such budget: it runs the default that a large GPU would.
+    for queries in (*(fitting if target.kind == "gpu" else (2, 4)), 1):
+        for group in (128, 64, 256):
+            yield _fitted(shape, target, group, queries, local=True, split=True)
+
+
+def _family(shape: Shape) -> type[Scan]:
+    return Scan if shape.k <= MOST_KEYS_IN_REGISTERS else MarkingScan
+
+
+def _fitted(
+    shape: Shape, target: Target, group: int, queries: int, *, local: bool, split: bool = False
+) -> Scan:
+    """The nearest parameters that the device's limits and the length of a row allow."""
+    family = _family(shape)
+    group = panels.power_of_two_within(
+        group,
+        target.max_group,
+        target.local_bytes // MERGE_BYTES_PER_ITEM,
+        panels.LARGEST_PANEL_FLOATS // (shape.d * queries),
+    )
+    floats = min(TILE_BYTES, target.local_bytes) // 4
+    tile = max(family.run, panels.power_of_two_within(MOST_TILE_POINTS, floats // shape.d))
+    depth = min(shape.d, floats // tile) if local else 0
+    return family(shape, group, queries, tile, depth, split)
+
+
+def estimates(work: Workload) -> Iterator[Estimate]:
+    yield Estimate(0, work.on_gpu(work.n * (2 * work.shape.d + 2)), "nothing that prunes would pay")
+
+
+KERNELS = [
+    Kernel("coalesced", "gpu", "a layout in which loads coalesce", coalesced),
+    Kernel("tiled", "gpu", "training points pass through local memory", tiled),
+    Kernel(
+        "blocked", "gpu", "several queries per work-item", blocked, estimates,
+        suits=lambda shape, target: not panels.is_for_matrix(shape), brute_force=True,
+    ),
+]  # fmt: skip

@@ -1,0 +1,147 @@
+"""The pruned search: a k-d tree that is built on the device, with a CPU's walk and a GPU's.
+
+The tree is implicit. The points are permuted so that leaf i holds `leaf` consecutive ones, and
+node i of each higher level has the nodes `fan * i` onwards below it. Only boxes are stored.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+from codegen.cost import Estimate, Workload
+from codegen.family import Family, Kernel
+from codegen.program import Program
+from codegen.recipe import Amount, Launch, Launcher, Layout, Recipe
+from codegen.shape import Shape, ceil_div
+from codegen.target import WARP, Target
+
+LEAF_POINTS = 32  # that the estimates assume
+
+
+@dataclass(frozen=True)
+class TreeBuild(Program):
+    """Builds the tree and finds queries' home leaves. d is an argument, so one binary serves."""
+
+    template = "common/tree_build"
+
+    group: int  # work-items that split one node together; 1 on a CPU
+
+    @property
+    def launches(self) -> list[Launch]:
+        def for_each(count: str, function: str, arguments: str) -> Launch:
+            group = min(self.group, 64) if self.group > 1 else 16
+            return Launch(self, function, arguments, group, [Amount(count, per=group)])
+
+        split = "points n d leaf span stop order spare cuts"
+        return [
+            Launch(self, "split", split, self.group, [Amount("nodes")]),
+            for_each("count", "fill_leaves", "points n d leaf fan count order leaves boxes"),
+            for_each("count", "enclose", "d fan below nodes count boxes"),
+            for_each("q", "locate", "queries q d count cuts homes"),
+        ]
+
+
+@dataclass(frozen=True)
+class Tree(Family):
+    """What the walks of a CPU and of a GPU share."""
+
+    leaf: int  # points in a leaf
+    fan: int  # children of a node
+    build: TreeBuild
+
+    @property
+    def most_levels(self) -> int:
+        return len(self.level_sizes(2**31))
+
+    def level_sizes(self, n: int) -> list[int]:
+        """The number of boxes on each level, from the leaves up to the root's children."""
+        sizes = [ceil_div(n, self.leaf)]
+        while sizes[-1] > self.fan:
+            sizes.append(ceil_div(sizes[-1], self.fan))
+        return sizes
+
+    def walked(self, group: int, queries_per_group: int) -> Recipe:
+        d, leaf, fan = self.shape.d, self.leaf, self.fan
+        node = 4 * fan * (2 * d + 1)
+        buffers = {
+            "leaves": Amount("n", 4 * (d + 1) * leaf * fan, per=leaf * fan),
+            # The levels are a geometric series, and each is rounded up to whole nodes.
+            "boxes": Amount("n", node, per=leaf * (fan - 1), plus=node * self.most_levels),
+            "cuts": Amount("n", 8 * fan, per=leaf * fan),
+            "order": Amount("n", 8),  # these two only while the tree is built
+            **({"spare": Amount("n", 8)} if self.build.group > 1 else {}),
+        }
+        arguments = "leaves boxes n queries order first last keys"
+        groups = [Amount("last - first", per=queries_per_group)]
+        launches = [*self.build.launches, Launch(self, "search", arguments, group, groups)]
+        return Recipe(Launcher.TREE, launches, Layout((leaf, fan), buffers))
+
+
+@dataclass(frozen=True)
+class VectorTree(Tree):
+    """A work-item walks the tree for one query after another. Boxes and points are lanes."""
+
+    template = "cpu/tree"
+
+    width: int
+    queries_per_item: int = 32
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return self.walked(1, self.queries_per_item)
+
+
+@dataclass(frozen=True)
+class GroupTree(Tree):
+    """A work-group walks the tree for one query. Boxes and points are work-items."""
+
+    template = "gpu/tree_gpu"
+
+    list_space: str  # where the k best are kept: "local" or "global"
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return self.walked(self.fan, 1)
+
+
+def for_cpu(shape: Shape, target: Target) -> Iterator[VectorTree]:
+    width = target.vector_width
+    leaves = (64, 32) if shape.d <= 4 else (32, 64)  # in few dimensions the build costs most
+    for fan, leaf in product((16, 8) if width <= 8 else (16,), leaves):
+        yield VectorTree(shape, leaf, fan, TreeBuild(group=1), width)
+
+
+def for_gpu(shape: Shape, target: Target) -> Iterator[GroupTree]:
+    largest = 1 << target.max_group.bit_length() - 1
+    build = TreeBuild(group=min(256 if target.kind == "gpu" else 16, largest))
+    space = "local" if 8 * shape.k <= target.local_bytes // 8 else "global"
+    for lanes in dict.fromkeys(min(size, largest) for size in (WARP, 2 * WARP)):
+        yield GroupTree(shape, lanes, lanes, build, space)
+
+
+def estimates(work: Workload) -> Iterator[Estimate]:
+    yield _cost(work, LEAF_POINTS)
+    visited = work.data().near(work.shape.k, LEAF_POINTS) + LEAF_POINTS
+    reason = f"a query needs about {visited:,.0f} of the {work.n:,} points"
+    yield _cost(work, visited)._replace(reason=reason)
+
+
+def _cost(work: Workload, visited: float) -> Estimate:
+    """`visited` counts the points in the leaves that a query scans."""
+    n, q, d, k = work.n, work.q, work.shape.d, work.shape.k
+    if work.target.kind == "gpu":
+        return Estimate(2e-3 + 2e-8 * n, work.on_gpu(40 * (d + 5) * (visited + 4 * LEAF_POINTS)))
+    build = n * (math.log2(max(n / LEAF_POINTS, 2)) * (8 + d / 6) + 4 * d)
+    insertions = k * (1.5 + math.log(max(visited / k, 1)) / 4) * (12 + min(k, 256) / 4)
+    # What one query reads stays in cache for the next, up to about a megabyte.
+    per_value = 0.09 + 0.12 * min(4 * d * visited / 2e6, 1)
+    query = 200 + visited * (per_value * d + 0.6) + insertions
+    return Estimate(4e-4 + work.on_cores(build), work.on_cores(query * q, q))
+
+
+KERNELS = [
+    Kernel("tree-gpu", "gpu", "a k-d tree, walked by a work-group per query", for_gpu, estimates),
+    Kernel("tree", "cpu", "a k-d tree whose boxes and leaves are vectors", for_cpu, estimates),
+]

@@ -1,0 +1,77 @@
+"""How a program is launched. The host follows a recipe, and `--emit` prints it."""
+
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from typing import Any, NamedTuple
+
+from codegen.program import Program
+from codegen.shape import ceil_div
+
+
+class Amount(NamedTuple):
+    """A size that is known only at the launch: `each` for every `per` of a count, rounded up."""
+
+    of: str  # the name of a number, or the difference of two, as in "last - first"
+    each: int = 1
+    per: int = 1
+    plus: int = 0
+
+    def given(self, values: Mapping[str, Any]) -> int:
+        name, _, less = self.of.partition(" - ")
+        count: int = values[name] - (values[less] if less else 0)
+        return ceil_div(count, self.per) * self.each + self.plus
+
+    def __str__(self) -> str:
+        text = f"({self.of})" if " - " in self.of else self.of
+        text = f"ceil({text} / {self.per})" if self.per > 1 else text
+        return text + f" * {self.each}" * (self.each > 1) + f" + {self.plus}" * bool(self.plus)
+
+
+class Launch(NamedTuple):
+    program: Program
+    function: str
+    arguments: str  # their names, in the order of the function's signature
+    group: int  # work-items in a work-group
+    groups: list[Amount]  # work-groups, in each dimension
+
+
+class Layout(NamedTuple):
+    """What a kernel builds from the points, and keeps on the device for later searches."""
+
+    parameters: tuple[object, ...]  # all that the content depends on, besides the points
+    buffers: dict[str, Amount]  # bytes, by n
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for two layouts only if one can stand in for the other."""
+        return *self.parameters, *self.buffers.items()
+
+    def size(self, n: int) -> int:
+        return sum(amount.given({"n": n}) for amount in self.buffers.values())
+
+
+class Launcher(Enum):
+    """The orders in which the host can launch. Each has a module in knn.search.launchers."""
+
+    DIRECT = "`search` for one stretch of the points after another"
+    SIMD = "`search`, once"
+    TREE = "`split` and `enclose` for each level of the tree; `locate`, a sort, and `search`"
+    FILTER = "`encode` for the points and for the queries, then `search`"
+    SCAN = "`arrange` for the points and for the queries, `search` in stretches, then `merge`"
+    MARK = "`arrange` or `encode` for the points and the queries, then `mark` and `merge` in stages"
+
+
+class Recipe(NamedTuple):
+    launcher: Launcher
+    launches: list[Launch]
+    layout: Layout = Layout((), {})
+    scratch: Mapping[str, Amount] = {}  # bytes of the other buffers that only kernels use
+
+    def describe(self) -> Iterator[str]:
+        """Lines for people."""
+        yield f"The host launches {self.launcher.value}."
+        for program, function, arguments, group, groups in self.launches:
+            yield f"{function}({', '.join(arguments.split())})"
+            yield f"    in {program.label}: {' by '.join(map(str, groups))} work-groups of {group}"
+        for name, amount in (*self.layout.buffers.items(), *self.scratch.items()):
+            yield f"The buffer {name} has {amount} bytes."

@@ -1,0 +1,78 @@
+"""Opens what a user gives us to read: a file or standard input, unpacked if it is gzip."""
+
+import io
+import json
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+from knn.errors import file_error
+
+GZIP = b"\x1f\x8b"
+HEAD_BYTES = 64  # tell the format and the encoding
+
+
+class Input(NamedTuple):
+    name: str
+    head: bytes
+    stream: BinaryIO  # all the bytes, the head included
+    mappable: bool = False  # whether the stream is the whole of a regular file
+
+    @property
+    def encoding(self) -> str:
+        """Which of Unicode's forms, if this is text."""
+        return json.detect_encoding(self.head)
+
+
+def name_of(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
+@contextmanager
+def open_input(path: str) -> Iterator[Input]:
+    name = name_of(path)
+    try:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            mappable = stat.S_ISREG(os.fstat(file.fileno()).st_mode) and file.tell() == 0
+            head = file.read(HEAD_BYTES)
+            if mappable:
+                file.seek(0)
+            source = Input(name, head, file if mappable else _rewound(head, file.read), mappable)
+            yield _unpacked(source) if head.startswith(GZIP) else source
+    except OSError as error:
+        error.filename = name  # a descriptor or a failed read has none
+        raise
+
+
+def _unpacked(source: Input) -> Input:
+    import gzip
+    import zlib
+
+    file = gzip.GzipFile(fileobj=source.stream, mode="rb")
+
+    def read(size: int) -> bytes:
+        try:
+            return file.read(size)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            cause = "cut short" if isinstance(error, EOFError) else "damaged"
+            raise file_error(source.name, None, f"the gzip data is {cause}") from error
+
+    return Input(source.name, head := read(HEAD_BYTES), _rewound(head, read))
+
+
+def _rewound(head: bytes, read: Callable[[int], bytes]) -> BinaryIO:
+    """A stream with the bytes that were already taken put back."""
+    taken = io.BytesIO(head)
+
+    class Raw(io.RawIOBase):
+        def readable(self) -> bool:
+            return True
+
+        def readinto(self, buffer: Any) -> int:
+            data = taken.read(len(buffer)) or read(len(buffer))
+            buffer[: len(data)] = data
+            return len(data)
+
+    return io.BufferedReader(Raw())

@@ -1,0 +1,1 @@
+"""Job files: a header, labelled points and queries, as text."""

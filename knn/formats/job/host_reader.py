@@ -1,0 +1,154 @@
+"""The host's reader: every kind of file, a part at a time. It alone words the faults."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knn.formats.job import numbers
+from knn.formats.job.dialect import cleaned
+from knn.formats.job.outline import Outline, spans, stream_spans
+from knn.formats.job.records import Records
+from knn.formats.job.text import Text
+from knn.limits import MAX_NUMBER_CHARACTERS
+
+WHITE_SPACE = b" \t\n\r\v\f"
+_IN_TOKEN = bytes(code not in WHITE_SPACE for code in range(256))
+
+Fault = tuple[int, str]  # the token to blame, and the cause
+
+
+class Part:
+    """Some of the text, split into tokens."""
+
+    def __init__(self, text: Text, outline: Outline, start: int, stop: int) -> None:
+        self.start = start
+        self.clean = cleaned(text.data[start:stop])
+        self.spaced = outline.dialect.spaced(self.clean)
+        inside = np.frombuffer(b"\0" + self.spaced.translate(_IN_TOKEN) + b"\0", np.bool_)
+        edges = np.flatnonzero(inside[1:] != inside[:-1])
+        self.begins, self.ends = edges[::2], edges[1::2]
+
+    def __len__(self) -> int:
+        return len(self.begins)
+
+    def offset(self, token: int) -> int:
+        return self.start + int(self.begins[token])
+
+    def in_gaps(self, characters: bytes) -> NDArray[np.intp]:
+        """How many of these characters stand before each token, since the one before it."""
+        marked = np.frombuffer(self.clean.translate(_table(characters)), np.bool_)
+        following = np.searchsorted(self.begins, np.flatnonzero(marked))
+        return np.bincount(following, minlength=len(self) + 1)[:-1]
+
+    @cached_property
+    def opens_line(self) -> NDArray[np.bool_]:
+        opens = self.in_gaps(b"\r\n") > 0
+        opens[:1] = True
+        return opens
+
+
+class HostReader:
+    """Cuts the text into parts, and reads any one of them."""
+
+    def __init__(self, text: Text, outline: Outline) -> None:
+        self.text = text
+        self.outline = outline
+
+    def cuts(self, start: int, stop: int, size: int) -> list[int]:
+        """Where each part of a range of lines ends, if they are to have about `size` bytes."""
+        if self.outline.lined:
+            return [last for _, last in spans(self.text, start, stop, size)]
+        separator = self.outline.dialect.separator
+        return [last for _, last in stream_spans(self.text, start, stop, size, separator)]
+
+    def count(self, start: int, stop: int) -> int:
+        """The number of values in a part."""
+        return len(Part(self.text, self.outline, start, stop))
+
+    def read(self, start: int, stop: int, value: int, records: Records) -> None:
+        """Stores a part that begins with the job's `value`."""
+        part = Part(self.text, self.outline, start, stop)
+        sound, cause = min(self._misplaced(part, value), default=(len(part), None))
+        records.store(value, self._values(part, sound, self.outline.header.label_places(value)))
+        if cause:
+            raise self.text.fault(part.offset(sound), cause)
+
+    def offset_of(self, start: int, stop: int, token: int) -> int:
+        """Where one of a part's values is written."""
+        return Part(self.text, self.outline, start, stop).offset(token)
+
+    def _misplaced(self, part: Part, value: int) -> Iterator[Fault]:
+        """The first token that is out of place, for each way of being so."""
+        header, separator = self.outline.header, self.outline.dialect.separator
+        room = max(header.values - value, 0)
+        if self.outline.lined:
+            firsts = np.flatnonzero(part.opens_line)
+            widths = np.diff(firsts, append=len(part))
+            wanted = header.d + (value + firsts < header.first_value(header.n))
+            for line in np.flatnonzero((widths != wanted) & (firsts < room))[:1]:
+                first, width = int(firsts[line]), int(widths[line])
+                yield first, self._wrong_width(part, first, width, value + first)
+                return
+            if separator != b" ":
+                between = part.in_gaps(separator)
+                for token in np.flatnonzero((between != 1) & ~part.opens_line)[:1]:
+                    lacking = "a value" if between[token] else numbers.shown(separator)
+                    yield int(token), f"{lacking} is missing between two others on this line"
+        if len(part) > room:
+            yield room, self._excess(part.spaced[part.begins[room] : part.ends[room]])
+
+    def _excess(self, token: bytes) -> str:
+        try:
+            numbers.number(token, self.outline.dialect.mark)
+        except numbers.NumberError:
+            return f"{numbers.shown(token)} follows the last query; begin a remark with #"
+        return f"more queries than the header's q = {self.outline.header.q:,}"
+
+    def _wrong_width(self, part: Part, first: int, width: int, value: int) -> str:
+        header = self.outline.header
+        line = part.spaced[part.begins[first] : part.ends[first + width - 1]]
+        try:
+            for token in line.split(maxsplit=header.d + 1)[: header.d + 1]:
+                numbers.number(token, self.outline.dialect.mark)
+        except numbers.NumberError as error:
+            return str(error)  # such as column names, which say more than their count
+        record, _ = header.place(value)
+        if record < header.n:
+            wanted, what = header.d + 1, f"point {record + 1:,} of {header.n:,}, with its label"
+        else:
+            wanted, what = header.d, f"query {record - header.n + 1:,} of {header.q:,}"
+        found = f"{width:,} value{'s' * (width != 1)}"
+        return f"{found} where {wanted:,} belong{'s' * (wanted == 1)} ({what})"
+
+    def _values(self, part: Part, count: int, labels: slice) -> NDArray[np.float64]:
+        """The first `count` tokens as valid values: all at once if they are plain and right."""
+        mark, header = self.outline.dialect.mark, self.outline.header
+        spaced = part.spaced[: part.ends[count - 1] if count else 0]
+        plain = not spaced.translate(None, b"0123456789+-eE" + mark + WHITE_SPACE)
+        if plain and (part.ends - part.begins).max(initial=0) <= MAX_NUMBER_CHARACTERS:
+            with suppress(ValueError):
+                tokens = spaced.replace(b",", b".").split()
+                values = np.fromiter(map(float, tokens), np.float64, count)
+                found = values[labels]
+                if (np.abs(values) < numbers.FLOAT32_OVERFLOW).all() and (
+                    (found >= 0) & (found < header.labels) & (found == np.floor(found))
+                ).all():
+                    return values
+
+        values, label_places = np.empty(count), range(count)[labels]
+        for index, token in enumerate(spaced.split()):
+            try:
+                if index in label_places:
+                    values[index] = numbers.label(token, mark, header.labels)
+                else:
+                    values[index] = numbers.coordinate(token, mark)
+            except numbers.NumberError as error:
+                raise self.text.fault(part.offset(index), str(error)) from error
+        return values
+
+
+def _table(characters: bytes) -> bytes:
+    return bytes(code in characters for code in range(256))

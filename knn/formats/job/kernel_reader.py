@@ -1,0 +1,135 @@
+"""The kernel's reader: launches the parser over parts of the text, and settles its doubts.
+
+It words no fault. A part that it does not finish is left to the host's reader.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codegen.parser import Parser
+from knn.arrays import Longs
+from knn.errors import DeviceError
+from knn.formats.job import numbers
+from knn.formats.job.outline import Outline
+from knn.formats.job.records import Records
+from knn.formats.job.text import Text
+from knn.runtime.device import Argument, Device
+
+log = logging.getLogger("knn")
+
+WORTH_COMPILING_BYTES = 8 << 20  # the host's reader takes far less time than a build for fewer
+WINDOW_BYTES = 64 << 20  # of text in a launch, which may become twice as many of values
+MOST_DOUBTS = 1 << 14  # numbers that a launch may list for the host
+
+
+class KernelReader:
+    """Part i of its arguments is the bytes offsets[i]..offsets[i+1]-1."""
+
+    def __init__(self, text: Text, candidates: list[Device]) -> None:
+        self._data = text.data
+        # A CPU is first, since it copies nothing.
+        self._devices = sorted(candidates, key=lambda device: not device.shares_memory)
+        if len(text.data) < WORTH_COMPILING_BYTES:
+            self._devices = list(filter(_has_parser, self._devices))
+
+    @property
+    def unprepared(self) -> Device | None:
+        """The device that will parse, if it must first compile the parser."""
+        return next((device for device in self._devices[:1] if not _has_parser(device)), None)
+
+    def count(self, outline: Outline, offsets: Longs, counts: Longs) -> None:
+        """Fills in each part's number of values. A negative one is for the host's reader."""
+
+        def count_window(device: Device, window: slice) -> NDArray[np.int32]:
+            text, _, bounds = self._window(device, offsets[window])
+            output = device.output(found := np.empty(len(offsets[window]) - 1, np.int32))
+            device.launch(
+                Parser.for_target(device.target).count, parts=len(found), text=text, offsets=bounds,
+                separator=outline.dialect.separator[0], counts=output,
+            )  # fmt: skip
+            device.download(found, output)
+            return found
+
+        self._fill(counts, offsets, count_window)
+
+    def read(
+        self, outline: Outline, offsets: Longs, values: Longs, records: Records, done: NDArray[Any]
+    ) -> None:
+        """Stores the parts, where the i-th begins with values[i], and marks those it finished."""
+
+        def read_window(device: Device, window: slice) -> NDArray[np.int32]:
+            return self._parse(device, outline, offsets[window], values[window], records)
+
+        self._fill(done, offsets, read_window)
+
+    def _fill(self, results: NDArray[Any], offsets: Longs, work: Callable[..., Any]) -> None:
+        for device in self._devices:
+            try:
+                for first, last in _windows(offsets, min(WINDOW_BYTES, device.max_buffer // 4)):
+                    results[first:last] = work(device, slice(first, last + 1))
+                return
+            except DeviceError as error:
+                self._give_up(error)
+
+    def _give_up(self, error: DeviceError) -> None:
+        log.info("%s; parsing without this device", error)  # the search warns, if it fails too
+        self._devices = self._devices[1:]
+
+    def _window(self, device: Device, offsets: Longs) -> tuple[Argument, int, Argument]:
+        """Some parts on the device: their text, the offset at which it begins, and their bounds."""
+        start = int(offsets[0]) & -4096  # a device uses aligned memory in place
+        text = np.frombuffer(self._data, np.uint8)[start : offsets[-1]]
+        return device.upload(text), start, device.upload((offsets - start).astype(np.int32))
+
+    def _parse(
+        self, device: Device, outline: Outline, offsets: Longs, values: Longs, records: Records
+    ) -> NDArray[np.int32]:
+        header, (separator, mark) = outline.header, outline.dialect
+        text, start, bounds = self._window(device, offsets)
+        done = np.empty(len(offsets) - 1, np.int32)
+        doubts = np.empty(1 + 3 * MOST_DOUBTS, np.int32)
+        arrays = (*records.between(int(values[0]), int(values[-1])), done, doubts)
+        outputs = [*map(device.output, arrays[:-1]), device.zeros(doubts.nbytes)]
+        device.launch(
+            Parser.for_target(device.target).parse, parts=len(done), text=text,
+            size=int(offsets[-1]) - start, offsets=bounds, values=device.upload(values),
+            separator=separator[0], mark=mark[0], lined=int(outline.lined), n=header.n, d=header.d,
+            labels=np.uint32(header.labels), coordinates_out=outputs[0], labels_out=outputs[1],
+            done=outputs[2], doubts=outputs[3], most_doubts=MOST_DOUBTS,
+        )  # fmt: skip
+        for array, output in zip(arrays, outputs, strict=True):
+            device.download(array, output)
+
+        for begin, end, index in doubts[1:].reshape(-1, 3)[: doubts[0]].tolist():
+            part = np.searchsorted(offsets, start + begin, "right") - 1
+            if not done[part]:
+                continue
+            value = int(values[0]) + index
+            token = self._data[start + begin : start + end]
+            coordinate, label = records.between(value, value + 1)
+            try:
+                if len(label):
+                    label[0] = numbers.label(token, mark, header.labels)
+                else:
+                    coordinate[0] = numbers.coordinate(token, mark)
+            except numbers.NumberError:
+                done[part] = False
+        return done
+
+
+def _has_parser(device: Device) -> bool:
+    return device.cached(Parser.for_target(device.target)) is not None
+
+
+def _windows(offsets: Longs, size: int) -> Iterator[tuple[int, int]]:
+    """Runs of parts that have at most `size` bytes. A longer part is in none."""
+    first = 0
+    while first < len(offsets) - 1:
+        last = int(np.searchsorted(offsets, offsets[first] + size, "right")) - 1
+        if last > first:
+            yield first, last
+        first = max(last, first + 1)

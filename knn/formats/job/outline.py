@@ -1,0 +1,200 @@
+"""Reads the top of a job file: the header, and how the records below it are written."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from knn import limits
+from knn.errors import file_error
+from knn.formats.job.dialect import LINE_END, Dialect, cleaned, has_comment, separator_of
+from knn.formats.job.numbers import NumberError, number, shown
+from knn.formats.job.text import Text
+
+HEADER_RULE = "the header must be five whole numbers, n d l q k"
+BINARY = "this is binary data, and a job is text"
+HEADER_RANGES = {
+    "n": (1, limits.MAX_POINTS),
+    "d": (1, limits.MAX_DIMENSIONS),
+    "l": (1, limits.MAX_LABELS),
+    "q": (0, limits.MAX_QUERIES),
+    "k": (1, limits.MAX_NEIGHBOURS),
+}
+MAX_PREAMBLE_BYTES = 1 << 20  # above the header
+GLANCE_BYTES = 1 << 16  # enough to tell how a line, or most files, are written
+
+_BEGINS_WITH_NUMBER = re.compile(rb"[\s,;|]*[-+]?\.?\d[-+.\deE\xff]*(?![^\s,;|])")
+
+
+class Header(NamedTuple):
+    n: int
+    d: int
+    labels: int
+    q: int
+    k: int
+
+    @property
+    def values(self) -> int:
+        """How many values follow the header."""
+        return self.first_value(self.n + self.q)
+
+    def first_value(self, record: int) -> int:
+        """The number of values before a record. Points and then queries count from 0."""
+        return record * self.d + min(record, self.n)
+
+    def before(self, value: int) -> tuple[int, int]:
+        """How many labels, and how many coordinates, come before a value."""
+        labels = min(-(-value // (self.d + 1)), self.n)
+        return labels, value - labels
+
+    def label_places(self, value: int) -> slice:
+        """Where the labels are, among the values from this one on."""
+        width = self.d + 1
+        return slice(-value % width, max(self.n * width - value, 0), width)
+
+    def place(self, value: int) -> tuple[int, int]:
+        """The record that holds a value, and the value's column in it."""
+        if value < self.first_value(self.n):
+            return divmod(value, self.d + 1)
+        return divmod(value - self.n, self.d)
+
+
+class Outline(NamedTuple):
+    header: Header
+    dialect: Dialect
+    lined: bool  # a record to a line; otherwise a stream of numbers
+    header_start: int
+    header_width: int  # values on the line where the header begins
+    start: int  # the records are the bytes start..stop-1
+    stop: int
+
+
+def read_outline(text: Text, *, glance: bool = True) -> Outline:
+    """With `glance`, the decimal mark is a point unless the first lines show otherwise."""
+    header_start, tokens, width, start = _find_header(text)
+    header = _header(text, header_start, tokens, width)
+    stop = len(text.data) - (text.data[-1:] == b"\x1a")  # DOS's end of file
+    lined = width == len(tokens)
+    lines = (line for _, line in _lines(text, start if lined else header_start, stop))
+    separator = separator_of(next((line for line in lines if line.strip(b" \t,;|")), b""))
+    mark = _decimal_mark(text, separator, start, stop, glance)
+    return Outline(header, Dialect(separator, mark), lined, header_start, width, start, stop)
+
+
+def check_header(text: Text) -> Header:
+    """The header alone, for which the beginning of the text is enough."""
+    header_start, tokens, width, _ = _find_header(text)
+    return _header(text, header_start, tokens, width)
+
+
+def line_start(text: Text, offset: int, start: int, stop: int) -> int:
+    """The first place from `offset` on where a line of the range start..stop-1 begins."""
+    if offset <= start:
+        return start
+    for first in range(offset - 1, stop, GLANCE_BYTES):
+        last = min(first + GLANCE_BYTES, stop)
+        feed = text.data.find(b"\n", first, last)
+        back = text.data.find(b"\r", first, last if feed < 0 else feed)
+        if feed >= 0 or back >= 0:
+            return (feed if back < 0 else back) + 1
+    return stop
+
+
+def spans(text: Text, start: int, stop: int, size: int) -> Iterator[tuple[int, int]]:
+    """Cuts a range after line ends, into parts of `size` bytes or a little more."""
+    while start < stop:
+        yield start, (start := line_start(text, start + size, start, stop))
+
+
+def stream_spans(
+    text: Text, start: int, stop: int, size: int, separator: bytes
+) -> Iterator[tuple[int, int]]:
+    """Like `spans`, but a long line is cut before a number too, unless it has a comment."""
+    cut = re.compile(rb"[ \t%b](?=[-+.\d])" % separator)
+    for first, last in spans(text, start, stop, size):
+        while last - first > 2 * size:
+            found = cut.search(text.data, first + size, last)
+            part = text.data[first : found.end()] if found else b""
+            if not found or has_comment(part) or (b'"' in part and part.count(b'"') % 2):
+                break
+            yield first, (first := found.end())
+        yield first, last
+
+
+def _lines(text: Text, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
+    """Each line that is not empty: its offset and its cleaned beginning."""
+    filled = re.compile(rb"[^\r\n]")
+    while found := filled.search(text.data, start, stop):
+        first = found.start()
+        line = LINE_END.split(text.data[first : min(first + GLANCE_BYTES, stop)], maxsplit=1)[0]
+        yield first, cleaned(line)
+        start = line_start(text, first + len(line) + 1, first, stop)
+
+
+def _find_header(text: Text) -> tuple[int, list[bytes], int, int]:
+    """Where the header begins, its tokens, the width of its first line, and where it ends."""
+    tokens: list[bytes] = []
+    header_start = width = 0
+    for offset, line in _lines(text, 0, len(text.data)):
+        if offset > MAX_PREAMBLE_BYTES:
+            break
+        if b"\0" in line:
+            raise text.fault(offset, BINARY)
+        if not tokens and not _BEGINS_WITH_NUMBER.match(line):
+            continue
+        found = list(re.finditer(rb"\S+", Dialect(separator_of(line)).spaced(line)))
+        if not tokens:
+            header_start, width = offset, len(found)
+        for match in found:
+            tokens.append(match[0])
+            if len(tokens) == len(HEADER_RANGES):
+                end = len(line) if width == len(tokens) else match.end()
+                return header_start, tokens, width, offset + end
+    if tokens:
+        raise text.fault(header_start, HEADER_RULE)
+    if not cleaned(text.data[:MAX_PREAMBLE_BYTES]).strip():
+        raise file_error(text.name, 1, "the file is empty")
+    if re.search(rb"[\0-\x08]", text.data[:GLANCE_BYTES]):
+        raise text.fault(0, BINARY)
+    raise file_error(text.name, 1, f"no line begins with a number; {HEADER_RULE}")
+
+
+def _header(text: Text, offset: int, tokens: list[bytes], width: int) -> Header:
+    values = []
+    for token, (name, (least, most)) in zip(tokens, HEADER_RANGES.items(), strict=True):
+        try:
+            value = number(token, b"," if b"," in token else b".")
+        except NumberError:
+            value = 0.5
+        if value % 1 or _could_be_grouped(token):
+            raise text.fault(offset, f"{HEADER_RULE}, but {name} is {shown(token)}")
+        if not least <= value <= most:
+            cause = f"{name} must be from {least} to {most:,}, not {shown(token)[1:-1]}"
+            raise text.fault(offset, HEADER_RULE if 1 < width < len(tokens) else cause)
+        values.append(int(value))
+    header = Header(*values)
+    if header.k > header.n:
+        raise text.fault(offset, f"k = {header.k:,} is larger than n = {header.n:,}")
+    return header
+
+
+def _could_be_grouped(token: bytes) -> bool:
+    return re.fullmatch(rb"[-+]?[1-9]\d{0,2},\d{3}", token) is not None
+
+
+def _decimal_mark(text: Text, separator: bytes, start: int, stop: int, glance: bool) -> bytes:
+    """The first mark in the records. A comma needs a number in which it cannot group thousands."""
+    doubtful = None
+    for first, last in stream_spans(text, start, stop, GLANCE_BYTES, separator):
+        part = Dialect(separator).spaced(cleaned(text.data[first:last]))
+        point = part.find(b".")
+        before_point = part if point < 0 else part[:point].rstrip(b"0123456789,")
+        for match in re.finditer(rb"(?<!\S)[^\s,]*,\S*", before_point if b"," in part else b""):
+            if separator == b";" or not _could_be_grouped(match[0]):
+                return b","
+            doubtful = doubtful or (first + match.start(), match[0])
+        if point >= 0 or (glance and not doubtful):
+            return b"."
+    if doubtful:
+        cause = "may have a decimal comma or a thousands separator; write a point, or no separator"
+        raise text.fault(doubtful[0], f"{shown(doubtful[1])} {cause}")
+    return b"."

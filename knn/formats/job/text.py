@@ -1,0 +1,112 @@
+"""A job's bytes, wherever they come from: mapped, or else unpacked and recoded to UTF-8."""
+
+import codecs
+import errno
+import mmap
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import IO
+
+import numpy as np
+
+from knn.errors import InputError, file_error
+from knn.formats.input import open_input
+
+PIECE_BYTES = 1 << 20  # read at once
+SCANNED_BYTES = 1 << 17  # compared at once, and stay in cache
+HELD_BYTES = 64 << 20  # of a stream; a longer one goes to a temporary file
+OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive or a workbook",
+    b"\xd0\xcf\x11\xe0": "a workbook",
+    b"BZh91AY": "packed with bzip2",
+    b"\xfd7zXZ": "packed with xz",
+    b"\x28\xb5\x2f\xfd": "packed with zstd",
+    b"\x93NUMPY": "a NumPy array",
+    b"{\\rtf": "rich text",
+}
+
+
+class Text:
+    """Bytes with a name. Places are offsets; lines are counted only for a message."""
+
+    def __init__(self, name: str, data: bytes | mmap.mmap) -> None:
+        self.name = name
+        self.data = data
+
+    def fault(self, offset: int, cause: str) -> InputError:
+        return file_error(self.name, self.line_at(offset), cause)
+
+    def line_at(self, offset: int) -> int:
+        """The line that holds a byte. LF, CRLF and CR each end one."""
+        codes = np.frombuffer(self.data, np.uint8)
+        line = 1
+        for start in range(0, offset, SCANNED_BYTES):
+            stop = min(start + SCANNED_BYTES, offset)
+            line += int(np.count_nonzero(codes[start:stop] == ord("\n")))
+            if self.data.find(b"\r", start, stop) >= 0:
+                following = codes[start + 1 : stop + 1]
+                returns = codes[start : start + len(following)] == ord("\r")
+                line += int(np.count_nonzero(returns & (following != ord("\n"))))
+        return line
+
+    def release(self, start: int, stop: int) -> None:
+        """Lets the system take back the memory of a part that has been read."""
+        if isinstance(self.data, mmap.mmap) and start < stop:
+            start -= start % mmap.PAGESIZE
+            with suppress(OSError):
+                self.data.madvise(mmap.MADV_DONTNEED, start, stop - start)
+
+
+def load_text(path: str, check_start: Callable[[Text], object]) -> Text:
+    """The text of a file, or of standard input for `-`.
+
+    `check_start` sees the beginning of a long stream, and may refuse it before the rest is read.
+    """
+    try:
+        with open_input(path) as source:
+            for magic, kind in OTHER_FORMATS.items():
+                if source.head.startswith(magic):
+                    refusal = f"this file is {kind}; a job is plain text, or gzip"
+                    raise file_error(source.name, None, refusal)
+            pieces = iter(partial(source.stream.read, PIECE_BYTES), b"")
+            if not source.encoding.startswith("utf-8"):
+                # What cannot be decoded is no number, and is reported as such with its line.
+                pieces = map(str.encode, codecs.iterdecode(pieces, source.encoding, "replace"))
+            elif source.mappable:
+                try:
+                    return Text(source.name, _map(source.stream))
+                except (OSError, ValueError) as error:  # it is empty, or cannot be mapped
+                    if getattr(error, "errno", None) == errno.ENOMEM:
+                        raise
+            return Text(source.name, _collect(source.name, pieces, check_start))
+    except OSError as error:
+        cause = "it does not fit in memory" if error.errno == errno.ENOMEM else error.strerror
+        raise file_error(error.filename, None, f"cannot read: {cause}") from error
+
+
+def _map(file: IO[bytes]) -> mmap.mmap:
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _collect(
+    name: str, pieces: Iterator[bytes], check_start: Callable[[Text], object]
+) -> bytes | mmap.mmap:
+    import tempfile
+
+    with tempfile.SpooledTemporaryFile(HELD_BYTES) as copy:
+        for piece in pieces:
+            before = copy.tell()
+            try:
+                copy.write(piece)
+                copy.flush()
+            except OSError as error:
+                cause = f"cannot keep a copy in TMPDIR: {error.strerror}"
+                raise file_error(name, None, cause) from error
+            if before < 2 * PIECE_BYTES <= copy.tell():
+                copy.seek(0)
+                check_start(Text(name, copy.read()))
+        if copy.tell() > HELD_BYTES:
+            return _map(copy)
+        copy.seek(0)
+        return copy.read()

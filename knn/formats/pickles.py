@@ -1,0 +1,19 @@
+"""The version that every pickled object carries in its state."""
+
+from typing import Any
+
+from knn.errors import InputError
+
+VERSION = 1  # also of a state that has no stamp
+STAMP = "_knn_format"
+
+
+def stamped(state: dict[str, Any]) -> dict[str, Any]:
+    return {**state, STAMP: VERSION}
+
+
+def checked(state: dict[str, Any]) -> dict[str, Any]:
+    """The state without its stamp, unless a later knn wrote it."""
+    if (version := state.get(STAMP, 1)) > VERSION:
+        raise InputError(f"the pickle has format {version}, and knn reads {VERSION}: upgrade knn")
+    return {name: value for name, value in state.items() if name != STAMP}

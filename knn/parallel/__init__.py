@@ -1,0 +1,1 @@
+"""Several devices on one search, and several processes under MPI."""

@@ -1,0 +1,143 @@
+"""Several devices on one search. Each takes more work when it has finished the last."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+import numpy as np
+
+from codegen.shape import ceil_div, clamp
+from knn.arrays import Keys
+from knn.plan.batch import Advance, Batch, Span
+from knn.runtime.device import Device
+from knn.runtime.keys import merge
+
+QUERIES_PER_CORE = 64  # fill a device, so they are the least that it takes
+POINTS_PER_SHARE = 4096
+GROWTH = 8  # of a device's shares, as its speed becomes known
+
+
+class Member(Protocol):
+    """A device that can search all of the points, or some: a knn.search.shard.Shard."""
+
+    device: Device
+
+    def search(self, batch: Batch, rows: Span | None = None) -> Keys: ...
+
+
+class Team:
+    def __init__(self, members: Sequence[Member]) -> None:
+        # A thread each: a device that is still busy with an old search holds up only itself.
+        self._threads = {member: ThreadPoolExecutor(1) for member in members}
+
+    def share_queries(self, batch: Batch) -> Keys:
+        q, size = len(batch.queries), len(self._threads)
+        keys = np.empty((q, batch.shape.k), np.int64)
+        batch = batch._replace(expected=batch.expected // size)
+
+        def work(member: Member, span: slice, advance: Advance) -> Keys:
+            return member.search(batch._replace(queries=batch.queries[span], advance=advance))
+
+        least = [min(QUERIES_PER_CORE * m.device.cores, ceil_div(q, size)) for m in self._threads]
+        _Sharing(q, batch.advance, work, keys.__setitem__).run(self._threads, least)
+        return keys
+
+    def share_points(self, batch: Batch, n: int) -> Keys:
+        best = np.empty((len(batch.queries), 0), np.int64)
+
+        def work(member: Member, span: slice, advance: Advance) -> Keys:
+            return member.search(batch._replace(advance=advance), (span.start, span.stop))
+
+        def collect(span: slice, found: Keys) -> None:
+            nonlocal best
+            best = merge([best, found], batch.shape.k)
+
+        least = [max(POINTS_PER_SHARE, batch.shape.k)] * len(self._threads)
+        _Sharing(n, batch.advance, work, collect).run(self._threads, least)
+        return best
+
+
+class _OvertakenError(Exception):
+    """Ends work that is no longer needed, between two launches."""
+
+
+class _Sharing:
+    """Hands out 0..count-1 in spans, and ends when every span has a result.
+
+    A device takes half of what is its due by the speeds seen so far, so spans shrink towards the
+    end. When none is left, it repeats a span that another has not finished, and the first result
+    counts. So nobody ever waits for a slower device, even one that is still compiling.
+    """
+
+    def __init__(
+        self,
+        count: int,
+        advance: Advance,
+        work: Callable[[Member, slice, Advance], Keys],
+        collect: Callable[[slice, Keys], None],
+    ) -> None:
+        self._count, self._advance, self._work, self._collect = count, advance, work, collect
+        self._next = 0
+        self._open: list[Span] = []  # handed out and unfinished, oldest first
+        self._speeds: dict[Member, float] = {}
+        self._error: BaseException | None = None
+        self._lock = threading.Lock()
+        self._over = threading.Event()
+
+    def run(self, threads: dict[Member, ThreadPoolExecutor], least: list[int]) -> None:
+        try:
+            for (member, thread), size in zip(threads.items(), least, strict=True):
+                thread.submit(self._serve, member, size, len(threads))
+            self._over.wait()
+        finally:
+            self._over.set()
+        if self._error:
+            raise self._error
+
+    def _serve(self, member: Member, least: int, members: int) -> None:
+        size = least
+        try:
+            while span := self._take(size, least):
+                start = time.perf_counter()
+                self._do(member, span)
+                with self._lock:
+                    speeds = self._speeds
+                    speeds[member] = (span[1] - span[0]) / (time.perf_counter() - start)
+                    due = speeds[member] / (members * sum(speeds.values()) / len(speeds))
+                    size = clamp(int((self._count - self._next) * due / 2), least, GROWTH * size)
+        except BaseException as error:
+            with self._lock:
+                if not self._over.is_set():
+                    self._error = error
+                    self._over.set()
+
+    def _take(self, size: int, least: int) -> Span | None:
+        with self._lock:
+            if self._over.is_set():
+                return None
+            if self._next < self._count:
+                first, last = self._next, self._next + size
+                self._next = last if last + least <= self._count else self._count
+                self._open.append((first, self._next))
+            else:
+                self._open.append(self._open.pop(0))
+            return self._open[-1]
+
+    def _do(self, member: Member, span: Span) -> None:
+        def watch(done: float) -> None:
+            if self._over.is_set() or span not in self._open:
+                raise _OvertakenError
+            self._advance(done)
+
+        try:
+            keys = self._work(member, slice(*span), watch)
+        except _OvertakenError:
+            return
+        with self._lock:
+            if span in self._open and not self._over.is_set():
+                self._open.remove(span)
+                self._collect(slice(*span), keys)
+                if not self._open and self._next == self._count:
+                    self._over.set()

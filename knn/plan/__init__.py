@@ -1,0 +1,1 @@
+"""What to run, and where: the budget, the planner, the tuner, and building ahead."""

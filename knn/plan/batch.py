@@ -1,0 +1,17 @@
+"""What the engine asks of a device."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from codegen.shape import Shape
+from knn.arrays import Floats
+
+Span = tuple[int, int]  # the rows or queries first..last-1
+Advance = Callable[[float], object]  # told how many more queries are done
+
+
+class Batch(NamedTuple):
+    queries: Floats
+    shape: Shape
+    expected: int = 0  # these queries and those still to come, against which a layout is weighed
+    advance: Advance = float  # a query that has met half the points counts as a half

@@ -1,0 +1,106 @@
+"""How many points and queries fit in so many bytes."""
+
+import operator
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from codegen.shape import Shape, ceil_div, clamp
+from knn.errors import InputError
+from knn.runtime.device import Device
+from knn.runtime.memory import free_memory
+
+UNITS = "bkmgt"
+RESERVE_BYTES = 768 << 20  # of address space that a runtime, its compiler and BLAS may yet take
+BATCH_BYTES = 32 << 20  # of queries and their keys
+POINT_BYTES_PER_BATCH = 64 << 20  # more points, which cost more to pass over, get larger batches
+
+
+class Budget(NamedTuple):
+    """Bytes for the points, the queries, their keys and all that kernels build from them."""
+
+    total: int
+    buffer: int  # for any one array
+    point: int  # that each point takes, with its share of one layout
+    in_flight: int = 1  # blocks at a time, where the points pass through
+
+    @classmethod
+    def of(cls, device: Device, cap: int | None, point: int) -> "Budget":
+        """A quarter of the memory is left to the driver, the screen and other programs."""
+        memory = min(device.memory, host_memory()) if device.shares_memory else device.memory
+        total = min(memory * 3 // 4, cap or memory)
+        return cls(total, device.max_buffer, point, 1 if device.shares_memory else 2)
+
+    def holds(self, n: int) -> bool:
+        """Whether the points can stay, and leave a third for the queries."""
+        return 3 * n * self.point <= 2 * self.total
+
+    def block(self, n: int, d: int) -> int:
+        """Points in a block. Blocks that pass through get half."""
+        most = n if self.holds(n) else self.total // (2 * self.in_flight * self.point)
+        return max(1, min(most, self.buffer // (6 * (d + 1))))  # a tree pads its leaves
+
+    def batch(self, n: int, shape: Shape) -> int:
+        """Queries in a batch, which gets what the points leave."""
+        room = self.total - n * self.point if self.holds(n) else self.total // (2 * self.in_flight)
+        widest = 2 * max(4 * shape.d, 8 * shape.k)
+        return max(1, min(room // query_bytes(shape), self.buffer // widest))
+
+
+def largest_batch(n: int, shape: Shape, cap: int | None) -> int:
+    """The most queries that the host holds at a time, with their keys."""
+    size = BATCH_BYTES * clamp(4 * n * shape.d // POINT_BYTES_PER_BATCH, 1, 16)
+    most = max(1, size // (4 * shape.d + 8 * shape.k))
+    if cap is None:
+        return most
+    if cap < (least := least_bytes(shape)):
+        raise InputError(f"the memory cap is {in_words(cap)}; this search needs {in_words(least)}")
+    return min(most, Budget(cap, cap, point_bytes(shape.d)).batch(n, shape))
+
+
+def host_memory() -> int:
+    """The bytes that a job may plan to use. Libraries crash where NumPy would report a lack."""
+    free = free_memory()
+    return max(free - RESERVE_BYTES, free // 4)
+
+
+def point_bytes(d: int) -> int:
+    """A point, and its share of the largest layout that the planner chooses: a tree."""
+    return 9 * d + 32
+
+
+def query_bytes(shape: Shape) -> int:
+    """A query in two layouts, and its keys: the best so far, the new ones, and their merge."""
+    return 8 * shape.d + 32 * shape.k + 32
+
+
+def least_bytes(shape: Shape) -> int:
+    """The smallest total that takes one point and one query at a time."""
+    return 3 * max(point_bytes(shape.d), query_bytes(shape))
+
+
+def even_parts(first: int, last: int, most: int) -> Iterator[tuple[int, int]]:
+    """The fewest ranges of at most `most` that cover first..last-1, alike in size."""
+    count = last - first
+    parts = ceil_div(count, most)
+    for part in range(parts):
+        yield first + count * part // parts, first + count * (part + 1) // parts
+
+
+def byte_count(size: int | str) -> int:
+    """A number of bytes, or a size such as 512M or 1.5GiB. Each unit is 1,024 of the one before."""
+    count = 0
+    if isinstance(size, str):
+        pattern = r"\s*(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*(?:([kmgt])(?:i?b)?|b)?\s*"
+        if found := re.fullmatch(pattern, size.lower()):
+            count = int(float(found[1]) * 1024 ** UNITS.index(found[2] or "b"))
+    elif hasattr(size, "__index__") and not isinstance(size, bool):
+        count = operator.index(size)
+    if count < 1:
+        raise InputError(f"memory must be a size such as 512M or 2G, not {size!r}")
+    return count
+
+
+def in_words(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, len(UNITS) - 1)
+    return f"{size / 1024**power:.4g} {UNITS[power].upper()}iB" if power else f"{size} bytes"

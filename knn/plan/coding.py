@@ -1,0 +1,172 @@
+"""Chooses how a filter turns vectors into codes. A poor choice costs time, never an answer."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codegen.dots import MOST_COMPONENTS, Dot
+from knn.arrays import Doubles, Floats, sample_rows
+from knn.plan.blas import one_thread
+
+SAMPLE_POINTS = 512  # that choose the centre and the scale
+BASIS_POINTS = 2048  # that choose the principal components
+SCALES = 2.0**-60, 2.0**60  # the bound's proof needs no more than a scale in this range
+
+
+class Coding(NamedTuple):
+    """A code is `features(vector) * scale`, clamped and rounded."""
+
+    dot: Dot
+    centre: Floats
+    basis: Floats | None  # d by components - 1, of norm at most 1
+    residual: float  # the typical residual norm
+    scale: float
+    shift: int  # subtracted from every score, to centre the scores in the sums' range
+
+    def features(self, vectors: Floats) -> Doubles:
+        """What the kernel computes before scaling, near enough for the planner."""
+        centred: Doubles = vectors.astype(np.float64) - self.centre
+        if self.basis is None:
+            return centred
+        kept: Doubles = centred @ self.basis
+        residual = np.sqrt(np.maximum(squares(centred) - squares(kept), 0))
+        return np.column_stack([kept, residual - self.residual])
+
+    def fits(self, norms: Doubles) -> NDArray[np.bool_]:
+        """Whether the sums have room for queries whose codes have these squared lengths."""
+        return norms / 2 + self.shift < 1 << self.dot.sum_bits - 1
+
+
+class Codings:
+    """The codings of one set of points, each chosen once for the planner and the search."""
+
+    def __init__(self, points: Floats) -> None:
+        self._points = points
+        self._chosen: dict[tuple[Dot, int], Coding] = {}
+
+    def get(self, dot: Dot, components: int) -> Coding:
+        if (dot, components) not in self._chosen:
+            directions = self._directions[:, : components - 1] if components else None
+            self._chosen[dot, components] = choose_coding(self._points, dot, directions)
+        return self._chosen[dot, components]
+
+    @cached_property
+    def _directions(self) -> Floats:
+        return principal_directions(self._points, MOST_COMPONENTS - 1)
+
+
+def squares(rows: Doubles) -> Doubles:
+    """Each row's squared length."""
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
+
+
+def quantile(values: Doubles, share: float) -> float:
+    """np.quantile without the modules that it imports on first use."""
+    place = int(share * (values.size - 1))
+    return float(np.partition(values, place, axis=None)[place])
+
+
+def robust_centre(sample: Floats) -> Floats:
+    """The mean of each column's middle half, which outliers cannot move."""
+    quarter = len(sample) // 4
+    middle = np.sort(sample, axis=0)[quarter : len(sample) - quarter]
+    return np.asarray(middle.mean(axis=0, dtype=np.float64), np.float32)
+
+
+@one_thread()
+def choose_coding(points: Floats, dot: Dot, directions: Floats | None = None) -> Coding:
+    """The finest codes whose sums stay in range. With `directions`, the codes of a projection."""
+    sample = points[sample_rows(len(points), SAMPLE_POINTS)]
+    coding = Coding(
+        dot, robust_centre(sample[:: 1 if directions is None else 8]), None, 0.0, 1.0, 0
+    )
+    if directions is not None:
+        # A centre at the mean makes the vectors shortest, unless outliers have moved it.
+        lengths = squares(coding.features(sample))
+        centre = sample[lengths <= quantile(lengths, 0.98)].mean(axis=0, dtype=np.float64)
+        coding = coding._replace(centre=centre.astype(np.float32), basis=_spread_evenly(directions))
+    features = coding.features(sample)
+    if directions is not None:
+        coding = coding._replace(residual=quantile(features[:, -1], 0.5))
+        features[:, -1] -= coding.residual
+    norms = squares(features) / 2
+
+    if dot.bits == 8:
+        # Clamping a few coordinates a little loses less than coarser steps would.
+        widest = quantile(np.abs(features).max(axis=1), 0.95)
+        # Outliers get no room: their sums may wrap round, and as queries they do not fit.
+        usual = norms <= 2 * quantile(norms, 0.95)
+        features, norms = features[usual], norms[usual]
+        lowest = 1.25 * quantile(norms, 0.995)
+        highest = 1.1 * max(quantile(norms - features[:64] @ features.T, 0.9995), 0)
+    else:
+        # Steps are fine anyway, so the range goes to outliers, up to 64 typical lengths.
+        lowest = min(max(4 * norms.max(), 64 * quantile(norms, 0.5)), 4096 * quantile(norms, 0.5))
+        lowest = lowest or norms.max()
+        widest, highest = np.sqrt(2 * lowest), lowest
+    if dot.bits == 32:
+        lowest = highest = 1.5 * min(lowest, 16 * quantile(norms, 0.99))
+
+    span = 2.0**dot.sum_bits
+    with np.errstate(divide="ignore"):
+        finest = min(dot.reach / np.float64(widest), np.sqrt(span / np.float64(lowest + highest)))
+    scale = float(np.float32(np.clip(finest if np.isfinite(finest) else 1, *SCALES)))
+    shift = int(np.clip(span / 2 - lowest * scale**2, 0, span / 2)) if dot.sum_bits == 16 else 0
+    return coding._replace(scale=scale, shift=min(shift, int(highest * scale**2 / 2)))
+
+
+@one_thread()
+def principal_directions(points: Floats, count: int) -> Floats:
+    """About the `count` strongest directions, strongest first, as orthonormal columns.
+
+    Two rounds of subspace iteration on a sample, whose rows count alike whatever their length.
+    Where d is less than `count`, the last columns are zero.
+    """
+    sample = points[sample_rows(len(points), BASIS_POINTS)]
+    with np.errstate(all="ignore"):
+        sample = sample - robust_centre(sample[:: max(1, len(sample) // 128)])
+        sample /= np.sqrt(np.einsum("ij,ij->i", sample, sample))[:, None]
+    sample[~np.isfinite(sample.sum(axis=1))] = 0
+
+    d = points.shape[1]
+    basis = (_scrambled(d, count + 16) if d > 2 * count else np.eye(d)).astype(np.float32)
+    for _ in range(2):
+        # The second term keeps the columns independent where the sample is flat.
+        basis = _orthonormal(sample.T @ (sample @ basis) + 1e-6 * len(sample) * basis)
+    coordinates = sample @ basis
+    strongest = np.linalg.eigh(coordinates.T @ coordinates)[1][:, ::-1][:, :count]
+    directions = np.zeros((d, count), np.float32)
+    directions[:, : strongest.shape[1]] = basis @ strongest
+    return directions
+
+
+def _orthonormal(columns: Floats) -> Floats:
+    """The same span. Cholesky's method is several times faster here than numpy.linalg.qr."""
+    precise = columns.astype(np.float64)
+    gram = precise.T @ precise
+    gram += 1e-14 * np.trace(gram) * np.eye(len(gram))
+    return np.asarray(precise @ np.linalg.inv(np.linalg.cholesky(gram)).T, np.float32)
+
+
+def _spread_evenly(directions: Floats) -> Floats:
+    """The same subspace, turned so that no feature is far wider than another.
+
+    The proof needs a norm of at most 1. Gershgorin's theorem bounds it, and the margin
+    covers the rounding to float32.
+    """
+    count = directions.shape[1]
+    basis = directions @ np.linalg.qr(_scrambled(count, count))[0]
+    plain = directions.astype(np.float64)
+    norm = np.sqrt(max(np.abs(plain.T @ plain).sum(axis=1).max(), 1))
+    return np.asarray(basis / (norm * (1 + count * 2.0**-22)), np.float32)
+
+
+def _scrambled(rows: int, columns: int) -> Doubles:
+    """A fixed matrix that behaves like a random one. Importing numpy.random takes longer."""
+    cells = np.arange(rows * columns, dtype=np.uint64).reshape(rows, columns) + np.uint64(1)
+    for multiplier in (0x9E3779B97F4A7C15, 0xD1342543DE82EF95):
+        cells *= np.uint64(multiplier)
+        cells ^= cells >> np.uint64(31)
+    return cells.view(np.int64).astype(np.float64) * 2.0**-63

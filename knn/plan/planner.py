@@ -1,0 +1,134 @@
+"""Chooses the kernel for a search: the one whose family expects the least time."""
+
+from collections.abc import Callable, Collection, Iterator
+from functools import cache, partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from codegen.cost import DataStats, Workload
+from codegen.family import Kernel
+from codegen.kernels import BASELINE, contenders, kernels
+from codegen.recipe import Layout
+from codegen.shape import Shape
+from knn.errors import InputError
+from knn.plan.batch import Batch
+from knn.plan.tuned import preferred
+from knn.runtime.device import Device
+
+if TYPE_CHECKING:
+    from codegen.dots import Dot
+
+TINY_JOB_SECONDS = 3e-3  # are not worth compiling a kernel for
+TINY_BATCH_SECONDS = 1e-4  # nor are these, however often they come
+FEW_QUERIES = 256  # do not earn a new sample of the data
+EXPECTED_RETURNS = 100  # of a caller who has come back once with few queries
+
+
+class Plan(NamedTuple):
+    kernel: Kernel
+    reason: str
+    seconds: float = 0
+
+
+class UniformStats(NamedTuple):
+    """What is assumed of n points that have not been read: no arrangement that would help."""
+
+    n: int
+    dimension: float
+    unexplained: float = 1
+
+    def near(self, k: int, leaf: int) -> float:
+        d = min(self.dimension, 64)
+        return min(float((k ** (1 / d) + leaf ** (1 / d)) ** d), self.n)
+
+    def survivors(self, dot: "Dot", components: int, k: int, most: int) -> tuple[float, float]:
+        return (most, 1) if components else (k, 0)
+
+
+def kernel_named(name: str | None, power: float) -> Kernel | None:
+    """Refuses a kernel that does not exist, or does not serve the metric."""
+    if name is None:
+        return None
+    for kernel in kernels():
+        if kernel.name == name and kernel.serves(power):
+            return kernel
+        if kernel.name == name:
+            raise InputError(f"the kernel {name} serves only the Euclidean and cosine metrics")
+    names = ", ".join(kernel.name for kernel in kernels())
+    raise InputError(f"there is no kernel {name!r}; choose from {names}")
+
+
+def choose(
+    device: Device,
+    shape: Shape,
+    n: int,
+    q: int,
+    *,
+    data: Callable[[], DataStats] | None = None,
+    resident: Collection[Kernel] = (),
+    repeats: float = 1,
+    returning: bool = False,
+) -> Plan:
+    """The plan for a search of n points for q queries, whose layout `repeats` searches will share.
+
+    The kernel that looks cheapest is asked for a closer estimate, until it has none left. So the
+    data is sampled, and a filter's codes are tried, only where that could change the choice.
+    """
+    stats = cache(data or partial(UniformStats, n, shape.d))
+
+    def estimates(kernel: Kernel) -> Iterator[tuple[float, str]]:
+        variant = cache(partial(preferred, kernel, shape, device))
+        work = Workload(device.target, device.cores, shape, n, q, stats, variant)
+        shares = repeats * (EXPECTED_RETURNS if returning else 1)
+        for preparing, searching, reason in kernel.estimates(work) if kernel.estimates else ():
+            yield searching + (kernel not in resident) * preparing / shares, reason
+
+    seconds, reason = next(estimates(BASELINE))
+    if seconds < TINY_BATCH_SECONDS or seconds * repeats < TINY_JOB_SECONDS:
+        return Plan(BASELINE, reason, seconds)
+
+    closer = {kernel: estimates(kernel) for kernel in contenders(shape, device.target)}
+    latest = {kernel: next(rest) for kernel, rest in closer.items()}
+    while not latest[best := min(latest, key=latest.__getitem__)][1]:
+        latest[best] = next(closer[best])
+    seconds, reason = latest.pop(best)
+    others = ", ".join(
+        f"{kernel.name} {'' if final else 'about or over '}{theirs / seconds:.1f}×"
+        for kernel, (theirs, final) in sorted(latest.items(), key=lambda item: item[1])
+    )
+    return Plan(best, f"{reason}; expected of the others: {others} its time", seconds)
+
+
+class Planner:
+    """Plans the searches of n points on one device.
+
+    A layout is weighed against all the queries so far and to come. So an Index that is asked
+    one query at a time builds its tree for the second.
+    """
+
+    def __init__(self, device: Device, n: int) -> None:
+        self._device = device
+        self._n = n
+        self._served = 0
+        self._chosen: set[Kernel] = set()  # no other can have a layout on the device
+        self._recent: dict[object, tuple[int, Plan]] = {}  # and until how many queries it holds
+
+    def plan(
+        self, batch: Batch, data: Callable[[], DataStats], holds: Callable[[Layout], bool]
+    ) -> Plan:
+        """`holds` says whether a layout is on the device."""
+        variants = {kernel: preferred(kernel, batch.shape, self._device) for kernel in self._chosen}
+        resident = frozenset(k for k, variant in variants.items() if holds(variant.recipe.layout))
+        q, expected = len(batch.queries), max(len(batch.queries), batch.expected)
+        volume = self._served + expected
+        returning = self._served > 0 and expected <= FEW_QUERIES
+        self._served += q
+        key = batch.shape, q.bit_length(), resident
+        until, plan = self._recent.get(key, (0, None))
+        if plan is None or volume > until or not returning:
+            plan = choose(
+                self._device, batch.shape, self._n, q,
+                data=data, resident=resident, repeats=volume / q, returning=returning,
+            )  # fmt: skip
+            self._recent[key] = 2 * volume * returning, plan
+            self._chosen.add(plan.kernel)
+        return plan

@@ -1,0 +1,44 @@
+"""Neighbours as kernels give them: the bits of the formula's value above the training row.
+
+Integer order is then the contract's order, so merging is sorting.
+"""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knn.arrays import Floats, Integers, Keys
+
+_HIGH = int(sys.byteorder == "little")
+
+
+def pack(values: Floats, rows: Integers) -> Keys:
+    return values.view(np.int32).astype(np.int64) << 32 | rows
+
+
+def values_of(keys: Keys) -> Floats:
+    """The formula's values: squared distances, for the Euclidean metric. A view."""
+    return keys.view(np.float32)[..., _HIGH::2]
+
+
+def rows_of(keys: Keys) -> NDArray[np.int32]:
+    """The training rows. A view."""
+    return keys.view(np.int32)[..., 1 - _HIGH :: 2]
+
+
+def merge(parts: Sequence[Keys], k: int) -> Keys:
+    """Each query's k nearest, in order, among its neighbours from separate sets of points."""
+    keys = np.concatenate(parts, axis=1)
+    keys.sort(axis=1)
+    return np.ascontiguousarray(keys[:, :k])
+
+
+def merged(parts: Iterable[Keys], k: int) -> Keys:
+    """The `merge` of sorted parts that come one by one. Only two are held at a time."""
+    rest = iter(parts)
+    best = next(rest)
+    for part in rest:
+        best = merge([best, part], k)
+    return best

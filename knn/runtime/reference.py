@@ -1,0 +1,103 @@
+"""The contract in plain NumPy: the judge of every kernel, and the last resort without a device."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from codegen.power import INFINITY, NEGLIGIBLE_BINADES, ONE, Power
+from codegen.shape import EUCLIDEAN, Shape
+from knn.arrays import Floats, Keys, Longs, RowSource
+from knn.runtime.keys import merge, merged, pack
+
+PAIRS_AT_ONCE = 1 << 16
+
+
+def add_product(s: Floats, a: Floats, b: Floats) -> Floats:
+    """fma(a, b, s) in float32, where neither the product nor s is negative.
+
+    The product is exact in float64. The sum is rounded to odd there, which keeps enough of
+    it for the second rounding, to float32, to give what a single rounding would.
+    """
+    product, addend = np.multiply(a, b, dtype=np.float64), s.astype(np.float64)
+    total = product + addend
+    error = np.minimum(product, addend) - (total - np.maximum(product, addend))  # exact
+    bits = total.view(np.int64)
+    bits -= error < 0  # towards zero, and then to odd
+    bits |= np.abs(error) > 0
+    return total.astype(np.float32)
+
+
+def accumulate(s: Floats, t: Floats, p: float) -> Floats:
+    """The value s with one more difference t."""
+    if p == EUCLIDEAN:
+        return add_product(s, t, t)
+    t = np.abs(t)
+    if p == 1:
+        return s + t
+    if p == math.inf:
+        return np.maximum(s, t)
+    power = Power(p)
+    if power.wide:
+        return _wide_sum(s, _wide_term(t, power), power)
+    first = math.prod([t] * power.plain_steps, start=t)
+    return add_product(s, first, t ** np.float32(power.fraction) if power.fraction else t)
+
+
+def _wide_term(t: Floats, power: Power) -> Longs:
+    """t^p, multiplied out as by floats whose exponent has no limit."""
+    m, exponent = np.frexp(t)
+    w, e = m, exponent.astype(np.int64)
+    for digit in f"{power.whole:b}"[1:]:
+        w, e = w * w, 2 * e
+        if digit == "1":
+            w, e = w * m, e + exponent
+        w, carry = np.frexp(w)
+        e += carry
+    if power.fraction:
+        w = w * t ** np.float32(power.fraction)
+    term = ONE + (e << power.mantissa_bits) + _narrowed(w, power)
+    return np.select([t < np.finfo(np.float32).smallest_normal, np.isinf(t)], [0, INFINITY], term)
+
+
+def _wide_sum(s: Floats, term: Longs, power: Power) -> Floats:
+    high, low = np.maximum(s.view(np.int32), term), np.minimum(s.view(np.int32), term)
+    base = high >> power.mantissa_bits << power.mantissa_bits
+    parts = np.maximum([high - base, low - base], -NEGLIGIBLE_BINADES << power.mantissa_bits)
+    larger, smaller = (ONE + (parts << power.shift)).astype(np.int32).view(np.float32)
+    total: Longs = np.where(low == 0, high, base + _narrowed(larger + smaller, power))
+    return total.clip(max=INFINITY).astype(np.int32).view(np.float32)
+
+
+def _narrowed(w: Floats, power: Power) -> Longs:
+    """The bits of w as a wide float, less those of 1. A half is rounded up."""
+    return (w.view(np.int32).astype(np.int64) - ONE + (1 << power.shift - 1)) >> power.shift
+
+
+def formula(queries: Floats, points: Floats, shape: Shape) -> Floats:
+    """The contract's value for every pair of a query and a point."""
+    s = np.zeros((len(queries), len(points)), np.float32)
+    with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+        for j in range(shape.d):
+            s = accumulate(s, queries[:, j, None] - points[:, j], shape.power)
+    return s
+
+
+def search(
+    points: RowSource, queries: Floats, shape: Shape, advance: Callable[[float], object] = float
+) -> Keys:
+    """Each query's k nearest points. `advance` is told how many more queries are done."""
+    n, span = len(points), min(len(points), max(PAIRS_AT_ONCE, shape.k))
+    step = max(1, PAIRS_AT_ONCE // span)
+
+    def among(begin: int) -> Keys:
+        some = points[begin : begin + span]
+        rows = begin + np.arange(len(some))
+        keys = np.empty((len(queries), min(shape.k, len(some))), np.int64)
+        for first in range(0, len(queries), step):
+            values = formula(queries[first : first + step], some, shape)
+            keys[first : first + step] = merge([pack(values, rows)], shape.k)
+            advance(values.size / n)
+        return keys
+
+    return merged(map(among, range(0, n, span)), shape.k)

@@ -1,0 +1,34 @@
+"""Zero rows under the cosine metric.
+
+One is at distance 1 from everything, which no place on the sphere is. So kernels search only the
+other points, and zero rows are merged in afterwards.
+"""
+
+import numpy as np
+
+from knn.arrays import Floats, Keys, LazyRows, RowSource, pieces
+from knn.runtime.keys import merge, pack, rows_of, values_of
+
+
+class ZeroRows:
+    def __init__(self, points: RowSource, exponent: int) -> None:
+        n, d = points.shape
+        zero = np.concatenate([~points[piece].any(axis=1) for piece in pieces(d, 0, n)])
+        self._zero = np.flatnonzero(zero)
+        self.searched = points
+        if len(self._zero):
+            self._others = others = np.flatnonzero(~zero)
+            some = LazyRows((len(others), d), lambda choice: points[others[choice]])
+            self.searched = some if len(others) else points[:1]
+        with np.errstate(over="ignore"):  # the value of a right angle, as the points are scaled
+            self._apart = np.ldexp(np.full(1, 2, np.float32), 2 * exponent)
+
+    def merged_into(self, keys: Keys, queries: Floats, k: int) -> Keys:
+        """The k nearest among all the points, from the nearest among `searched`."""
+        if len(zero_keys := pack(self._apart, self._zero[:k])):
+            parts = [np.broadcast_to(zero_keys, (len(keys), len(zero_keys)))]
+            if len(self._others):
+                parts.append(pack(values_of(keys), self._others[rows_of(keys)]))
+            keys = merge(parts, k)
+        keys[~queries.any(axis=1)] = pack(self._apart, np.arange(k))
+        return keys

@@ -1,0 +1,87 @@
+"""Turns points and queries into a filter's codes, on the device."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codegen.families.codes import Coded
+from codegen.shape import round_up
+from knn.arrays import Floats, aligned_empty
+from knn.plan.blas import one_thread
+from knn.search.launchers.run import Run, golden_stride
+from knn.search.launchers.simd import in_panels
+from knn.search.resident import Arguments
+
+SUMMARY = np.dtype([("error", np.float32), ("clamped", np.float32), ("norm", np.uint32)])
+PRODUCTS_PER_LAUNCH = 1 << 32  # of `encode`, for each core
+
+
+def encode_points(run: Run[Coded]) -> Arguments:
+    """The points' codes, which serve every k, and how to code the queries alike."""
+    device, variant, n = run.device, run.variant, run.n
+    coding = run.resident.codings.get(variant.dot, variant.components)
+    basis = aligned_empty((0,), np.float32)
+    if coding.basis is not None:
+        basis = in_panels(coding.basis.T, 2 * variant.width)
+    centre = np.append(coding.centre, np.float32(coding.residual * coding.scale))
+    built: Arguments = {
+        "centre": device.upload(centre),
+        "basis": device.upload(basis),
+        "scale": coding.scale,
+        "shift": coding.shift,
+        # In strides of the golden section, every prefix is an even sample.
+        "rows": device.upload((np.arange(n) * golden_stride(n) % n).astype(np.int32)),
+    }
+    points, codes = run.resident.buffer, device.zeros(run.size("point_codes"))
+    summaries, buffer = np.empty(n, SUMMARY), run.empty("point_summaries")
+    _encode(
+        run,
+        n,
+        built | {"vectors": points, "codes": codes, "summaries": buffer},
+        variant.point_panel,
+    )
+    device.download(summaries, buffer)
+    if variant.sketched:
+        built["sketches"] = run.empty("sketches")
+        run.launch("sketch", **built, points=points)
+    # The largest error of any point that the bound applies to.
+    error = summaries["error"].max(initial=0, where=np.isfinite(summaries["error"]))
+    return built | {"point_codes": codes, "error": float(error)}
+
+
+def encode_queries(run: Run[Coded], built: Arguments, queries: Floats) -> Arguments:
+    device, variant, q = run.device, run.variant, len(queries)
+    order = np.arange(q, dtype=np.int32)
+    if (basis := run.resident.codings.get(variant.dot, variant.components).basis) is not None:
+        # A projection leaves many long rows to read, which like queries share in cache.
+        with np.errstate(all="ignore"), one_thread():
+            order = _by_likeness(queries @ basis[:, :16], variant.query_panel)
+    vectors, rows = device.upload(queries), device.upload(order)
+    codes, summaries = device.zeros(run.size("query_codes", q=q)), run.empty("summaries", q=q)
+    buffers: Arguments = {"vectors": vectors, "rows": rows, "codes": codes, "summaries": summaries}
+    _encode(run, q, built | buffers, variant.query_panel, are_queries=True)
+    return {"queries": vectors, "order": rows, "query_codes": codes, "summaries": summaries}
+
+
+def _encode(
+    run: Run[Coded], count: int, values: Arguments, group: int, *, are_queries: bool = False
+) -> None:
+    products = run.d * max(run.variant.components, 16)
+    step = max(1, PRODUCTS_PER_LAUNCH * run.device.cores // products)
+    for first in range(0, count, step):
+        span = {"first": first, "last": min(first + step, count)}
+        run.launch("encode", **values, **span, group=group, are_queries=int(are_queries))
+        run.device.wait()
+
+
+def _by_likeness(features: Floats, group: int) -> NDArray[np.int32]:
+    """An order in which each stretch of rows is split at the median of its widest column."""
+    order = np.arange(len(features), dtype=np.int32)
+    stretches = [order]
+    while stretches:
+        stretch = stretches.pop()
+        if len(stretch) > 4 * group:
+            rows, half = features[stretch], round_up(len(stretch) // 2, group)
+            widest = np.ptp(rows[:: len(rows) // 64 + 1], axis=0).argmax()
+            stretch[:] = stretch[rows[:, widest].argpartition(half)]
+            stretches += [stretch[:half], stretch[half:]]
+    return order

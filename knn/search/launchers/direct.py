@@ -1,0 +1,24 @@
+"""Launches the kernels that read the points and the queries as they lie."""
+
+import numpy as np
+
+from codegen.families.direct import Direct
+from knn.arrays import Floats, Keys, aligned_empty
+from knn.search.launchers.run import Run
+
+# A work-item is slow on its own, so a launch gives it only so many coordinates and keys to read.
+READS_PER_LAUNCH = {"cpu": 1 << 22, "gpu": 1 << 19}
+GROUPS_PER_CORE = 8
+
+
+def search(run: Run[Direct], queries: Floats) -> Keys:
+    device, keys = run.device, aligned_empty((len(queries), run.k), np.int64)
+    buffers = {"queries": device.upload(queries), "keys": device.output(keys)}
+    span = max(1, READS_PER_LAUNCH[device.target.kind] // (run.d + run.k))
+    for first, last in run.paced(len(queries), run.variant.group * GROUPS_PER_CORE * device.cores):
+        for begin in range(0, run.n, span):
+            ranges = {"begin": begin, "end": min(begin + span, run.n), "first": first, "last": last}
+            run.launch("search", points=run.resident.buffer, **ranges, **buffers)
+            device.wait()
+    device.download(keys, buffers["keys"])
+    return keys

@@ -1,0 +1,52 @@
+"""Launches the CPU's filters, and hands the queries that defeat them to brute force."""
+
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codegen.families.filter import Filter
+from codegen.families.simd import SIMD, Simd
+from codegen.shape import ceil_div, round_up
+from knn.arrays import Floats, Keys, aligned_empty
+from knn.plan.tuned import preferred
+from knn.search.launchers import codes, simd
+from knn.search.launchers.run import Run
+
+FOUND, GUESSED_TOO_LOW, GAVE_UP = range(3)
+
+
+def search(run: Run[Filter], queries: Floats) -> Keys:
+    keys, outcomes = attempt(run, queries, guess=True)
+    if (again := outcomes == GUESSED_TOO_LOW).any():
+        uncounted = Run(run.variant, run.resident)
+        keys[again], outcomes[again] = attempt(uncounted, queries[again], guess=False)
+    if (left := outcomes != FOUND).any():
+        plain = preferred(SIMD, run.variant.shape, run.device)
+        keys[left] = simd.search(Run(cast(Simd, plain), run.resident), queries[left])
+    keys.sort(axis=1)
+    return keys
+
+
+def attempt(run: Run[Filter], queries: Floats, *, guess: bool) -> tuple[Keys, NDArray[np.int8]]:
+    """Each query's keys, in no order, and whether they are its answer."""
+    device, variant, q = run.device, run.variant, len(queries)
+    built = run.layout(codes.encode_points)
+    # Without sketches, the kernel never reads that argument.
+    values = {"sketches": built["centre"]} | built | codes.encode_queries(run, built, queries)
+    per_item = min(
+        variant.queries_per_item, round_up(ceil_div(q, device.cores), variant.query_panel)
+    )
+    items = min(device.cores, ceil_div(q, per_item))
+    scratch = run.empty("scratch", queries_at_once=items * min(per_item, q))
+    keys, outcomes = aligned_empty((q, run.k), np.int64), aligned_empty((q,), np.int8)
+    results = {"keys": device.output(keys), "outcomes": device.output(outcomes)}
+    for first, last in run.paced(q, per_item * device.cores):
+        run.launch(
+            "search", **values, **results, points=run.resident.buffer, first=first, last=last,
+            work_items=items, per_block=per_item, blocks_taken=device.zeros(4), scratch=scratch,
+            guess=int(guess), budget=variant.most_survivors(run.n),
+        )  # fmt: skip
+    device.download(keys, results["keys"])
+    device.download(outcomes, results["outcomes"])
+    return keys, outcomes

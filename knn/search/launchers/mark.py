@@ -1,0 +1,78 @@
+"""Launches the GPU kernels that mark candidates, and the merges that follow them.
+
+The points pass in stages. `mark` holds a stage against each query's k-th distance so far, and
+`merge` enters the marked points into the lists. The points come in a scattered order, so
+those seen are a fair sample: a stage as long as all before it marks about k for each query.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from codegen.families.codes import Coded
+from codegen.families.panels import Marking
+from codegen.shape import clamp, round_up
+from codegen.target import WARP
+from knn.arrays import Floats, Keys, converted
+from knn.search.launchers import codes, overlap, panels
+from knn.search.launchers.run import Run, golden_stride
+from knn.search.resident import Arguments
+
+MOST_QUERIES = 8192  # that are searched together
+MARK_BYTES = 32 << 20
+MARKS_PER_WORD = 64  # that `merge` reads at once
+
+
+def search(run: Run[Marking], queries: Floats) -> Keys:
+    if isinstance(run.variant, Coded):
+        coded = cast("Run[Coded]", run)
+        built = coded.layout(codes.encode_points)
+        bring = partial(codes.encode_queries, coded, built)
+    else:
+        built = run.layout(panels.arrange_points)
+        bring = partial(panels.arrange_queries, run, built)
+    device, variant, n = run.device, run.variant, run.n
+    most = clamp(run.longest_launch // (variant.point_panel * run.d), 1, MOST_QUERIES)
+    # A query's marks are whole tiles for `mark`, and whole words for `merge`.
+    unit = max(MARKS_PER_WORD, variant.point_panel)
+    least = round_up(MOST_QUERIES, variant.query_panel) * unit
+    bits = max(least, 8 * min(MARK_BYTES, device.memory // 32))
+    needed = round_up(min(len(queries), most), variant.query_panel) * round_up(n, unit)
+    points = _aligned(run, run.resident.points)
+    shared: Arguments = {
+        "points": run.resident.buffer if points is run.resident.points else device.upload(points),
+        "stride": golden_stride(n),
+        "marks": device.empty(min(bits, needed) // 8),
+    }
+
+    def launches(values: Arguments, q: int) -> Iterator[overlap.Step]:
+        values, size = built | shared | values | {"q": q}, round_up(q, variant.query_panel)
+        for begin, end, work in _stages(run, size, longest=bits // size // unit * unit):
+            stage = {"begin": begin, "end": end, "pitch": round_up(end - begin, unit)}
+            if begin >= run.k:
+                run.launch("mark", **values, **stage)
+            yield run.launch("merge", **values, **stage), work
+
+    return overlap.search(run, _aligned(run, queries), most, bring, launches)
+
+
+def _stages(run: Run[Marking], size: int, longest: int) -> Iterator[tuple[int, int, int]]:
+    """The places where each stage begins and ends, and its work, for `size` queries."""
+    begin, k = 0, run.k
+    while begin < run.n:
+        # `merge` measures a warp of candidates as quickly as one.
+        wanted = k - begin if begin < k else begin * clamp(WARP // k, 1, 4)
+        # One point in begin / k is marked, and then helps to move a list of k.
+        work_per_point = size * (run.d + k * k // max(begin, k))
+        span = clamp(run.longest_launch // work_per_point, 1, min(wanted, longest))
+        end = min(begin + round_up(span, run.variant.point_panel), run.n)
+        yield begin, end, (end - begin) * work_per_point
+        begin = end
+
+
+def _aligned(run: Run[Marking], rows: Floats) -> Floats:
+    """Rows that `merge` may read as vectors, even where the device reads them in place."""
+    misplaced = run.device.shares_memory and rows.ctypes.data % (4 * run.variant.merge.width)
+    return converted(rows, np.asarray) if misplaced else rows

@@ -1,0 +1,65 @@
+"""What every launcher is given: a variant's recipe, bound to some points on a device."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar
+
+from codegen.family import Family
+from codegen.shape import round_up
+from knn.plan.batch import Advance, Span
+from knn.runtime.device import Argument, Buffer, Event
+from knn.search.resident import Arguments, Resident
+
+F = TypeVar("F", bound=Family, covariant=True)
+
+# Well inside a display's watchdog and a user's patience after Ctrl-C.
+LAUNCH_SECONDS = 0.25
+# Coordinates that even a slow core compares in that time.
+SAFE_COORDINATES_PER_CORE = 1 << 30
+
+
+class Run(Generic[F]):
+    def __init__(self, variant: F, resident: Resident, advance: Advance = float) -> None:
+        self.variant, self.resident, self.advance = variant, resident, advance
+        self.device = resident.device
+        self.n, self.d, self.k = len(resident.points), variant.shape.d, variant.shape.k
+        self.longest_launch = SAFE_COORDINATES_PER_CORE * self.device.cores
+
+    def launch(self, function: str, /, **values: Argument) -> Event:
+        """Queues one of the recipe's launches. n, d and k go without saying."""
+        launch = next(each for each in self.variant.recipe.launches if each.function == function)
+        return self.device.launch(launch, n=self.n, d=self.d, k=self.k, **values)
+
+    def size(self, buffer: str, **counts: int) -> int:
+        """The bytes of one of the recipe's buffers."""
+        recipe = self.variant.recipe
+        return {**recipe.layout.buffers, **recipe.scratch}[buffer].given({"n": self.n, **counts})
+
+    def empty(self, buffer: str, **counts: int) -> Buffer:
+        return self.device.empty(self.size(buffer, **counts))
+
+    def layout(self, build: Callable[["Run[F]"], Arguments]) -> Arguments:
+        """The recipe's layout of the points, which `build` makes if it is not resident."""
+        return self.resident.get(self.variant.recipe.layout, lambda: build(self))
+
+    def paced(self, q: int, quantum: int, *, fixed: bool = False) -> Iterator[Span]:
+        """The ranges of q queries to launch for, so that launches stay short. It waits for each.
+
+        A range is `quantum` queries, which should fill the device. Unless that is `fixed`, it is
+        as many times more as the clock allows.
+        """
+        first, size = 0, self.longest_launch // (self.n * self.d)
+        while first < q:
+            last = min(first + round_up(1 if fixed else max(size, 1), quantum), q)
+            start = time.perf_counter()
+            yield first, last
+            self.device.wait()
+            self.advance(last - first)
+            size = int((last - first) * min(LAUNCH_SECONDS / (time.perf_counter() - start), 32))
+            first = last
+
+
+def golden_stride(n: int) -> int:
+    """A step that visits each of n rows once, and spreads evenly however they are sorted."""
+    return next(step for step in range(round(n * 0.6180339887), n + 1) if math.gcd(step, n) == 1)

@@ -1,0 +1,70 @@
+"""Builds a tree on the device, and launches searches of it."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codegen.families.tree import Tree
+from codegen.shape import ceil_div, round_up
+from knn.arrays import Floats, Keys, aligned_empty
+from knn.runtime.device import Argument, Buffer
+from knn.search.launchers.run import Run
+from knn.search.resident import Arguments
+
+SUBTREES_PER_CORE = 8  # with that many nodes, a CPU's work-item finishes a whole subtree
+MOST_SUBTREE_POINTS = 1 << 16  # keeps that work in cache
+QUERIES_PER_CORE = 64  # fill a core, or a GPU's compute unit
+FEW_QUERIES = 64  # are not worth sorting
+
+
+def search(run: Run[Tree], queries: Floats) -> Keys:
+    device, q, tree = run.device, len(queries), run.layout(_build)
+    keys = aligned_empty((q, run.k), np.int64)
+    source, result = device.upload(queries), device.output(keys)
+    order = device.upload(_by_home(run, tree["cuts"], source, q))
+    values = {"queries": source, "order": order, "keys": result}
+    for first, last in run.paced(q, QUERIES_PER_CORE * device.cores):
+        run.launch("search", **tree, **values, first=first, last=last)
+    device.download(keys, result)
+    if not run.variant.sorts:
+        keys.sort(axis=1)
+    return keys
+
+
+def _build(run: Run[Tree]) -> Arguments:
+    leaf, fan, points = run.variant.leaf, run.variant.fan, run.resident.buffer
+    tree: Arguments = {name: run.empty(name) for name in ("leaves", "boxes", "cuts")}
+    places = [round_up(size, fan) for size in run.variant.level_sizes(run.n)]
+    values: Arguments = {**tree, "points": points, "leaf": leaf, "fan": fan}
+    run.launch("fill_leaves", **values, count=places[0], order=_split(run, values))
+    for level, count in enumerate(places[1:]):
+        below, nodes = sum(places[:level]) // fan, places[level] // fan
+        run.launch("enclose", **values, below=below, nodes=nodes, count=count)
+    run.device.wait()
+    return tree
+
+
+def _split(run: Run[Tree], values: Arguments) -> Buffer:
+    """The rows in the order of the leaves. Each launch halves the nodes at least once."""
+    leaf, serial, order = run.variant.leaf, run.variant.build.group == 1, run.empty("order")
+    spare = order if serial else run.empty("spare")
+    span = max(1 << (run.n - 1).bit_length(), 2 * leaf)
+    while span > leaf:
+        nodes = ceil_div(run.n, span)
+        plenty = nodes >= SUBTREES_PER_CORE * run.device.cores and span <= MOST_SUBTREE_POINTS
+        stop = leaf if serial and plenty else span // 2
+        sizes = {"span": np.int64(span), "stop": np.int64(stop)}
+        run.launch("split", **values, **sizes, nodes=nodes, order=order, spare=spare)
+        run.device.wait()
+        order, spare, span = spare, order, stop
+    return order
+
+
+def _by_home(run: Run[Tree], cuts: Argument, queries: Buffer, q: int) -> NDArray[np.int32]:
+    """The queries in an order in which neighbours follow one another."""
+    if q <= FEW_QUERIES:
+        return np.arange(q, dtype=np.int32)
+    homes, leaves = aligned_empty((q,), np.uint16), ceil_div(run.n, run.variant.leaf)
+    result = run.device.output(homes)
+    run.launch("locate", queries=queries, q=q, count=leaves, cuts=cuts, homes=result)
+    run.device.download(homes, result)
+    return homes.argsort(kind="stable").astype(np.int32)

@@ -1,0 +1,1 @@
+"""The work of the commands, as one pipeline: read, search, vote, write."""

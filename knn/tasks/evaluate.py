@@ -1,0 +1,98 @@
+"""Leave-one-out accuracy for every k, from one search for the largest."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knn.arrays import Labels
+from knn.formats.labels import encode
+from knn.runtime.memory import require_memory
+from knn.tasks.dataset import Dataset
+from knn.tasks.loading import Method
+from knn.tasks.progress import ProgressBar
+from knn.tasks.search import Search
+from knn.tasks.vote import votes_for_every_k
+
+ROWS_AT_ONCE = 4096  # their votes stay in cache while k grows
+CONFUSIONS_SHOWN = 5
+
+
+class Confusion(NamedTuple):
+    label: int
+    taken_for: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    classes: list[str]
+    labels: Labels
+    correct: NDArray[np.int64]  # rows that got their own label, for k = 1, 2, ...
+    predicted: NDArray[Any]  # by the best k
+
+    @property
+    def accuracies(self) -> NDArray[np.float64]:
+        return self.correct / len(self.labels)
+
+    @property
+    def best_k(self) -> int:
+        """The smallest of those that do best."""
+        return int(self.correct.argmax()) + 1
+
+    @cached_property
+    def sizes(self) -> NDArray[np.int64]:
+        """The rows of each label."""
+        return np.bincount(self.labels)
+
+    @cached_property
+    def confusions(self) -> list[Confusion]:
+        """The mistakes of the best k, most frequent first."""
+        wrong, span = self.predicted != self.labels, len(self.classes)
+        pairs = self.labels[wrong].astype(np.int64) * span + self.predicted[wrong]
+        pairs, counts = np.unique(pairs, return_counts=True)
+        table = np.column_stack([*np.divmod(pairs, span), counts])
+        return list(map(Confusion._make, table[np.argsort(-counts, kind="stable")].tolist()))
+
+    def name(self, label: int) -> str:
+        """A label as it can be shown."""
+        return "".join(c if c.isprintable() else "?" for c in self.classes[label])
+
+    def report(self) -> str:
+        n, best = len(self.labels), self.best_k
+        lines = [f"{'k':>5}  accuracy"]
+        for k, accuracy in enumerate(self.accuracies, 1):
+            lines.append(f"{k:5}  {accuracy:8.4f}" + "  best" * (k == best))
+        right = f"{self.correct[best - 1]:,} of {n:,} rows"
+        lines += ["", f"best k = {best}: {right} get their own label from the others"]
+        if self.confusions:
+            lines += ["", f"most confused at k = {best}:"]
+        for label, other, rows in self.confusions[:CONFUSIONS_SHOWN]:
+            pair = f"{self.name(label)} taken for {self.name(other)}"
+            lines.append(f"  {pair}: {rows:,} of {self.sizes[label]:,}")
+        return "\n".join(lines) + "\n"
+
+
+def evaluate(dataset: Dataset, method: Method, most: int) -> Evaluation:
+    """Tries each k up to `most`, or up to all the other rows."""
+    if (n := dataset.n) < 2:
+        raise dataset.blame_point(0, "this is the only row, so it cannot be left out")
+    search = Search(dataset, method, most := min(most, n - 1), of_points=True)
+    used, labels = encode(search.labels)  # a job file's labels may be few, and far apart
+    search.labels, classes = labels, dataset.classes or list(map(str, used.tolist()))
+    dtype = np.min_scalar_type(len(classes))
+    require_memory(n * most * dtype.itemsize, f"trying every k up to {most:,}")
+    predicted, correct = np.empty((n, most), dtype), np.zeros(most, np.int64)
+    with ProgressBar(n, "rows") as bar:
+        for found in search.found(bar.advance):
+            weights = found.weights(method)
+            for first in range(0, len(found.keys), ROWS_AT_ONCE):
+                part = slice(first, first + ROWS_AT_ONCE)
+                voters = found.labels[part], None if weights is None else weights[part]
+                winners = votes_for_every_k(*voters)
+                rows = slice(found.first + first, found.first + first + len(winners))
+                predicted[rows] = winners
+                correct += (winners == labels[rows, None]).sum(axis=0)
+    return Evaluation(classes, labels, correct, predicted[:, correct.argmax()].copy())

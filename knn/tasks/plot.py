@@ -1,0 +1,83 @@
+"""The picture of an evaluation: accuracy against k, and the confusion matrix."""
+
+import io
+import warnings
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from knn.tasks.evaluate import Evaluation
+
+LABELS_SHOWN = 16
+LABEL_END = 13  # characters kept at each end of a long label
+
+
+def draw(result: Evaluation, kind: str) -> bytes:
+    """The content of a png, svg or pdf file."""
+    picture = io.BytesIO()
+    with rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a label in a script that the font lacks
+        figure = Figure((13, 6.5), layout="constrained")
+        halves = figure.add_gridspec(1, 2, width_ratios=[4, 5])
+        _curve(figure.add_subfigure(halves[0]).add_subplot(), result)
+        _matrix(figure.add_subfigure(halves[1]).add_subplot(), result)
+        figure.savefig(picture, format=kind, dpi=120)
+    return picture.getvalue()
+
+
+def _curve(axes: Axes, result: Evaluation) -> None:
+    accuracies, best = result.accuracies, result.best_k
+    axes.plot(range(1, len(accuracies) + 1), accuracies, marker="." * (len(accuracies) <= 100))
+    legend = f"best: k = {best}, {accuracies[best - 1]:.2%}"
+    axes.plot(best, accuracies[best - 1], "o", color="tab:red", label=legend)
+    axes.set(title=f"Leave-one-out accuracy on {len(result.labels):,} rows", xlabel="neighbours, k")
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(low, -0.002), min(high, 1.002))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.3)
+    axes.legend()
+
+
+def _matrix(axes: Axes, result: Evaluation) -> None:
+    """A cell holds its rows, and is shaded by their share of the true label's."""
+    shown = _most_confused(result)
+    counts = np.array(
+        [
+            np.bincount(result.predicted[result.labels == label], minlength=len(result.classes))
+            for label in shown
+        ]
+    )[:, shown]
+    shades = np.sqrt(counts / result.sizes[shown, None])  # so that rare mistakes still show
+    axes.imshow(shades, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    size = min(11, 380 / len(shown) / max(len(str(counts.max())), 3))
+    for row, column in np.argwhere(counts):
+        colour = "white" if shades[row, column] > 0.6 else "black"
+        text = str(counts[row, column])
+        axes.text(column, row, text, color=colour, size=size, ha="center", va="center")
+
+    names = [_shortened(result.name(label)) for label in shown]
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    crowded = len(names) * max(map(len, names)) > 48
+    axes.set_xticks(range(len(names)), names, **slant if crowded else {})
+    axes.set_yticks(range(len(names)), names)
+    title = f"Confusion at k = {result.best_k}"
+    if len(shown) < len(result.classes):
+        title += f", {len(shown)} most confused of {len(result.classes):,} labels"
+    axes.set(title=title, xlabel="predicted label", ylabel="true label")
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= 2 * LABEL_END + 1 else f"{name[:LABEL_END]}…{name[-LABEL_END:]}"
+
+
+def _most_confused(result: Evaluation) -> list[int]:
+    """The labels of the most frequent mistakes, and then others while there is room."""
+    ranked = [label for pair in result.confusions[: LABELS_SHOWN**2] for label in pair[:2]]
+    ranked += range(min(len(result.classes), LABELS_SHOWN))
+    return sorted(list(dict.fromkeys(ranked))[:LABELS_SHOWN])

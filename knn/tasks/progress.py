@@ -1,0 +1,71 @@
+"""A bar for long work, on standard error, only where that is a terminal."""
+
+import os
+import threading
+import time
+from contextlib import ExitStack, suppress
+
+from knn.runtime.cleanup import on_abort
+
+QUIET_SECONDS = 2.0
+REDRAW_SECONDS = 0.1
+STDERR = 2
+
+
+class ProgressBar(ExitStack):
+    """Counts up to `total` inside a `with` block, and leaves no trace.
+
+    Until the work has lasted QUIET_SECONDS, nothing is drawn and nothing is imported.
+    """
+
+    def __init__(self, total: int, unit: str = "queries") -> None:
+        super().__init__()
+        self._total, self._unit, self._done = total, unit, 0.0
+        now = time.monotonic()
+        self._pace_from = now, 0.0
+        self._due = now + QUIET_SECONDS if os.isatty(STDERR) else float("inf")
+        self._drawn = 0  # characters on the screen
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> "ProgressBar":
+        self.enter_context(on_abort(self.clear))
+        self.callback(self.clear)
+        return self
+
+    def advance(self, count: float) -> None:
+        """Any thread may report that `count` more are done. Work that is repeated counts again."""
+        with self._lock:
+            self._done += count
+            now = time.monotonic()
+            if now >= self._due and self._done < self._total:
+                self._due = now + REDRAW_SECONDS
+                then, before = self._pace_from
+                self._show(self._bar((self._done - before) / max(now - then, 1e-9)))
+            if not self._pace_from[1]:  # the first step also compiles and builds
+                self._pace_from = now, self._done
+
+    def clear(self) -> None:
+        """Frees the line for other output. The next advance may draw again."""
+        if self._drawn:
+            self._show("")
+
+    def _bar(self, rate: float) -> str:
+        counts = f"{self._done:,.0f} of {self._total:,} {self._unit}"
+        try:
+            from tqdm import tqdm
+        except ImportError:  # a hand-in runs with what the machine has
+            return counts
+        columns = 0
+        with suppress(OSError):
+            columns = os.get_terminal_size(STDERR).columns
+        layout = "{percentage:3.0f}% |{bar}| " + counts + ", {remaining} left"
+        width = min(columns or 80, 100) - 1
+        bar = tqdm.format_meter(
+            self._done, self._total, 0, width, ascii=" #", rate=rate, bar_format=layout
+        )
+        return str(bar)
+
+    def _show(self, text: str) -> None:
+        padded, self._drawn = text.ljust(self._drawn), len(text)
+        with suppress(OSError):  # a terminal that has gone is no reason to stop the work
+            os.write(STDERR, f"\r{padded}\r".encode())

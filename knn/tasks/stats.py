@@ -1,0 +1,37 @@
+"""What `--stats` reports."""
+
+import json
+import time
+
+from knn.parallel.group import Group
+from knn.runtime.devices import all_devices
+from knn.tasks.search import Search
+
+VERSION = 1
+
+
+def seconds_without_compiling(start: float) -> float:
+    return time.perf_counter() - start - sum(device.usage.compile_s for device in all_devices())
+
+
+def report(group: Group, search: Search, parse_s: float, total_s: float) -> bytes:
+    """The JSON for a whole group, in which the devices' times add up and the clocks' do not."""
+    used = filter(None, group.gather(search.engine and search.engine.used))
+    usages = [usage for own in group.gather([d.usage for d in all_devices()]) for usage in own]
+    device, kernel = (
+        " + ".join(dict.fromkeys(name for name in names if name != "none")) or "none"
+        for names in zip(*used, strict=True)
+    )
+    record = {
+        "version": VERSION,
+        "device": device,
+        "kernel": kernel,
+        "cache": "miss" if any(usage.compiled for usage in usages) else "hit",
+        "parse_s": max(group.gather(parse_s)),
+        "compile_s": sum(usage.compile_s for usage in usages),
+        "kernel_s": sum(usage.kernel_s for usage in usages),
+        "transfer_s": sum(usage.transfer_s for usage in usages),
+        "total_s": max(group.gather(total_s)),
+        **({"ranks": group.size, "split": search.split} if search.split else {}),
+    }
+    return json.dumps(record, indent=2).encode() + b"\n"

@@ -1,0 +1,105 @@
+"""From neighbours to labels."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knn.arrays import Doubles, Floats, Integers
+
+WEIGHTINGS = ("uniform", "distance")
+FEW_VOTERS = 20  # up to here, comparing all pairs is quicker than sorting
+VOTES_AT_ONCE = 1 << 15  # so that the arrays stay in cache
+
+
+def vote(labels: Integers, weights: Doubles | None = None) -> Integers:
+    """The label with the most votes, or weight, in each row. A tie goes to the smallest."""
+    q, k = labels.shape
+    if k == 1 or q == 0:
+        return labels[:, 0]
+    count = _by_pairs if k <= FEW_VOTERS else _by_sorting
+    if k > FEW_VOTERS // 2 and labels.max() < 4 * k:  # a table is then about as small as the labels
+        count = _by_table
+    winners, step = np.empty(q, labels.dtype), max(1, VOTES_AT_ONCE // k)
+    for first in range(0, q, step):
+        part = slice(first, first + step)
+        winners[part] = count(labels[part], None if weights is None else weights[part])
+    return winners
+
+
+def _by_pairs(labels: Integers, weights: Doubles | None) -> Integers:
+    """Each voter backs all that share its label, in vectors that run across the rows."""
+    voters = np.ascontiguousarray(labels.T)
+    votes = np.zeros(voters.shape, np.uint8 if weights is None else np.float64)
+    for j, voter in enumerate(voters):
+        same = (voters == voter).view(np.uint8)
+        votes += same if weights is None else same * weights[:, j].copy()
+    beaten = (votes < votes.max(axis=0)) * voters.max()
+    return np.asarray(np.maximum(voters, beaten).min(axis=0))
+
+
+def _by_table(labels: Integers, weights: Doubles | None) -> Integers:
+    return np.asarray(tally(labels, int(labels.max()) + 1, weights).argmax(axis=1))
+
+
+def _by_sorting(labels: Integers, weights: Doubles | None) -> Integers:
+    """In a sorted row, each run is a label's voters."""
+    q, k = labels.shape
+    if weights is None:
+        ordered = np.sort(labels, axis=1)
+    else:
+        ordered, order = _sorted(labels)
+        weights = weights.take(order)
+    starts = np.ones((q, k), bool)
+    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=starts[:, 1:])
+    runs = starts.ravel().cumsum()
+    votes = np.bincount(runs, None if weights is None else weights.ravel()).take(runs)
+    return np.asarray(ordered[np.arange(q), votes.reshape(q, k).argmax(axis=1)])
+
+
+def _sorted(labels: Integers) -> tuple[Integers, Integers]:
+    """Each row in order, and where in the whole array its labels were. Equal ones keep theirs."""
+    keys = labels.astype(np.int64) << 32 | np.arange(labels.size).reshape(labels.shape)
+    keys.sort(axis=1)
+    return keys >> 32, keys & 0xFFFFFFFF
+
+
+def inverse_distances(distances: Floats) -> Doubles:
+    """1 / distance. A query that coincides with some points listens to those alone."""
+    with np.errstate(divide="ignore"):
+        weights: Doubles = np.divide(1, distances, dtype=np.float64)
+    exact = distances[:, 0] == 0  # the nearest comes first
+    weights[exact] = distances[exact] == 0
+    return weights
+
+
+def tally(labels: Integers, span: int, weights: Doubles | None = None) -> NDArray[Any]:
+    """Each row's votes for each of `span` labels."""
+    q = len(labels)
+    cells = labels + np.arange(0, q * span, span)[:, None]
+    votes = np.bincount(cells.ravel(), None if weights is None else weights.ravel(), q * span)
+    return votes.reshape(q, span)
+
+
+def votes_for_every_k(labels: Integers, weights: Doubles | None = None) -> Integers:
+    """Column j holds what `vote` gives for the first j + 1 neighbours."""
+    q, k = labels.shape
+    cells = _ranks(labels) + np.arange(0, q * k, k)[:, None]
+    votes, most = np.zeros(q * k), np.zeros(q)
+    winners, leader = np.empty_like(labels), labels[:, 0]
+    for j in range(k):  # only the label that gains a vote can take the lead
+        votes[cells[:, j]] = gained = votes[cells[:, j]] + (1 if weights is None else weights[:, j])
+        leads = (gained > most) | (gained == most) & (labels[:, j] < leader)
+        winners[:, j] = leader = np.where(leads, labels[:, j], leader)
+        most = np.maximum(most, gained)
+    return winners
+
+
+def _ranks(labels: Integers) -> Integers:
+    """Labels renumbered within each row, in the same order and below k."""
+    if labels.max() < labels.shape[1]:
+        return labels
+    ordered, order = _sorted(labels)
+    ranks = np.zeros(labels.shape, np.int32)
+    ranks.put(order[:, 1:], (ordered[:, 1:] != ordered[:, :-1]).cumsum(axis=1))
+    return ranks

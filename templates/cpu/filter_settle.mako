@@ -1,0 +1,198 @@
+## What the CPU's filter does with the candidates that its scan lets through.
+<%namespace name="distance" file="/common/distance.mako"/>
+<%namespace name="quickselect" file="/common/partition.mako"/>
+
+<%def name="settling(p)">\
+<%
+    d = p.shape.d
+    unit = " / 65536" if p.dot.sum_bits == 16 else ""
+%>\
+${distance.accumulate(p.shape, 8)}
+
+${quickselect.partition("global")}
+
+// What is the same for all queries.
+typedef struct {
+    const global float *points, *centre;
+    const global int *rows;  // of each place
+    const global char *sketches;
+    float scale, error;  // `error` covers every point
+    int shift;
+} Corpus;
+
+// One query's search. Its list holds `found` neighbours, in no order, and then candidates,
+// each a score above a place, up to `count`.
+typedef struct {
+    const global float *x;
+    global long *list;
+    int found, count;
+    Summary summary;
+    float threshold;  // points that are farther than this may have been discarded
+    long measured;  // the work so far, in points
+} Query;
+
+// The high half of the rank-th smallest key. The smaller ones end up before it.
+static inline int select_rank(global long *keys, int size, int rank)
+{
+    partition(keys, size, rank);
+    int highest = INT_MIN;
+    for (int i = 0; i < rank; i++)
+        highest = max(highest, (int)(keys[i] >> 32));
+    return highest;
+}
+
+% if p.sketched:
+// Keeps the candidates that their sketches do not rule out, and counts them.
+__attribute__((noinline))
+static int screen(const Corpus *corpus, const Query *query, global long *candidates, int count)
+{
+    const float radius = radius_for(query->threshold, 1.0f, 0.0f);
+    const global Sketch *sketches = (const global Sketch *)corpus->sketches;
+    int kept = 0;
+    for (int i = -4; i < count; i++) {
+        if (i + 4 < count)
+            fetch(sketches + (int)candidates[i + 4], sizeof(Sketch));
+        if (i >= 0) {
+            const long candidate = candidates[kept] = candidates[i];
+            kept += may_be_within(query->x, corpus->centre, sketches + (int)candidate, radius);
+        }
+    }
+    return kept;
+}
+
+% endif
+% if d >= 4:
+// Transposes both 4 x 4 halves.
+static inline void transpose(float8 *r)
+{
+    const float8 a = (float8)(r[0].s0145, r[1].s0145), b = (float8)(r[2].s0145, r[3].s0145);
+    const float8 c = (float8)(r[0].s2367, r[1].s2367), e = (float8)(r[2].s2367, r[3].s2367);
+    r[0] = (float8)(a.s04, b.s04, a.s26, b.s26);
+    r[1] = (float8)(a.s15, b.s15, a.s37, b.s37);
+    r[2] = (float8)(c.s04, e.s04, c.s26, e.s26);
+    r[3] = (float8)(c.s15, e.s15, c.s37, e.s37);
+}
+
+% endif
+// The formula for eight candidates, one to a lane.
+static inline float8 distances(const global float *x, const global float **y)
+{
+    float8 s = 0.0f;
+% if d >= 4:
+    for (int j = 0; j + 4 <= D; j += 4) {
+        float8 r[4];
+        #pragma unroll
+        for (int c = 0; c < 4; c++)
+            r[c] = (float8)(GLOBAL(float4, y[c] + j), GLOBAL(float4, y[c + 4] + j));
+        transpose(r);
+        #pragma unroll
+        for (int i = 0; i < 4; i++)
+            s = accumulate8(s, (float8)x[j + i], r[i]);
+    }
+% endif
+% for j in range(d // 4 * 4, d):
+    s = accumulate8(s, (float8)x[${j}], (float8)(${", ".join(f"y[{c}][{j}]" for c in range(8))}));
+% endfor
+    return s;
+}
+
+// Gives the formula the first `count` candidates. Those within the threshold become
+// neighbours, in place.
+__attribute__((noinline))
+static void measure(const Corpus *corpus, Query *query, int count)
+{
+    global long *candidates = query->list + query->found;
+    for (int i = 0; i < count; i++)
+        candidates[i] = corpus->rows[(int)candidates[i]];
+    query->measured += count;
+% if p.sketched:
+    count = screen(corpus, query, candidates, count);
+    query->measured += 3L * count;
+% endif
+    for (int i = 0, fetched = 0; i < count; i += 8) {
+        for (; fetched < min(i + 16, count); fetched++)
+            fetch(corpus->points + (long)(int)candidates[fetched] * D, min(4 * D, 512));
+        const global float *y[8];
+        for (int c = 0; c < 8; c++)
+            y[c] = corpus->points + (long)(int)candidates[min(i + c, count - 1)] * D;
+        const float8 s = distances(query->x, y);
+        for (int c = 0; c < min(8, count - i); c++) {
+            const float distance = ((const float *)&s)[c];
+            query->list[query->found] = neighbour(distance, candidates[i + c]);
+            query->found += distance <= query->threshold;
+        }
+    }
+}
+
+// Keeps the candidates from `first` on that the threshold allows, and returns its limit.
+static inline int prune(const Corpus *corpus, Query *query, int first)
+{
+    const float radius = radius_for(query->threshold, corpus->scale, corpus->error + query->summary.error);
+    const int limit = limit_for(radius, query->summary.norm, corpus->shift);
+    global long *list = query->list;
+    int kept = query->found;
+    for (int i = first; i < query->count; i++) {
+        const long candidate = list[kept] = list[i];
+        kept += candidate >> 32 <= limit;
+    }
+    query->count = kept;
+    return limit;
+}
+
+% if not p.components:
+// Guesses the distance of the rank-th candidate from its score alone, which reads no point.
+static inline void estimate(const Corpus *corpus, Query *query, int rank)
+{
+    global long *candidates = query->list + query->found;
+    const int count = query->count - query->found;
+    const long zero = -(long)(query->summary.norm / 2) - 1 - corpus->shift;  // the query's own score
+  % if p.dot.sum_bits == 16:
+    for (int i = 0; i < count; i++)
+        rank += (candidates[i] >> 48) < zero;  // wrapped round
+  % endif
+    if (rank > count)
+        return;
+    const float squared = 2.0f * max(select_rank(candidates, count, rank)${unit} - zero, 0L);
+    const float distance = (sqrt(squared) + 1.25f + 0.5f * query->summary.clamped) / corpus->scale;
+    query->threshold = min(query->threshold, distance * distance);
+}
+
+% endif
+// Lowers the threshold to the distance of the rank-th nearest, and returns the new limit.
+// The most promising candidates are measured, in growing batches, until `room` holds the rest.
+__attribute__((noinline))
+static int settle(const Corpus *corpus, Query *query, int rank, int room, bool guess)
+{
+% if not p.components:
+    if (guess) {
+        estimate(corpus, query, rank);
+        const int limit = prune(corpus, query, query->found);
+        if (query->count - query->found <= room)
+            return limit;
+    }
+% endif
+    for (long batch = ${"2 * rank + 4" if p.components else "(rank + 7) / 8 * 8"};; batch = 4 * batch + 16) {
+        const int waiting = query->count - query->found, taken = min(batch, (long)waiting);
+        const int rest = query->found + taken;
+        partition(query->list + query->found, waiting, taken);
+        measure(corpus, query, taken);
+        if (query->found > K) {
+            partition(query->list, query->found, K);
+            query->found = K;
+        }
+        if (query->found >= rank)
+            query->threshold = min(query->threshold, as_float(select_rank(query->list, query->found, rank)));
+        const int limit = prune(corpus, query, rest);
+        if (query->count - query->found <= room)
+            return limit;
+    }
+}
+
+// How many of a query's K nearest can be among a random `share` of the points, but for
+// about one query in a thousand.
+static inline int likely_rank(float share)
+{
+    const float mean = K * share;
+    return min(K, (int)(mean + 3.0f * sqrt(mean * (1.0f - share))) + 2);
+}\
+</%def>

@@ -1,0 +1,112 @@
+<%namespace name="distance" file="/common/distance.mako"/>
+<%namespace name="topk" file="/common/topk.mako"/>
+<%namespace name="lanes" file="/common/lanes.mako"/>
+<%
+    w, vectors, rows = p.width, range(p.vectors), range(p.rows)
+%>
+// simd: brute force for a CPU, with d = ${p.shape.d} and k = ${p.shape.k}.
+//
+// Each vector lane holds one query, so the training points are read as they lie and no
+// sum crosses lanes. A tile of ${p.query_panel} queries by ${p.rows} points stays in registers, and one
+// comparison per tile tells whether any of its distances deserves a second look.
+
+#define D ${p.shape.d}
+#define K ${p.shape.k}
+#define VECTORS ${p.vectors}  // vectors of queries in a tile
+#define PANEL ${p.query_panel}  // queries in a tile
+#define ROWS ${p.rows}  // points in a tile
+#define PANELS ${p.panels}  // panels of a work-item
+#define CHUNK ${p.chunk}  // points that stay in cache while all panels pass over them
+
+${distance.accumulate(p.shape, w)}
+
+${topk.keys()}
+
+${topk.best_list(p)}
+
+${lanes.mask(w)}
+
+// The rare path: enters a tile's distances into their queries' lists.
+__attribute__((noinline))
+static void collect(const int *tile, int row, int end, int *limit, global long *lists)
+{
+    for (; row < end; row++, tile += PANEL) {
+        uint hits = 0;
+        for (int v = 0; v < VECTORS; v++)
+            hits |= lane_mask(((const int${w} *)tile)[v] < ((const int${w} *)limit)[v]) << ${w} * v;
+        for (; hits; hits &= hits - 1) {
+            const int lane = first_lane(hits);
+            global long *best = lists + (long)lane * K;
+            insert(best, neighbour(as_float(tile[lane]), row));
+            limit[lane] = distance_bits(worst(best));
+        }
+    }
+}
+
+// One panel over the points begin..end-1. Rows only grow, so a point must be strictly
+// nearer than the k-th best, whose distance is in `limit`.
+__attribute__((noinline))
+static void scan(const global float *points, int begin, int end,
+                 const global float${w} *panel, int *limit, global long *lists)
+{
+    for (int row = begin; row < end; row += ROWS) {
+        // The last tile repeats its final point.
+% for r in rows:
+        const global float *y${r} = points + (long)min(row + ${r}, end - 1) * D;
+% endfor
+
+% for r in rows:
+        float${w} ${", ".join(f"s{r}_{v} = 0.0f" for v in vectors)};
+% endfor
+        #pragma unroll${"" if p.shape.d <= 8 else " 2"}
+        for (int j = 0; j < D; j++) {
+% for v in vectors:
+            const float${w} x${v} = panel[j * VECTORS + ${v}];
+% endfor
+% for r in rows:
+  % for v in vectors:
+            s${r}_${v} = accumulate${w}(s${r}_${v}, x${v}, (float${w})y${r}[j]);
+  % endfor
+% endfor
+        }
+
+        int${w} least, nearer = 0;
+% for v in vectors:
+        least = as_int${w}(s0_${v});
+  % for r in rows[1:]:
+        least = min(least, as_int${w}(s${r}_${v}));
+  % endfor
+        nearer |= least < ((const int${w} *)limit)[${v}];
+% endfor
+        if (lane_mask(nearer)) {
+            const float${w} tile[] = {
+% for r in rows:
+                ${", ".join(f"s{r}_{v}" for v in vectors)},
+% endfor
+            };
+            collect((const int *)tile, row, min(row + ROWS, end), limit, lists);
+        }
+    }
+}
+
+// Dimension 0 takes the panels from `first`. Dimension 1 shares the points, `span` each,
+// when there are too few queries for every core; each share has its own lists.
+kernel void search(const global float *points, int n, int span,
+                   const global float${w} *query_panels, int q, int first, global long *keys)
+{
+    const long query = first + get_global_id(0) * PANELS * PANEL;
+    const int count = min(q - query, (long)PANELS * PANEL);
+    const int begin = get_global_id(1) * span, end = min((long)begin + span, (long)n);
+    global long *lists = keys + (get_global_id(1) * q + query) * K;
+
+    int limit[PANELS * PANEL] __attribute__((aligned(64)));
+    for (int i = 0; i < PANELS * PANEL; i++)
+        limit[i] = i < count ? distance_bits(NO_NEIGHBOUR) : 0;
+    for (long i = 0; i < (long)count * K; i++)
+        lists[i] = NO_NEIGHBOUR;
+
+    for (int row = begin; row < end; row += CHUNK)
+        for (int i = 0; i < count; i += PANEL)
+            scan(points, row, min(row + CHUNK, end),
+                 query_panels + (query + i) / PANEL * D * VECTORS, limit + i, lists + (long)i * K);
+}

@@ -1,0 +1,97 @@
+<%namespace name="distance" file="/common/distance.mako"/>
+<%namespace name="topk" file="/common/topk.mako"/>
+<%namespace name="gpu" file="/gpu/gpu.mako"/>
+<%namespace name="ranks" file="/gpu/ranks.mako"/>
+<% vector = f"float{p.width}" if p.width > 1 else "float" %>
+// merge: the selection that follows a kernel `mark`, with d = ${p.shape.d} and k = ${p.shape.k}.
+//
+// A work-group serves one query. It buffers marked points in local memory until each
+// work-item has one, measures them, and merges the batch into the query's sorted list.
+
+#define D ${p.shape.d}
+#define K ${p.shape.k}
+#define GROUP ${p.group}  // work-items in a work-group, and candidates in a batch
+
+${distance.accumulate(p.shape)}
+
+${topk.keys()}
+
+${gpu.lowest_bit("ulong")}
+
+${gpu.row_at()}
+
+// The distance that decides, from the original coordinates.
+static inline float measure(const global ${vector} *x, const global ${vector} *y)
+{
+    float s = 0.0f;
+    #pragma unroll 4
+    for (int j = 0; j < D${f" / {p.width}" if p.width > 1 else ""}; j++) {
+% if p.width > 1:
+        const ${vector} a = x[j], b = y[j];
+  % for lane in "xyzw"[:p.width]:
+        s = accumulate(s, a.${lane}, b.${lane});
+  % endfor
+% else:
+        s = accumulate(s, x[j], y[j]);
+% endif
+    }
+    return s;
+}
+
+${ranks.merge("global")}
+
+// Merges the marked points among the places begin..end-1. Until the lists are full, every
+// point is wanted and the marks are not read. A query has `pitch` bits of them.
+${gpu.group_kernel()}
+void merge(const global ${vector} *restrict points, int n, int stride, int begin, int end,
+           const global ${vector} *restrict queries,
+           const global ulong *restrict marks, int pitch, global long *keys)
+{
+    local int found, places[GROUP];
+    local long batch[GROUP], sorted[GROUP];
+    const int item = get_local_id(0);
+    const long query = get_group_id(0), length = D${f" / {p.width}" if p.width > 1 else ""};
+    global long *best = keys + query * K;
+    marks += query * pitch / 64;
+
+    int filled = min(begin, K);  // slots of the list
+    int next = 64 * item, base = 0;  // this work-item's next word of marks, and its current one
+    ulong bits = 0;
+    bool more;
+    do {
+        if (item == 0)
+            found = 0;
+        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+
+        // Fill the buffer. A mark that finds no room waits for the next batch.
+        while (bits || next < end - begin) {
+            if (bits) {
+                const int slot = atomic_inc(&found);
+                if (slot >= GROUP)
+                    break;
+                places[slot] = base + lowest_bit(bits);
+                bits &= bits - 1;
+            } else {
+                base = begin + next;
+                bits = begin < K ? ~0UL : marks[next / 64];
+                bits &= ~0UL >> max(base + 64 - end, 0);
+                next += 64 * GROUP;
+            }
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        const int count = min(found, GROUP);
+        more = found > GROUP;
+
+        long key = NO_NEIGHBOUR;
+        if (item < count) {
+            const int row = row_at(places[item], stride, n);
+            key = neighbour(measure(queries + query * length, points + row * length), row);
+            batch[item] = key;
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+
+        merge_by_rank(best, filled, sorted, count, item < count, key,
+                      count_below(batch, count, key));
+        filled = min(filled + count, K);
+    } while (more);
+}

@@ -1,0 +1,35 @@
+<%namespace name="distance" file="/common/distance.mako"/>
+<%namespace name="topk" file="/common/topk.mako"/>
+// naive: the baseline. One work-item per query reads every training point from global
+// memory and keeps a sorted list there. d and k are arguments, so nothing is unrolled.
+
+${distance.accumulate(p.shape)}
+
+${topk.keys()}
+
+// Takes the queries first..last-1 over the training points begin..end-1.
+kernel void search(const global float *points, int begin, int end,
+                   const global float *queries, int first, int last,
+                   int d, int k, global long *keys)
+{
+    const long query = first + get_global_id(0);
+    if (query >= last)
+        return;
+    const global float *x = queries + query * d;
+    global long *best = keys + query * k;
+
+    for (int row = begin; row < end; row++) {
+        const global float *y = points + (long)row * d;
+        float s = 0.0f;
+        for (int j = 0; j < d; j++)
+            s = accumulate(s, x[j], y[j]);
+
+        const long key = neighbour(s, row);
+        int i = min(row, k);  // the list is full after k rows
+        if (i == k && key > best[--i])
+            continue;
+        for (; i > 0 && best[i - 1] > key; i--)
+            best[i] = best[i - 1];
+        best[i] = key;
+    }
+}

@@ -1,0 +1,99 @@
+## The register tile of a matrix product, on floats or on words of codes.
+
+<%def name="constants(p)">\
+#define SIDE ${p.side}  // a work-group is SIDE by SIDE work-items
+#define GROUP (SIDE * SIDE)
+#define PANEL (8 * SIDE)  // rows of each operand in a work-group
+#define DEPTH ${p.depth}  // lines in a slab; a line holds one word of each row of a panel
+#define SLABS ${p.slabs}  // slabs in a panel, after its first line
+#define HEIGHT (1 + SLABS * DEPTH)  // lines in a panel
+#define LINE (PANEL / 4)  // 128-bit loads in a line,
+#define SLAB (DEPTH * LINE)  // in a slab,
+#define LOADS ${p.loads}  // and of a slab by one work-item\
+</%def>
+
+## Emits `load_slab` and `stage` for words of the type `word`.
+<%def name="staging(word)">\
+// A slab goes from global memory to registers while the one before is multiplied. On the way,
+// the two halves of a work-item's 8 rows move half a line apart. So a warp will read adjacent
+// addresses from local memory, and meet no bank conflict.
+static inline void load_slab(${word}4 *held, const global ${word}4 *slab)
+{
+    #pragma unroll
+    for (int i = 0; i < LOADS; i++) {
+        const uint at = min(i * GROUP + (uint)get_local_id(0), SLAB - 1u);
+        held[i] = slab[at / LINE * LINE + at % SIDE * 2 + at / SIDE % 2];
+    }
+}
+
+static inline void stage(local ${word}4 *slab, const ${word}4 *held)
+{
+    #pragma unroll
+    for (int i = 0; i < LOADS; i++)
+        if (i * GROUP + (uint)get_local_id(0) < SLAB)
+            slab[i * GROUP + (uint)get_local_id(0)] = held[i];
+}\
+</%def>
+
+## The body of a kernel `mark`, whose operands are the arguments that `points` and `queries` name.
+## The caller sets `limits[i]` for the query `first + i`, whose panel is `x`. It has defined
+## `add_line(sums, x, y)` and `survivors(sums, limit)`, for one query and 8 points.
+<%def name="mark(p, word, sums, points, queries)">\
+    local ${word}4 xs[2][SLAB], ys[2][SLAB];  // two of each, so a slab needs only one barrier
+    local ${word} limits[PANEL];
+    const uint row = (uint)get_local_id(0) / SIDE, column = (uint)get_local_id(0) % SIDE;
+    const int first = get_group_id(1) * PANEL, offset = get_group_id(0) * PANEL;
+    const global ${word}4 *x = ${queries} + (long)(first / 4) * HEIGHT;
+    const global ${word}4 *y = ${points} + (long)((begin + offset) / 4) * HEIGHT;
+
+    ${word}4 next_x[LOADS], next_y[LOADS];
+    load_slab(next_x, x + LINE);
+    load_slab(next_y, y + LINE);
+
+    ${sums}8 s[8];
+    #pragma unroll
+    for (int i = 0; i < 8; i++)
+        s[i] = as_${sums}8((${word}8)(y[2 * column], y[2 * column + 1]));
+
+    for (int i = get_local_id(0); i < PANEL; i += GROUP) {
+        const long query = min(first + i, q - 1);
+        const float worst = as_float(distance_bits(keys[query * K + K - 1]));
+${caller.body()}\
+    }
+
+    #pragma unroll 1
+    for (int slab = 0; slab < SLABS; slab++) {
+        stage(xs[slab & 1], next_x);
+        stage(ys[slab & 1], next_y);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (slab + 1 < SLABS) {
+            load_slab(next_x, x + LINE + (slab + 1) * SLAB);
+            load_slab(next_y, y + LINE + (slab + 1) * SLAB);
+        }
+        const local ${word}4 *left = xs[slab & 1] + row, *right = ys[slab & 1] + column;
+        #pragma unroll${"" if p.unrolled else " 1"}
+        for (int j = 0; j < SLAB; j += LINE) {
+            const ${word}8 a = (${word}8)(left[j], left[j + SIDE]);
+            const ${word}8 b = (${word}8)(right[j], right[j + SIDE]);
+% for i in range(8):
+            s[${i}] = add_line(s[${i}], a.s${i}, b);
+% endfor
+        }
+    }
+
+    marks += ((long)(first + 8 * row) * pitch + offset) / 8 + column;
+    #pragma unroll
+    for (int i = 0; i < 8; i++)
+        marks[i * (pitch / 8u)] = survivors(s[i], limits[8 * row + i]);\
+</%def>
+
+## Emits `survivors`. A sum survives unless it is above the limit, so NaN survives.
+<%def name="survivors(word, sums)">\
+// Bit i says whether the i-th point cannot be ruled out.
+static inline uchar survivors(${sums}8 s, ${word} limit)
+{
+    const int8 bits = ~(as_${word}8(s) > limit) & (int8)(1, 2, 4, 8, 16, 32, 64, 128);
+    const int4 folded = bits.lo | bits.hi;
+    return folded.x | folded.y | folded.z | folded.w;
+}\
+</%def>

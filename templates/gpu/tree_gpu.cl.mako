@@ -1,0 +1,127 @@
+<%namespace name="distance" file="/common/distance.mako"/>
+<%namespace name="topk" file="/common/topk.mako"/>
+<%namespace name="layout" file="/common/tree_layout.mako"/>
+<%namespace name="gpu" file="/gpu/gpu.mako"/>
+<%namespace name="ranks" file="/gpu/ranks.mako"/>
+<%
+    space = p.list_space
+    unroll = "#pragma unroll" + ("" if p.shape.d <= 16 else " 8")
+%>
+// tree-gpu: the pruned search for a GPU, with d = ${p.shape.d} and k = ${p.shape.k}.
+//
+// A work-group of ${p.fan} walks the tree for one query, with a work-item for each box of a node
+// and each point of a leaf. So every read is coalesced, the group never diverges, and a few
+// thousand queries fill the device. The keys that survive a step are ranked by counting:
+// boxes then go on a stack, nearest on top, and points are merged into the k best at once.
+//
+${layout.proof()}
+
+${layout.constants(p)}
+#define GROUP FAN  // work-items in a work-group
+#define FENCE ${"CLK_LOCAL_MEM_FENCE" if space == "local" else "(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)"}
+
+${layout.describe()}
+
+${distance.accumulate(p.shape)}
+
+${distance.lower_bound(p.shape, 1)}
+
+${topk.keys()}
+
+// Where a level starts among the nodes. A table would not stay in registers.
+static inline int level_start(int level, int n)
+{
+    int start = 0;
+    for (int nodes = (n - 1) / (LEAF * FAN) + 1; level > 0; level--, nodes = (nodes - 1) / FAN + 1)
+        start += nodes;
+    return start;
+}
+
+// The key of the point in one column of a leaf.
+static inline long point_key(const global float *x, const global float *column)
+{
+    float s = 0.0f;
+    ${unroll}
+    for (int j = 0; j < D; j++)
+        s = accumulate(s, x[j], column[j * LEAF]);
+    const int row = ((const global int *)column)[D * LEAF];
+    return row == NO_ROW ? NO_NEIGHBOUR : neighbour(s, row);
+}
+
+// The best key that the box in one column of a node could hold.
+static inline long box_key(const global float *x, const global float *column)
+{
+    float s = 0.0f;
+    ${unroll}
+    for (int j = 0; j < D; j++) {
+        const float low = column[2 * j * FAN], high = column[(2 * j + 1) * FAN];
+        s = accumulate_bound(s, x[j], min(max(x[j], low), high));
+    }
+    const int row = ((const global int *)column)[2 * D * FAN];
+    return row == NO_ROW ? NO_NEIGHBOUR : neighbour(s, row);
+}
+
+${ranks.merge(space)}
+
+// Takes the queries that `order` lists from `first` on.
+${gpu.group_kernel()}
+void search(const global float *leaves, const global float *boxes, int n,
+            const global float *queries, const global int *order, int first, int last,
+            global long *keys)
+{
+    // The stack's entries: a key, and the node that it bounds. Level -1 holds the leaves.
+    local long bounds[LEVELS * FAN];
+    local int nodes[LEVELS * FAN];
+    local char levels[LEVELS * FAN];
+    local long batch[FAN], sorted[FAN];
+    local int survivors;
+
+    const int lane = get_local_id(0);
+    const long query = order[first + get_group_id(0)];
+    const global float *x = queries + query * D;
+% if space == "local":
+    local long best[K];
+% else:
+    global long *best = keys + query * K;  // too long for local memory
+% endif
+    for (int i = lane; i < K; i += FAN)
+        best[i] = NO_NEIGHBOUR;
+
+    int level = 0, node = 0, top = 0;
+    for (long below = LEAF * FAN; below < n; below *= FAN)
+        level++;  // up to the root's
+    do {
+        if (lane == 0)
+            survivors = 0;
+        barrier(FENCE);
+
+        const long key = level < 0
+            ? point_key(x, leaves + (long)node * (D + 1) * LEAF + lane)
+            : box_key(x, boxes + (long)(level_start(level, n) + node) * (2 * D + 1) * FAN + lane);
+        const bool survives = key < best[K - 1];
+        if (survives)
+            batch[atomic_inc(&survivors)] = key;
+        barrier(FENCE);
+
+        const int size = survivors, rank = count_below(batch, size, key);
+        if (survives && level >= 0) {
+            const int slot = top + size - 1 - rank;
+            bounds[slot] = key;
+            nodes[slot] = node * FAN + lane;
+            levels[slot] = level - 1;
+        }
+        top += level < 0 ? 0 : size;
+        merge_by_rank(best, K, sorted, level < 0 ? size : 0, survives && level < 0, key, rank);
+        barrier(FENCE);
+
+        // On to the nearest box that may still hold a better point.
+        while (--top >= 0 && bounds[top] > best[K - 1]) {}
+        node = nodes[max(top, 0)];
+        level = levels[max(top, 0)];
+    } while (top >= 0);
+% if space == "local":
+
+    for (int i = lane; i < K; i += FAN)
+        keys[query * K + i] = best[i];
+% endif
+}

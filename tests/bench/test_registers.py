@@ -1,0 +1,44 @@
+"""The GPU kernels compile for NVIDIA and stay in registers, and the check would notice if not."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from bench import registers
+from codegen.shape import Shape
+from codegen.target import TARGETS
+from tests.support.faults import require
+from tests.support.searching import KERNELS
+
+
+@pytest.fixture(autouse=True)
+def tools():
+    try:
+        registers.find_tools()
+    except click.ClickException as error:
+        require(False, f"a tool: {error.message}")
+
+
+def test_nothing_spills_at_the_largest_shape():
+    result = CliRunner().invoke(registers.main, ["--shape", "31", "32"])
+    assert result.exit_code == 0, result.output
+    listed = {line.split()[0] for line in result.output.splitlines()[1:]}
+    assert listed == {name for name in KERNELS if KERNELS[name].kind == "gpu"}
+
+
+def test_a_kernel_that_spills_fails_the_check(monkeypatch):
+    """Four lists of 32 keys need more registers than a work-item can have."""
+    greedy = replace(KERNELS["blocked"].default(Shape(1, 32), TARGETS["nvidia"]), queries=4)
+    entry = SimpleNamespace(name="greedy", default=lambda shape, target: greedy)
+    monkeypatch.setattr(registers, "kernels", lambda kind: [entry])
+    result = CliRunner().invoke(registers.main, ["--shape", "1", "32"])
+    assert result.exit_code == 1
+    assert "greedy search at d = 1, k = 32" in result.output
+
+
+def test_the_filter_multiplies_with_dp4a():
+    kernel = KERNELS["filter-gpu"].default(Shape(32, 5), TARGETS["nvidia"])
+    assert registers.to_ptx(kernel.render()).count("dp4a.s32.s32") >= 64

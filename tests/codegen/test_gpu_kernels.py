@@ -1,0 +1,164 @@
+"""The paths of the GPU kernels that only a large job, a large card or hard data would take."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from codegen.families.matrix import Matrix
+from codegen.kernels import brute_force
+from codegen.shape import Shape
+from codegen.target import TARGETS
+from knn.runtime import reference
+from tests.support.searching import KERNELS, launch
+
+NARROW, WIDE = Shape(3, 5), Shape(37, 20)
+BATCHED = ["tiled", "blocked", "matrix", "filter-gpu"]
+
+
+def uniform(count, shape, seed=0):
+    return np.random.default_rng(seed).random((count, shape.d), np.float32)
+
+
+@pytest.fixture
+def calls(device, monkeypatch):
+    """What the device is asked to do, in order: a method's name, and its two kinds of argument."""
+    calls = []
+
+    def spy(name, method):
+        return lambda *given, **named: calls.append((name, given, named)) or method(*given, **named)
+
+    for name in ("launch", "upload", "download", "wait"):
+        monkeypatch.setattr(device, name, spy(name, getattr(device, name)))
+    return calls
+
+
+def launches_of(function, calls):
+    return [
+        named for name, given, named in calls if name == "launch" and given[0].function == function
+    ]
+
+
+@pytest.mark.parametrize("name", BATCHED)
+def test_many_batches_of_many_short_launches(device, monkeypatch, calls, name):
+    monkeypatch.setattr(device, "cores", 1)
+    monkeypatch.setattr("knn.search.launchers.run.SAFE_COORDINATES_PER_CORE", 200_000)
+    points, queries, done = uniform(1500, NARROW), uniform(1100, NARROW, 1), []
+    kernel = KERNELS[name].default(NARROW, device.target)
+    keys = launch(device, kernel, points, queries, done.append)
+    np.testing.assert_array_equal(keys, reference.search(points, queries, NARROW))
+    assert len(done) > 1
+    assert sum(done) == len(queries)
+    assert sum(call[0] == "wait" for call in calls) > 4 * len(done)
+
+
+def test_transfers_are_made_while_kernels_are_queued(device, monkeypatch, calls):
+    monkeypatch.setattr(device, "cores", 1)
+    kernel = KERNELS["blocked"].default(NARROW, device.target)
+    launch(device, kernel, uniform(300, NARROW), uniform(3000, NARROW))
+    order = " ".join(given[0].function if name == "launch" else name for name, given, _ in calls)
+    assert "search merge download upload arrange wait" in order
+
+
+@pytest.mark.parametrize("n", [20_000, 5200])  # the second leaves the last share empty
+def test_few_queries_fill_a_large_card(device, monkeypatch, calls, n):
+    monkeypatch.setattr(device, "cores", 100)
+    points, queries = np.round(8 * uniform(n, NARROW)), 8 * uniform(9, NARROW, 1)
+    keys = launch(device, KERNELS["blocked"].default(NARROW, device.target), points, queries)
+    np.testing.assert_array_equal(keys, reference.search(points, queries, NARROW))
+    (values,) = launches_of("search", calls)
+    assert values["shares"] >= 8
+
+
+def test_rows_that_are_not_aligned(device):
+    shape = Shape(130, 100)
+    rows = uniform(301, shape).ravel()[1 : 1 + 300 * shape.d].reshape(300, shape.d)
+    keys = launch(device, KERNELS["matrix"].default(shape, device.target), rows, rows[:5])
+    np.testing.assert_array_equal(keys, reference.search(rows, rows[:5], shape))
+
+
+def near_ties(seed, offset, variety):
+    """Shells whose radii differ in the last bits, far from the centre of the data."""
+    rng = np.random.default_rng(seed)
+    scales = 2.0 ** rng.integers(0, variety + 1, WIDE.d)
+    queries = offset * scales * rng.normal(size=(3, WIDE.d))
+    directions = scales * rng.normal(size=(3, 300, WIDE.d))
+    shells = directions / np.linalg.norm(directions, axis=2, keepdims=True) * scales.max()
+    points = queries[:, None] + shells * (1 + 2.0**-22 * rng.integers(0, 4, (3, 300, 1)))
+    return points.reshape(-1, WIDE.d).astype(np.float32), queries.astype(np.float32)
+
+
+@pytest.mark.parametrize("name", ["matrix", "filter-gpu"])
+@settings(max_examples=25)
+@given(
+    seed=st.integers(0, 2**32),
+    offset=st.sampled_from([0, 1, 30, 1e3, 1e6]),
+    variety=st.integers(0, 20),
+    size=st.sampled_from([2.0**-70, 2.0**-60, 1, 2.0**30]),
+)
+def test_a_bound_never_drops_a_neighbour(device, name, seed, offset, variety, size):
+    points, queries = (rows * np.float32(size) for rows in near_ties(seed, offset, variety))
+    keys = launch(device, KERNELS[name].default(WIDE, device.target), points, queries)
+    np.testing.assert_array_equal(keys, reference.search(points, queries, WIDE))
+
+
+def test_those_near_ties_break_a_bound_without_slack(device):
+    class Careless(Matrix):
+        def render(self):
+            return super().render().replace("(6 * D + 16)", "0")
+
+    kernel = Careless(**vars(KERNELS["matrix"].default(WIDE, device.target)))
+    points, queries = near_ties(0, 30, 0)
+    assert (
+        launch(device, kernel, points, queries) != reference.search(points, queries, WIDE)
+    ).any()
+
+
+@pytest.mark.parametrize("name", ["matrix", "filter-gpu"])
+def test_a_bound_rules_out_nearly_every_point(device, calls, name):
+    points, queries = 1000 + uniform(8192, WIDE), 1000 + uniform(128, WIDE, 1)
+    launch(device, KERNELS[name].default(WIDE, device.target), points, queries)
+    values = launches_of("mark", calls)[-1]
+    marks = np.empty(len(queries) * values["pitch"] // 8, np.uint8)
+    device.download(marks, values["marks"])
+    assert 0 < np.unpackbits(marks).mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        *((name, WIDE) for name, kernel in KERNELS.items() if kernel.kind == "gpu"),
+        ("blocked", Shape(130, 40)),  # marks, and slices its tiles
+    ],
+)
+def test_every_candidate_that_a_card_would_try_gives_the_answer(device, name, shape):
+    limits = {"max_group": device.target.max_group, "local_bytes": device.target.local_bytes}
+    card = replace(TARGETS["gpu"], registers=255)
+    card = replace(card, **{limit: min(own, getattr(card, limit)) for limit, own in limits.items()})
+    points, queries = np.round(4 * uniform(2100, shape)), np.round(8 * uniform(70, shape, 1)) / 2
+    expected = reference.search(points, queries, shape)
+    for variant in dict.fromkeys(KERNELS[name].candidates(shape, card)):
+        np.testing.assert_array_equal(
+            launch(device, variant, points, queries), expected, str(variant)
+        )
+
+
+@pytest.mark.parametrize("limits", [(1024, 48 << 10), (256, 16 << 10), (64, 4 << 10)])
+def test_every_candidate_fits_the_card(limits):
+    target = replace(TARGETS["gpu"], max_group=limits[0], local_bytes=limits[1])
+    for shape in (Shape(d, k) for d in (1, 8, 33, 130, 3000) for k in (1, 32, 33, 5000)):
+        for kernel in KERNELS["blocked"].candidates(shape, target):
+            assert kernel.group <= target.max_group
+            assert 0 < 4 * kernel.depth * kernel.tile <= target.local_bytes
+        for name in ("matrix", "filter-gpu"):
+            for kernel in KERNELS[name].candidates(shape, target):
+                assert kernel.group <= target.max_group
+                assert 4 * kernel.query_panel * (4 * kernel.depth + 1) <= target.local_bytes
+
+
+@pytest.mark.parametrize("power", [1, 2, 3, np.inf])
+def test_brute_force_serves_every_metric(power):
+    for shape in (Shape(3, 5, power), Shape(96, 20, power), Shape(2, 100, power)):
+        assert brute_force(shape, TARGETS["nvidia"]).serves(power)

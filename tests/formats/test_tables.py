@@ -1,0 +1,120 @@
+"""Tables are read as spreadsheets save them, and faults are named with their row."""
+
+import gzip
+
+import numpy as np
+import polars as pl
+import pytest
+
+from knn import InputError
+from knn.formats.tables.reader import read_table
+
+CLEAN = "x,y,kind\n1.5,-2,007\n3,4.25,Zoë\n"
+SAVED = {
+    "clean": CLEAN.encode(),
+    "bom, crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old mac": CLEAN.replace("\n", "\r").encode(),
+    "unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "windows": CLEAN.encode("cp1252"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "no final newline": CLEAN.strip().encode(),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ",").encode(),
+    "quoted decimal commas": 'x,y,kind\n"1,5",-2,007\n3,"4,25",Zoë\n'.encode(),
+    "separator hint": ("sep=|\n" + CLEAN.replace(",", "|")).encode(),
+    "title": ("Flowers,,\n,,\n" + CLEAN).encode(),
+    "comments": ('# exported Monday, at "noon\n' + CLEAN).encode(),
+    "savetxt": ("# " + CLEAN).encode(),
+    "blank rows": (CLEAN.replace("007\n", "007\n\n  \n") + ",,\n\n").encode(),
+    "trailing separators": CLEAN.replace("\n", ",\n").encode(),
+    "trailing separators below the header": CLEAN.replace("7\n", "7,\n").encode(),
+    "padded": 'X , Y , Kind\n 1.5 , −2, "007"\n3, 425e-2, Zoë \n'.encode(),
+}
+
+
+@pytest.fixture
+def table(tmp_path):
+    def table(data):
+        (tmp_path / "t").write_bytes(data.encode() if isinstance(data, str) else data)
+        return read_table(str(tmp_path / "t"))
+
+    return table
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_files_as_people_save_them(table, form):
+    found = table(SAVED[form])
+    assert len(found.columns) == 3
+    assert found.numbers(["x", "y"]).tolist() == [[1.5, -2], [3, 4.25]]
+    assert found.text("kind") == ["007", "Zoë"]
+
+
+@pytest.mark.parametrize("last", ["a;b", '5" nail', "NA"])
+def test_free_text_keeps_its_spelling(table, last):
+    found = table(f'text,label\n"one, two\nthree",a\n"say ""hi""",b\n{last},c\n')
+    assert found.text("text") == ["one, two\nthree", 'say "hi"', last]
+    assert found.lines.tolist() == [2, 4, 5]
+
+
+def test_one_column(table):
+    assert table("x\n1,5\n2,25\n\n").numbers(["x"]).tolist() == [[1.5], [2.25]]
+    assert table("x\nTRUE\nfalse\n").numbers(["x"]).tolist() == [[1], [0]]
+
+
+def test_names_are_not_patterns(table):
+    assert table("*,^x$\n1,2\n").numbers(["^x$", "*"]).tolist() == [[2, 1]]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("x,y\n1,2\n\n3,\n", "t:4: column 'y' has no value"),
+        ("x,y\n1,2\n3\n", "t:3: column 'y' has no value"),
+        ("x\n1\n\n2\n", "t:3: column 'x' has no value"),
+        ("x,y\n1,2\n3,4,5\n6,7\n", "t:3: 3 cells, but the header names 2"),
+        ("x,y\n1,2,0\n3,4,5\n", "t:2: 3 cells, but the header names 2"),
+        ("x,y\n1,red\n", "t:2: column 'y' holds 'red', which is not a number"),
+        ("x,y\n1,2\nNaN,2\n", "t:3: column 'x' holds 'NaN', which is not a number"),
+        ("x,y\n1,1e39\n", "t:2: .* too large for single precision"),
+        ("x\ty\n1,234\t2\n", "t:2: .*'1,234', which is ambiguous"),
+        ("x;y\n1.234;2,5\n", "t:2: .*'2,5', which is ambiguous"),
+        ('x,y\n1,2\n3,"4\n5,6\n', "t:3: a quoted cell does not end"),
+        ("x,y\n1,2\n3,4\0\n", "t:3: a NUL byte"),
+        ("x,x\n1,2\n", "two columns are called 'x'"),
+        ("", "no row of column names"),
+        (b"PK\x03\x04", "save the sheet as CSV"),
+        (b"PAR1\0\0\0", "damaged Parquet"),
+        (b"\x93NUMPY\x01", "damaged .npy"),
+        (gzip.compress(b"x\n1\n", mtime=0)[:-3], "gzip data is cut short"),
+    ],
+)
+def test_faults_are_named(table, data, message):
+    with pytest.raises(InputError, match=message):
+        found = table(data)
+        found.numbers(found.columns)
+
+
+def test_a_missing_column_or_label_is_named(table):
+    with pytest.raises(InputError, match="no column 'z' among 'x', 'y', 'kind'"):
+        table(CLEAN).text("z")
+    with pytest.raises(InputError, match="t:3: column 'kind' has no value"):
+        table(CLEAN.replace("Zoë", "#N/A")).text("kind")
+
+
+def test_parquet(tmp_path):
+    columns = {"x": [1.5, 2.0], "on": [True, False], "gap": [1, None], "kind": [7, 10]}
+    pl.DataFrame(columns | {"list": [[1], [2]]}).write_parquet(tmp_path / "t")
+    found = read_table(str(tmp_path / "t"))
+    assert found.numbers(["x", "on"]).tolist() == [[1.5, 1], [2, 0]]
+    assert found.text("kind") == ["7", "10"]
+    with pytest.raises(InputError, match="row 2: column 'gap' has no value"):
+        found.numbers(["gap"])
+    with pytest.raises(InputError, match="column 'list' holds List"):
+        found.numbers(["list"])
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f8", "f2"])
+def test_npy(tmp_path, dtype):
+    np.save(tmp_path / "t.npy", np.array([[3, 0.5], [10, 2]], dtype))
+    found = read_table(str(tmp_path / "t.npy"))
+    assert found.numbers(["1"]).tolist() == [[0.5], [2]]
+    assert found.text("0") == ["3", "10"]

@@ -1,0 +1,136 @@
+"""The planner's choice follows the sizes, the device and the data. Nothing here is timed."""
+
+import logging
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import knn
+from bench import jobs
+from codegen.kernels import BASELINE, contenders
+from codegen.shape import Shape
+from codegen.target import TARGETS
+from knn.plan.batch import Batch
+from knn.plan.coding import Codings
+from knn.plan.planner import Planner, choose
+from knn.plan.sample import SampleStats
+
+
+def imagined(target):
+    cores = 100 if TARGETS[target].kind == "gpu" else 4
+    return SimpleNamespace(target=TARGETS[target], cores=cores, identity=target)
+
+
+def planner_for(target, points):
+    """A function from queries and a shape to a kernel's name. Nothing is ever resident."""
+    planner, codings = Planner(imagined(target), len(points)), Codings(points)
+
+    def plan(queries, shape):
+        stats = partial(SampleStats, points, queries, codings)
+        kernel = planner.plan(Batch(queries, shape), stats, lambda layout: False).kernel
+        assert kernel in [BASELINE, *contenders(shape, TARGETS[target])]
+        return kernel.name
+
+    return plan
+
+
+def choice(target, draw, n, q, d, k, power=2.0):
+    rows = draw(np.random.default_rng(0), n + 100, d).astype(np.float32)
+    return planner_for(target, rows[:n])(np.resize(rows[n:], (q, d)), Shape(d, k, power))
+
+
+@pytest.mark.parametrize("target", ["avx512vnni", "avx2"])
+@pytest.mark.parametrize(
+    ("draw", "n", "q", "d", "expected"),
+    [
+        (jobs.uniform, 50, 5, 3, "naive"),
+        (jobs.uniform, 300_000, 30_000, 3, "tree"),
+        (jobs.uniform, 1_000_000, 20, 3, "simd"),
+        (jobs.uniform, 100_000, 10_000, 30, "filter8"),
+        (jobs.clusters, 100_000, 10_000, 30, "tree"),
+        (jobs.rotated, 100_000, 10_000, 48, "tree"),
+        (jobs.two_points, 100_000, 10_000, 30, "tree"),
+        (jobs.heavy_tails, 50_000, 10_000, 256, "filter16"),
+        (jobs.far_clouds, 30_000, 3_000, 128, "simd"),
+    ],
+)
+def test_choices_for_a_cpu(target, draw, n, q, d, expected):
+    assert choice(target, draw, n, q, d, 10) == expected
+
+
+def test_a_few_strong_directions_among_many_get_a_projection():
+    def draw(rng, count, d):
+        strong = rng.normal(size=(count, 14)).astype(np.float32) @ rng.normal(size=(14, d))
+        return strong + 0.1 * rng.random((count, d), np.float32)
+
+    assert choice("avx512vnni", draw, 30_000, 20_000, 600, 5).startswith("project")
+
+
+def test_choices_for_a_gpu():
+    assert choice("nvidia", jobs.uniform, 1_000_000, 500_000, 3, 5) == "tree-gpu"
+    assert choice("nvidia", jobs.uniform, 100_000, 10_000, 30, 10) == "matrix"
+    assert choice("nvidia", jobs.uniform, 100_000, 100_000, 128, 10) == "filter-gpu"
+    assert choice("gpu", jobs.uniform, 100_000, 100_000, 128, 10) == "matrix"
+
+
+def test_no_filter_serves_another_metric():
+    assert choice("avx2", jobs.uniform, 100_000, 10_000, 30, 10, power=1.0) == "simd"
+
+
+def test_queries_far_outside_the_data_get_no_tree():
+    points = jobs.clusters(np.random.default_rng(0), 100_000, 30).astype(np.float32)
+    planner, shape = planner_for("avx2", points), Shape(30, 10)
+    assert planner(points[:10_000], shape) == "tree"
+    assert planner(points[:10_000] + 50, shape) != "tree"
+
+
+def test_a_caller_who_returns_with_single_queries_gets_the_tree():
+    points = np.random.default_rng(0).random((1_000_000, 3), np.float32)
+    planner = planner_for("avx2", points)
+    plans = [planner(points[[i]], Shape(3, 5)) for i in range(3)]
+    assert plans[0] != "tree"
+    assert plans[1:] == ["tree", "tree"]
+
+
+def test_the_sample_estimates_radii_and_counts():
+    points = np.random.default_rng(0).random((200_000, 4), np.float32)
+    queries = np.random.default_rng(1).uniform(0.3, 0.7, (24, 4)).astype(np.float32)
+    stats, radius = (
+        SampleStats(points, queries, Codings(points)),
+        (10 / len(points) / (np.pi**2 / 2)) ** 0.25,
+    )
+    assert stats.dimension == pytest.approx(4, rel=0.2)
+    assert stats.radius(10).mean() == pytest.approx(radius, rel=0.2)
+    assert stats.within(np.full(24, 3 * radius)).mean() == pytest.approx(810, rel=0.3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("value", [0, 3e38])
+@pytest.mark.parametrize("n", [1, 2, 13, 3000])
+def test_odd_data_raises_no_warning(n, value):
+    points = np.zeros((n, 400), np.float32)
+    points[::2, ::3], points[1::4, ::3] = value, -value
+    assert planner_for("avx2", points)(np.resize(points, (50_000, 400)), Shape(400, 1))
+
+
+def test_the_choice_is_explained(device, caplog):
+    points = np.random.default_rng(0).random((200_000, 3))
+    with caplog.at_level(logging.INFO, "knn"):
+        knn.Index(points).search(points, 5)
+    assert "of the 200,000 points; expected of the others" in caplog.text
+
+
+def test_the_data_is_not_sampled_where_it_could_not_change_the_choice():
+    plan = choose(imagined("avx2"), Shape(30, 5), 1_000_000, 3, data=lambda: pytest.fail("sampled"))
+    assert plan.kernel.name == "simd"
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("d3", "tree"), ("d8", "tree"), ("d16", "filter8"), ("fashion", "filter8")],
+)
+def test_the_guess_for_a_file_that_has_not_been_read(name, expected):
+    job = jobs.JOBS[name]
+    assert choose(imagined("avx2"), Shape(job.d, job.k), job.n, job.q).kernel.name == expected

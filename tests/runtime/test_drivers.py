@@ -1,0 +1,145 @@
+"""Machines whose drivers are missing, misplaced or broken. Oclgrind's plays the second driver."""
+
+import os
+import resource
+
+import pytest
+
+from knn.runtime import environment
+from tests.support.faults import (
+    BROKEN_COMPILER,
+    EXAMPLE,
+    NO_DRIVERS,
+    OCLGRIND_DRIVER,
+    classify,
+    python,
+    require,
+)
+
+ANY_DEVICE = {"KNN_DEVICE": "", "PYOPENCL_CTX": ""}
+
+
+def our_lines(text):
+    """A failing compiler prints its count of errors by itself."""
+    return [line for line in text.splitlines() if not line.endswith("generated.")]
+
+
+@pytest.fixture
+def vendors(tmp_path):
+    """vendors(library, ...) gives the variables of a machine with just these drivers."""
+
+    def vendors(*libraries):
+        folder = tmp_path / f"vendors{len(list(tmp_path.glob('vendors*')))}"
+        folder.mkdir()
+        for number, library in enumerate(libraries):
+            (folder / f"{number}.icd").write_text(f"{library}\n")
+        return ANY_DEVICE | {"OCL_ICD_VENDORS": folder}
+
+    return vendors
+
+
+@pytest.fixture
+def simulator():
+    require(OCLGRIND_DRIVER.exists(), "oclgrind")
+    return OCLGRIND_DRIVER
+
+
+def test_without_a_device_numpy_does_the_job_and_one_line_says_so(run):
+    stats, warnings = classify(run, env=NO_DRIVERS)
+    assert (stats["device"], stats["kernel"]) == ("none", "reference")
+    (line,) = warnings.splitlines()
+    assert "NumPy" in line and "pocl-opencl-icd" in line
+
+
+def test_numpy_is_not_chosen_while_a_device_works(run):
+    stats, warnings = classify(run)
+    assert stats["kernel"] != "reference" and warnings == ""
+
+
+def test_a_device_that_cannot_build_gives_way_to_numpy(run):
+    stats, warnings = classify(run, env=BROKEN_COMPILER | ANY_DEVICE)
+    assert stats["kernel"] == "reference"
+    assert "cannot build" in our_lines(warnings)[0]
+
+
+def test_a_device_that_cannot_build_gives_way_to_the_next(run, vendors, simulator, tmp_path):
+    variables = vendors(simulator, *environment.registered_libraries())
+    variables |= {"OCLGRIND_BUILD_OPTIONS": "-Dget_global_id=broken", "KNN_CACHE_DIR": tmp_path}
+    stats, warnings = classify(run, "--kernel", "naive", env=variables)
+    assert stats["kernel"] == "naive" and "Oclgrind" not in stats["device"]
+    (line,) = our_lines(warnings)
+    assert "Oclgrind Simulator: cannot build" in line
+
+
+@pytest.mark.parametrize(
+    ("asked", "variables", "cause"),
+    [
+        (["--device", "0"], BROKEN_COMPILER, "cannot build"),
+        (["--kernel", "simd"], BROKEN_COMPILER, "cannot build"),
+        (["--kernel", "simd"], NO_DRIVERS, "the kernel simd cannot run"),
+        (["--device", "abacus"], {}, "no OpenCL device matches 'abacus'"),
+    ],
+)
+def test_what_was_asked_for_by_name_fails_clearly(run, tmp_path, asked, variables, cause):
+    done = run("knn", EXAMPLE, "out", *asked, env=variables)
+    assert done.returncode == 1 and not (tmp_path / "out").exists()
+    assert our_lines(done.stderr)[-1].startswith("knn: ") and cause in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("megabytes", [470, 700])
+def test_a_first_run_under_ulimit_v_still_gives_the_answer(run, tmp_path, megabytes):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (megabytes << 20,) * 2)
+
+    cold = ANY_DEVICE | {"KNN_CACHE_DIR": tmp_path, "POCL_CACHE_DIR": tmp_path / "pocl"}
+    stats, warnings = classify(run, env=cold, preexec_fn=limit, timeout=100)
+    assert stats["kernel"] != "reference" or "ulimit -v" in warnings
+
+
+def test_machines_with_different_drivers_share_one_cache(run, vendors, simulator, tmp_path):
+    shared = {"KNN_CACHE_DIR": tmp_path / "cache"}
+    machines = [shared, shared | vendors(simulator)] * 2
+    seen = [classify(run, env=machine)[0] for machine in machines]
+    assert [stats["cache"] for stats in seen] == ["miss", "miss", "hit", "hit"]
+    assert seen[0]["device"] != seen[1]["device"]
+
+
+@pytest.mark.parametrize("entry", [None, environment.NVIDIA_LIBRARY, "/gone/libnvidia-opencl.so"])
+def test_nvidias_library_is_found_off_the_path_whatever_its_icd_file(tmp_path, simulator, entry):
+    assert "/usr/lib64/nvidia" in environment.NVIDIA_FOLDERS
+    (tmp_path / environment.NVIDIA_LIBRARY).symlink_to(simulator)
+    if entry:
+        (tmp_path / "nvidia.icd").write_text(entry)
+    code = f"""
+import os, pathlib
+from knn.runtime import environment
+os.environ.pop("OCL_ICD_VENDORS", None)
+environment.SYSTEM_VENDORS = pathlib.Path({str(tmp_path)!r})
+environment.NVIDIA_FOLDERS = [{str(tmp_path)!r}]
+from knn.runtime.devices import all_devices
+print([device.name for device in all_devices()])
+"""
+    assert python(code, LD_LIBRARY_PATH="").count("Oclgrind") == 1
+
+
+def test_devices_lists_a_working_device(run, device):
+    done = run("knn-gen", "devices")
+    assert done.returncode == 0
+    assert device.name in done.stdout
+
+
+def test_devices_says_why_a_device_is_unusable_and_what_to_do(run, vendors):
+    variables = vendors("/gone/libvendor.so", *environment.registered_libraries())
+    done = run("knn-gen", "devices", env=variables | BROKEN_COMPILER)
+    assert done.returncode == 1
+    assert "unusable: cannot build" in done.stdout and "to do: " in done.stdout
+    assert "the driver /gone/libvendor.so does not load" in done.stdout
+
+
+def test_devices_says_when_nvidias_library_does_not_load(run, tmp_path):
+    (tmp_path / environment.NVIDIA_LIBRARY).write_text("half a download")
+    path = os.pathsep.join((str(tmp_path), os.environ.get("LD_LIBRARY_PATH", "")))
+    done = run("knn-gen", "devices", env=NO_DRIVERS | {"LD_LIBRARY_PATH": path})
+    assert f"{tmp_path / environment.NVIDIA_LIBRARY} does not load" in done.stdout
+    assert done.stderr.startswith("knn-gen: no OpenCL device works; install")

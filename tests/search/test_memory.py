@@ -1,0 +1,305 @@
+"""Jobs that are larger than the device, or than the cap, give the same bits."""
+
+import os
+import resource
+import subprocess
+import sys
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import knn
+from codegen.shape import Shape
+from knn.arrays import LazyRows
+from knn.errors import DeviceMemoryError
+from knn.metrics import Metric
+from knn.plan.batch import Batch
+from knn.plan.budget import byte_count
+from knn.runtime.keys import rows_of
+from knn.search import launchers
+from knn.search.scale import DistanceOverflowError, scaled_queries
+from knn.search.shard import Shard
+from tests.support.cutting import D, K, all_keys, spoil, tied, true_keys, true_output, write_job
+from tests.support.programs import ROOT
+from tests.support.searching import KERNELS, classify_job, engine_for
+
+pytestmark = pytest.mark.usefixtures("device")
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """The block, the number of queries and those expected, for each search of a block."""
+    calls, search = [], launchers.search
+
+    def recorded(variant, resident, batch):
+        calls.append((resident, len(batch.queries), batch.expected))
+        return search(variant, resident, batch)
+
+    monkeypatch.setattr(launchers, "search", recorded)
+    return calls
+
+
+def peak_bytes(work):
+    """The most that NumPy and Python hold at once while `work` runs again, with kernels loaded."""
+    work()
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_blocks_and_batches_change_no_bit(kernel, searches):
+    points, queries = tied(2000, 150)
+    keys = all_keys(engine_for(points, kernel=kernel, memory="48K"), queries)
+    np.testing.assert_array_equal(keys, true_keys(points, queries))
+    assert max(len(block.points) for block, _, _ in searches) < 500
+    assert max(count for _, count, _ in searches) < 150
+
+
+def test_blocks_smaller_than_k(searches):
+    points, queries = tied(40, 3, d=200)
+    keys = all_keys(engine_for(points, kernel="naive", memory="8K"), queries)
+    np.testing.assert_array_equal(keys, true_keys(points, queries))
+    assert len(searches[0][0].points) < K
+
+
+def test_all_blocks_share_one_scale():
+    points, queries = (rows * np.float32(1e-30) for rows in tied(2000, 30))
+    points[:500] *= 1e-6
+    whole, cut = engine_for(points), engine_for(points, memory="48K")
+    assert whole.exponent == cut.exponent != 0
+    np.testing.assert_array_equal(all_keys(cut, queries), all_keys(whole, queries))
+
+
+def test_blocks_beyond_one_buffer_stay_on_the_device(device, monkeypatch, searches):
+    monkeypatch.setattr(device, "max_buffer", 16 << 10)
+    points, queries = tied(2000, 300)
+    engine = engine_for(points, kernel="simd")
+    for _ in range(2):
+        np.testing.assert_array_equal(all_keys(engine, queries), true_keys(points, queries))
+    assert len({block for block, _, _ in searches}) == 3
+    assert [call[1:] for call in searches[:6]] == [(150, 300)] * 3 + [(150, 150)] * 3
+
+
+def test_the_planner_hears_of_later_batches(monkeypatch, searches):
+    monkeypatch.setattr("knn.plan.budget.BATCH_BYTES", 100 * (4 * D + 8 * K))
+    points, queries = tied(500, 300)
+    all_keys(engine_for(points), queries)
+    assert [call[1:] for call in searches] == [(100, 300), (100, 200), (100, 100)]
+
+
+def test_progress_adds_up_over_blocks():
+    (points, queries), counts = tied(2000, 101), []
+    all_keys(engine_for(points, memory="48K"), queries, advance=counts.append)
+    assert sum(counts) == pytest.approx(101)
+    assert len(counts) > 4
+
+
+def test_a_block_is_copied_while_another_is_searched(device, monkeypatch):
+    monkeypatch.setattr(device, "shares_memory", False)  # so that copies are real, as on a GPU
+    points, queries = tied(2000, 40)
+    upload, launch, second_copied = device.upload, device.launch, threading.Event()
+    blocks = []
+
+    def watched_upload(array):
+        buffer = upload(array)
+        if np.shares_memory(array, points):
+            blocks.append(array)
+            if len(blocks) == 2:
+                second_copied.set()
+        return buffer
+
+    def held_launch(*given, **values):
+        event = launch(*given, **values)
+        assert second_copied.wait(30), "the next block waits for this one"
+        return event
+
+    monkeypatch.setattr(device, "upload", watched_upload)
+    monkeypatch.setattr(device, "launch", held_launch)
+    keys = all_keys(engine_for(points, kernel="simd", memory="96K"), queries)
+    np.testing.assert_array_equal(keys, true_keys(points, queries))
+
+
+@pytest.mark.parametrize("kernel", ["simd", "tree", "filter8"])
+def test_a_search_stays_under_the_cap(kernel):
+    rng, cap = np.random.default_rng(0), 1 << 20
+    points, queries = rng.random((100_000, D), np.float32), rng.random((5000, D), np.float32)
+
+    def search(n):
+        engine = engine_for(
+            LazyRows((n, D), lambda rows: points[rows].copy()), kernel=kernel, memory=cap
+        )
+        for _ in engine.batches(queries[:n], K):
+            pass
+
+    working_space = peak_bytes(lambda: search(1000))  # a filter has some for each core
+    assert peak_bytes(lambda: search(len(points))) < cap + working_space
+
+
+@pytest.mark.parametrize(
+    ("dtype", "order", "metric", "memory"),
+    [("f4", "C", "euclidean", None), ("f8", "F", "euclidean", "2M"), ("i2", "C", "cosine", "2M")],
+)
+def test_a_mapped_array_is_never_copied_whole(tmp_path, dtype, order, metric, memory):
+    points, queries = tied(100_000, 4, d=37)
+    points[7] = 0
+    np.save(tmp_path / "points.npy", np.asarray(points, dtype, order))
+    mapped = np.load(tmp_path / "points.npy", mmap_mode="r")
+
+    def search(rows, **options):
+        return knn.Index(rows, metric=metric, kernel="simd", **options).search(queries, 20)
+
+    np.testing.assert_array_equal(search(mapped, memory=memory), search(points))
+    assert peak_bytes(lambda: search(mapped, memory=memory)) < points.nbytes / 3
+
+
+def test_a_fault_deep_in_a_mapped_array_has_its_row(tmp_path):
+    mapped = np.memmap(tmp_path / "points", np.float64, "w+", shape=(200_000, D))
+    mapped[190_000, 1] = np.inf
+    with pytest.raises(knn.InputError, match="row 190000 holds inf"):
+        knn.Index(mapped)
+
+
+def test_points_beyond_the_largest_buffer_of_a_real_device(tmp_path, device):
+    if "Portable" not in device.platform:
+        pytest.skip("only PoCL has a setting for its memory")
+    code = """
+import numpy as np, knn
+from knn.runtime.devices import Selection
+points = np.memmap("points", np.float32, "w+", shape=(1_900_000, 37))
+assert points.nbytes > Selection().best.max_buffer
+points[-1] = points[1_000_000] = points[5] = 1
+print(*knn.Index(points, kernel="simd").search(np.ones((1, 37)), 20)[1][0, :5])
+"""
+    env = os.environ | {"POCL_MEMORY_LIMIT": "1", "PYTHONPATH": str(ROOT)}
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=env)
+    assert printed.split() == [b"5", b"1000000", b"1899999", b"0", b"1"]
+
+
+def test_a_device_that_runs_out_goes_on_with_smaller_blocks(device, monkeypatch, caplog):
+    points, queries = tied(200_000, 5)
+    engine, counts = engine_for(points, kernel="simd"), []
+    monkeypatch.setattr(device, "max_buffer", 1 << 20)  # less than it has claimed
+    keys = all_keys(engine, queries, advance=counts.append)
+    np.testing.assert_array_equal(keys, true_keys(points, queries))
+    assert "going on with smaller blocks" in caplog.text
+    assert sum(counts) == pytest.approx(5)
+
+
+def test_a_named_device_without_any_memory_fails_clearly(device, monkeypatch):
+    points, queries = tied(200_000, 5)
+    engine = engine_for(points, device=device.address)
+    monkeypatch.setattr(device, "max_buffer", 100)
+    with pytest.raises(DeviceMemoryError, match="no buffer can hold"):
+        all_keys(engine, queries)
+    assert device.fault is None
+
+
+def test_no_kernel_meets_2_to_the_31_neighbours(monkeypatch):
+    sizes, (q, k) = [], (3_000_000, 3000)
+
+    def search(variant, resident, batch):
+        sizes.append(len(batch.queries))
+        return np.broadcast_to(np.arange(k), (len(batch.queries), k))
+
+    monkeypatch.setattr(launchers, "search", search)
+    queries = np.broadcast_to(np.zeros(D, np.float32), (q, D))
+    places = [place for place, _ in engine_for(tied(k, 0)[0], kernel="naive").batches(queries, k)]
+    assert q * k > 2**33 and 8 * max(sizes) * k < 2**31
+    assert [place.start for place in places] + [q] == [0, *np.cumsum(sizes)]
+    assert [place.stop for place in places] == list(np.cumsum(sizes))
+
+
+def test_a_query_past_2_to_the_31_is_refused_by_its_number():
+    queries = np.float32([[0, 0, 0], [1e30, 0, 0]])
+    with pytest.raises(DistanceOverflowError, match=f"row {2**33 + 1} "):
+        scaled_queries(queries, 100, 2**33)
+
+
+def test_rows_near_2_to_the_31_keep_their_numbers(device):
+    n, queries = 2_000_000_000, tied(0, 4)[1]
+    points = np.broadcast_to(np.zeros(D, np.float32), (n, D))
+    shard = Shard(device, points, KERNELS["simd"], 48 << 10)
+    keys = shard.search(Batch(queries, Shape(D, K)), (n - 1000, n))
+    assert rows_of(keys).tolist() == [list(range(n - 1000, n - 1000 + K))] * 4
+
+
+@pytest.mark.parametrize(
+    ("size", "count"),
+    [("512M", 2**29), ("1.5GiB", 3 * 2**29), ("64 kb", 2**16), ("4096", 4096), (np.int64(9), 9)],
+)
+def test_sizes(size, count):
+    assert byte_count(size) == count
+
+
+@pytest.mark.parametrize("size", ["", "M", "-1G", "0", "1X", "1e9", "9" * 400, 0, -5, 0.5, True])
+def test_what_is_no_size(size):
+    with pytest.raises(knn.InputError, match="such as 512M"):
+        knn.Index(np.zeros((9, D)), memory=size)
+
+
+@pytest.fixture
+def job(tmp_path):
+    """The output of the job `in`, whose points and queries are both beyond a cap of 64K."""
+    points, queries = tied(3000, 1000)
+    return true_output(points, write_job(tmp_path / "in", points, queries), queries)
+
+
+def test_a_file_beyond_the_cap_gives_the_same_bytes(run, job):
+    done = run("knn", "in", "-", "--memory", "64K", "--verbose")
+    assert done.stdout == job
+    assert "temporary file" in done.stderr
+    assert len(done.stderr.splitlines()) < 6
+
+
+@pytest.mark.parametrize(("n", "q"), [(120_000, 10), (30, 120_000)], ids=["points", "queries"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"k": 7, "weighted": True}, {"standardise": True}, {"metric": Metric("cosine")}],
+    ids=["plain", "k and weights", "standardised", "cosine"],
+)
+def test_a_file_is_never_held_whole(tmp_path, n, q, options):
+    row, cap = "1 " * 37 + "\n", 8 << 20
+    (tmp_path / "in").write_text(f"{n} 37 9 {q} 20\n" + f"7 {row}" * n + row * q)
+    paths = tmp_path / "in", tmp_path / "out"
+    peak = peak_bytes(lambda: classify_job(*paths, kernel="simd", memory=cap, **options))
+    assert peak < 1.25 * cap < 4 * (n + q) * 37
+    assert (tmp_path / "out").read_text() == "7\n" * q
+
+
+@pytest.mark.parametrize("options", ["--k 9 --weights distance", "--standardise --metric cosine"])
+def test_a_cap_changes_no_byte_under_any_option(run, job, tmp_path, options):
+    words = "knn", "in", "-", "--kernel", "naive", *options.split(), "--neighbours"
+    free, capped = run(*words, "free"), run(*words, "capped", "--memory", "64K", "--verbose")
+    assert free.stdout == capped.stdout != job
+    assert (tmp_path / "free").read_bytes() == (tmp_path / "capped").read_bytes()
+    assert "temporary file" in capped.stderr
+
+
+def test_a_fault_in_the_last_batch_comes_before_any_output(run, job, tmp_path):
+    spoil(tmp_path / "in", 4001)
+    done = run("knn", "in", "-", "--memory", "64K")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("knn: in:4001: ")
+
+
+def test_no_room_for_the_temporary_file(run, job, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    done = run("knn", "in", "out", "--memory", "64K", preexec_fn=limit)
+    assert done.returncode == 1
+    assert done.stderr.count("\n") == 1 and "TMPDIR" in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("size", "status", "words"), [("lots", 2, "512M"), ("100", 1, "needs")])
+def test_a_cap_that_cannot_work(run, job, size, status, words):
+    done = run("knn", "in", "out", "--memory", size)
+    assert done.returncode == status
+    assert done.stderr.count("\n") == 1 and words in done.stderr

@@ -1,0 +1,48 @@
+"""What test_oclgrind.py runs on the simulated GPU: arguments `KERNEL [OLD NEW]`.
+
+OLD and NEW plant a fault: they are replaced in every program's source.
+"""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+
+from codegen.program import Program
+from codegen.shape import Shape
+from knn.runtime import reference
+from knn.runtime.devices import Selection
+from tests.support.searching import KERNELS, launch
+
+# (n, q, d, k, the largest work-group). Every last tile is ragged. The simulator is slow, so
+# only the first job has work-groups of the usual size.
+JOBS = [
+    (33, 2, 2, 2, 1024),
+    (530, 3, 3, 2, 8),  # several tiles, shares of the points, stages and levels
+    (70, 2, 34, 33, 8),  # several slabs, and lists too long for registers or for one batch
+    (20, 1, 130, 2, 8),  # rows too long for local memory
+    (9, 65, 1, 1, 8),  # several panels and batches of queries
+]
+OWN_JOBS = {"tree-gpu": [(70, 1, 1, 65, 8)]}  # a list too long for local memory
+
+
+def main(name, *fault):
+    if fault:
+        render = Program.render
+        Program.render = lambda program: render(program).replace(*fault)
+    (device,) = Selection().working
+    assert device.platform == "Oclgrind" and device.target.kind == "gpu"
+    rng = np.random.default_rng(0)
+    for n, q, d, k, group in JOBS[2:3] if fault else JOBS + OWN_JOBS.get(name, []):
+        rows = rng.integers(0, 9, (n + q, d)).astype(np.float32)
+        target = device.target
+        if group < target.max_group:
+            target = replace(target, max_group=group, local_bytes=4096)
+        kernel = KERNELS[name].default(Shape(d, k), target)
+        keys = launch(device, kernel, rows[:n], rows[n:])
+        right = np.array_equal(keys, reference.search(rows[:n], rows[n:], kernel.shape))
+        print("right" if right else "wrong")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
