@@ -18,7 +18,7 @@ import numpy as np
 import knn
 from bench import gpu_peers, ladder, report
 from bench.jobs import JOBS, Job
-from bench.timing import interleaved, markdown, save
+from bench.timing import hold_to, interleaved, markdown, save
 from examples import fashion_mnist
 from knn.metrics import Metric
 from knn.runtime.device import Device
@@ -100,27 +100,36 @@ def no_farther(points: Any, queries: Any, ours: Any, theirs: Any) -> bool:
     return bool((own <= other * (1 + (points.shape[1] + 3) * 2.0**-23)).all())
 
 
-def results(figures: dict[str, Any]) -> str:
-    """A row for each job. The targets are a GPU's, so a rehearsal shows none."""
-    judged, rows = figures["kind"] == "gpu", []
+def rates(job: dict[str, Any]) -> list[float]:
+    """The operations a second of the planner's kernel and of `matrix`, as brute force counts."""
+    return [2 * job["n"] * job["q"] * job["d"] / job[key] for key in ("kernel_s", "matrix_s")]
 
-    def against(text: str, value: float, target: float) -> str:
-        return f"{text} (missed)" if judged and value < target else text
 
+def lead(job: dict[str, Any]) -> float:
+    """Over PyTorch, or 0 without it."""
+    torch = (seconds for peer, seconds in job["peers"].items() if peer.startswith("PyTorch"))
+    return min(torch, default=0) / job["seconds"]
+
+
+def hold_to_targets(figures: dict[str, Any]) -> None:
     for name, job in figures["jobs"].items():
-        peers = job["peers"]
-        torch = [seconds for peer, seconds in peers.items() if peer.startswith("PyTorch")]
-        ratio, shares = min(torch, default=0) / job["seconds"], []
-        for seconds in (job["kernel_s"], job["matrix_s"]):
-            rate = 2 * job["n"] * job["q"] * job["d"] / seconds
-            share = rate / (figures["peak"] or np.inf)
-            text = against(f"{share:.0%}", share, 0.5) if share else f"{rate / 1e9:,.0f} GFLOP/s"
-            shares.append(text if job["d"] >= PEAK_FROM else "")
-        lead = against(f"{ratio:.1f}×", ratio, 5 if job["d"] <= 30 else 2)
+        if lead(job):
+            hold_to(5 if job["d"] <= 30 else 2, f"{name}'s lead over PyTorch", lead(job))
+        for rate in rates(job) if figures["peak"] and job["d"] >= PEAK_FROM else ():
+            hold_to(0.5, f"{name}'s share of the peak", rate / figures["peak"])
+
+
+def results(figures: dict[str, Any]) -> str:
+    rows, peak = [], figures["peak"]
+    for name, job in figures["jobs"].items():
+        shares = [
+            f"{rate / peak:.0%}" if peak else f"{rate / 1e9:,.0f} GFLOP/s" for rate in rates(job)
+        ]
         rows.append([
             name, f"`{job['kernel']}`", f"{1000 * job['seconds']:,.1f}",
-            lead if torch else "not measured",
-            ", ".join(f"{peer} {1000 * seconds:,.1f}" for peer, seconds in peers.items()), *shares,
+            f"{lead(job):.1f}×" if lead(job) else "not measured",
+            ", ".join(f"{peer} {1000 * seconds:,.1f}" for peer, seconds in job["peers"].items()),
+            *(shares if job["d"] >= PEAK_FROM else ("", "")),
         ])  # fmt: skip
     head = ["job", "kernel", "knn, ms", "over PyTorch", "peers, ms", "of peak", "`matrix` of peak"]
     return markdown(head, rows)
@@ -166,6 +175,8 @@ def main(spec: str | None, peak: float | None) -> None:
             figures["jobs"][name] = measure(JOBS[name], device, peers)
             save("gpu_check", figures)
     print(results(figures))
+    if kind == "gpu":
+        hold_to_targets(figures)
 
     if find_spec("matplotlib"):
         report.draw_chart()

@@ -10,7 +10,7 @@ from typing import Any
 
 from bench.jobs import JOBS, Job
 from bench.program import make_programs, memory_limit, peak_memory, run
-from bench.timing import interleaved, markdown, save
+from bench.timing import hold_to, interleaved, save
 
 
 def measure(job: Job, folder: Path) -> dict[str, Any]:
@@ -22,22 +22,17 @@ def measure(job: Job, folder: Path) -> dict[str, Any]:
         "seconds": interleaved({"knn": partial(run, *command)})["knn"],
         "kernel_s": json.loads((folder / "stats").read_text())["kernel_s"],
         "memory": peak_memory(*command),
-        "limit": memory_limit(job),
     }
 
 
 def table(record: dict[str, Any]) -> str:
     small, large = record["figures"]
-    rows = [
-        [f"{row['n']:,}", f"{row['q']:,}", f"{row['seconds']:.2f}", f"{row['kernel_s']:.2f}",
-         f"{row['memory'] / 1e6:.0f}", f"{row['limit'] / 1e6:.0f}"]
-        for row in (small, large)
-    ]  # fmt: skip
     law = large["n"] * math.log(large["n"]) / (small["n"] * math.log(small["n"]))
+    program, kernels = (large[key] / small[key] for key in ("seconds", "kernel_s"))
     return (
-        markdown(["n", "q", "whole program, s", "kernels, s", "peak, MB", "limit"], rows)
-        + f"\n\nThe kernels' time grows {large['kernel_s'] / small['kernel_s']:.1f} times, "
-        f"and n log n grows {law:.1f} times."
+        f"With {large['n']:,} points and {large['q']:,} queries, the whole program takes "
+        f"{program:.1f} times as long, and its kernels {kernels:.1f} times, where n log n grows "
+        f"{law:.1f} times. The peak is then {large['memory'] / 1e6:.0f} MB."
     )
 
 
@@ -47,6 +42,7 @@ def main() -> None:
         make_programs(Path(folder))
         jobs = d3, replace(d3, n=10 * d3.n, q=10 * d3.q)
         figures = [measure(job, Path(folder)) for job in jobs]
+    hold_to(memory_limit(jobs[1]), "the peak", figures[1]["memory"], at_most=True)
     print(table({"figures": figures}))
     save("growth", figures)
 

@@ -1,9 +1,13 @@
-"""One query at a time on a built index, beside scikit-learn. The target is twice its time."""
+"""One query at a time on a built index, beside scikit-learn and SciPy.
+
+The target is twice scikit-learn's time.
+"""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.spatial import cKDTree
 from sklearn.neighbors import NearestNeighbors
 
 import knn
@@ -12,7 +16,7 @@ from bench.jobs import JOBS, Job
 from bench.timing import interleaved, markdown, save
 
 QUERIES = 400
-WAYS = ("`Index.search`", "`knn.sklearn`", "scikit-learn")
+WAYS = ("`Index.search`", "`knn.sklearn`", "scikit-learn", "SciPy's cKDTree")
 
 
 def measure(job: Job) -> dict[str, float]:
@@ -22,14 +26,19 @@ def measure(job: Job) -> dict[str, float]:
         kind(n_neighbors=job.k).fit(points).kneighbors
         for kind in (knn.sklearn.NearestNeighbors, NearestNeighbors)
     )
-    searches = partial(knn.Index(points).search, k=job.k), ours, theirs
+    searches = (
+        partial(knn.Index(points).search, k=job.k),
+        ours,
+        theirs,
+        partial(cKDTree(points).query, k=job.k),
+    )
 
     def one_by_one(search: Any) -> Any:
         return [search(queries[row : row + 1])[0] for row in range(QUERIES)]
 
     runs = {way: partial(one_by_one, search) for way, search in zip(WAYS, searches, strict=True)}
     *found, expected = (run() for run in runs.values())
-    np.testing.assert_allclose(found, [expected] * 2, rtol=1e-5)
+    np.testing.assert_allclose(found, [expected] * len(found), rtol=1e-5)
     return {way: seconds / QUERIES for way, seconds in interleaved(runs).items()}
 
 

@@ -100,7 +100,7 @@ def table(record: dict[str, Any]) -> str:
         size, ours, theirs = row["bytes"], row["knn"], row["polars"]
         speeds = f"{ours * 1e3:.0f}", f"{size / ours / 1e9:.2f}", f"{theirs * 1e3:.0f}"
         rows.append((name, f"{size / 1e6:.0f}", *speeds, f"{theirs / ours:.1f}×"))
-    head = "file", "MB", "knn, ms", "GB/s", "Polars, ms", f"ratio (target {TARGET}×)"
+    head = "file", "MB", "knn, ms", "GB/s", "Polars, ms", "ratio"
     fault = figures["fault"]
     return (
         f"{timing.markdown(head, rows)}\n\n"
@@ -116,6 +116,8 @@ def main() -> None:
         "fault": late_fault(JOBS["d3"]),
         "polars": pl.__version__,
     }
+    for name, row in figures["files"].items():
+        timing.hold_to(TARGET, f"{name}'s ratio", row["polars"] / row["knn"])
     timing.save("parsing", figures)
     print(table({"figures": figures, "device": timing.machine()}))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from bench import jobs
 from bench.jobs import Job
-from bench.timing import interleaved, markdown, save
+from bench.timing import hold_to, interleaved, markdown, save
 from codegen.kernels import contenders
 from codegen.shape import Shape
 from knn.plan.batch import Batch
@@ -90,13 +90,11 @@ def table(record: dict[str, Any]) -> str:
     rows = []
     for case in record["figures"]:
         best, least = min(case["seconds"].items(), key=lambda item: item[1])
-        ratio = case["planned"] / least
-        rows.append([
-            case["data"], *(f"{size:,}" for size in case["sizes"]), case["chosen"],
-            f"{1e3 * case['planned']:.0f}", best, f"{1e3 * least:.0f}",
-            f"{ratio:.2f}" + " (missed)" * (ratio > TARGET),
-        ])  # fmt: skip
-    return markdown(["data", "n", "q", "d", "k", "chosen", "ms", "fastest", "ms", "ratio"], rows)
+        sizes = (f"{size:,}" for size in case["sizes"])
+        rows.append([case["data"], *sizes, case["chosen"], best, f"{case['planned'] / least:.2f}"])
+    return markdown(
+        ["data", "n", "q", "d", "k", "chosen", "fastest", "time over the fastest"], rows
+    )
 
 
 @click.command(help=__doc__)
@@ -109,6 +107,8 @@ def main(cases: tuple[int, ...], rounds: int) -> None:
         times = ", ".join(f"{name} {1e3 * s:.0f}" for name, s in case["seconds"].items())
         print(f"{number} {case['data']} {case['sizes']}: {times} ms")
         print(f"  {case['chosen']} in {1e3 * case['planned']:.0f} ms: {case['reason']}", flush=True)
+        ratio = case["planned"] / min(case["seconds"].values())
+        hold_to(TARGET, f"case {number}'s ratio", ratio, at_most=True)
     if not cases:
         print(table({"figures": figures}))
         save("planner", figures)

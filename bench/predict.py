@@ -50,17 +50,16 @@ def measure(name: str, classes: int, weights: str) -> dict[str, Any]:
 
 
 def table(record: dict[str, Any]) -> str:
-    head = ["job", "classes", "weights", "`Index` and `search`", "`fit` and `predict`"]
     rows = [
         [
             *(case["job"], f"{case['classes']:,}", case["weights"]),
-            *(f"{case[part]:.3f} s" for part in ("search_s", "predict_s")),
-            f"{case['search_s'] / case['predict_s']:.0%}",
-            f"{case['sklearn_s']:.2f} s" if case["sklearn_s"] else "not timed",
+            f"{case['predict_s'] / case['search_s']:.2f}",
+            f"{case['sklearn_s'] / case['predict_s']:.0f}×" if case["sklearn_s"] else "not timed",
         ]
         for case in record["figures"]
     ]
-    return markdown([*head, "lead kept", "scikit-learn"], rows)
+    head = ["job", "classes", "weights", "time over the bare search's", "faster than scikit-learn"]
+    return markdown(head, rows)
 
 
 if __name__ == "__main__":

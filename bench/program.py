@@ -14,7 +14,7 @@ import numpy as np
 from bench.jobs import JOBS, Job
 from bench.peers import PEERS, best_environment
 from bench.search import CLOSE, contenders
-from bench.timing import interleaved, markdown, save
+from bench.timing import hold_to, interleaved, markdown, save
 from tools.install import SOURCE, write_programs
 
 TARGETS = {"d3": 2, "d5": 4, "d8": 5, "d16": 3, "d30": 2, "clusters": 3, "d128": 2}
@@ -68,14 +68,11 @@ def table(record: dict[str, Any]) -> str:
     rows = []
     for name, figures in record["figures"].items():
         peer, theirs = min(figures["peers"].items(), key=lambda item: item[1])
-        ratio, target = theirs / figures["seconds"], TARGETS.get(name, 0)
-        memory, limit = figures["memory"], memory_limit(JOBS[name])
         rows.append([
-            name, f"{figures['seconds']:.2f}", peer, f"{theirs:.2f}", f"**{ratio:.1f}×**",
-            f"{target or ''}{' (missed)' * (ratio < target)}",
-            f"{memory / 1e6:.0f}", f"{limit / 1e6:.0f}{' (missed)' * (memory > limit)}",
+            name, f"{figures['seconds']:.2f}", peer, f"{theirs:.2f}",
+            f"**{theirs / figures['seconds']:.1f}×**", f"{figures['memory'] / 1e6:.0f}",
         ])  # fmt: skip
-    head = ["job", "knn, s", "Polars with", "s", "ratio", "target", "knn's peak, MB", "limit"]
+    head = ["job", "knn, s", "Polars with", "s", "ratio", "knn's peak, MB"]
     return markdown(head, rows)
 
 
@@ -95,8 +92,11 @@ def main(names: tuple[str, ...], rounds: int) -> None:
     with TemporaryDirectory() as folder:
         make_programs(Path(folder))
         for name in names or NAMES:
-            figures[name] = measure(JOBS[name], Path(folder), rounds)
-            print(name, figures[name], file=sys.stderr)
+            figures[name] = found = measure(JOBS[name], Path(folder), rounds)
+            print(name, found, file=sys.stderr)
+            ratio = min(found["peers"].values()) / found["seconds"]
+            hold_to(TARGETS.get(name, 0), f"{name}'s ratio", ratio)
+            hold_to(memory_limit(JOBS[name]), f"{name}'s peak", found["memory"], at_most=True)
     print(table({"figures": figures}))
     if not names:
         save("program", figures)

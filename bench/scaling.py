@@ -95,9 +95,9 @@ def table(record: dict[str, Any]) -> str:
                 whole = base["seconds"] / run["seconds"]
                 net = (base["seconds"] - base["start_s"]) / (run["seconds"] - run["start_s"])
                 speeds = ("", "") if run is base else (f"{whole:.2f}×", f"{net:.2f}×")
-                figures = f"{run['seconds']:.2f}", *speeds, f"{run['peak_mib']:.0f}"
+                figures = *speeds, f"{run['peak_mib']:.0f}"
                 rows.append((name, f"{kernel} (`{run['kernel']}`)", *figures))
-    head = "run", "search", "seconds", "speed", "speed without start-up", "peak MiB per process"
+    head = "run", "search", "speed", "speed without start-up", "peak MiB per process"
     return markdown(head, rows)
 
 

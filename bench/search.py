@@ -11,7 +11,7 @@ import numpy as np
 import knn
 from bench.jobs import JOBS, Job
 from bench.peers import PEERS, best_environment
-from bench.timing import interleaved, markdown, save
+from bench.timing import hold_to, interleaved, markdown, save
 from knn.runtime.devices import Selection
 
 # The least ratios: with AVX-512, and on any other processor.
@@ -92,13 +92,11 @@ def table(record: dict[str, Any]) -> str:
     for name, figures in record["figures"]["jobs"].items():
         job, (peer, theirs) = JOBS[name], min(figures["peers"].items(), key=lambda item: item[1])
         ratio = theirs / figures["seconds"]
-        target = TARGETS[name][not record["figures"]["avx512"]] if name in TARGETS else 0
         rows.append([
             name, f"{job.n:,}", f"{job.q:,}", job.d, job.k, f"`{figures['kernel']}`",
             f"{figures['seconds']:.3f}", peer, f"{theirs:.2f}", f"**{ratio:.1f}×**",
-            f"{target or ''}{' (missed)' * (ratio < target)}",
         ])  # fmt: skip
-    head = ["job", "n", "q", "d", "k", "kernel", "knn, s", "fastest peer", "s", "ratio", "target"]
+    head = ["job", "n", "q", "d", "k", "kernel", "knn, s", "fastest peer", "s", "ratio"]
     return markdown(head, rows)
 
 
@@ -110,8 +108,10 @@ def main(names: tuple[str, ...], rounds: int) -> None:
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
     figures: dict[str, Any] = {"avx512": Selection().best.target.width == 16, "jobs": {}}
     for name in names or JOBS:
-        figures["jobs"][name] = measure(JOBS[name], rounds)
-        print(name, figures["jobs"][name], file=sys.stderr)
+        figures["jobs"][name] = found = measure(JOBS[name], rounds)
+        print(name, found, file=sys.stderr)
+        target = TARGETS.get(name, (0, 0))[not figures["avx512"]]
+        hold_to(target, f"{name}'s ratio", min(found["peers"].values()) / found["seconds"])
     print(table({"figures": figures}))
     if not names:
         save("search", figures)

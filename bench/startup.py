@@ -27,8 +27,8 @@ program = cl.Program(context, "kernel void one(global int *x) { x[0] = 1; }").bu
 program.one(queue, (1,), None, cl.Buffer(context, cl.mem_flags.WRITE_ONLY, 4)).wait()
 """
 SET_BY_KNN = "PYOPENCL_NO_CACHE", "POCL_WORK_GROUP_SPECIALIZATION", "POCL_CACHE_DIR"
-STATES = {"warm": "warm", "made": "first run after `make`", "empty": "all caches empty"}
-TARGETS = {"warm": 1.25, "empty": 2.5}
+STATES = "warm", "made", "empty"
+TARGETS = {"warm": 1.25, "empty": 2.5}  # over the baseline
 
 
 class Caches:
@@ -75,20 +75,21 @@ def measure(folder: Path, jobs: list[str], rounds: int) -> dict[str, dict[str, f
 
 def table(record: dict[str, Any]) -> str:
     figures = record["figures"]
-
-    def cell(state: str, name: str) -> str:
-        seconds = figures[state][name]
-        if state == "empty" or (state, name) == ("warm", "example"):
-            ratio = seconds / figures[state]["baseline"]
-            return f"{seconds:.2f} s ({ratio:.2f}×, at most {TARGETS[state]}× wanted)"
-        return f"{seconds:.2f} s"
-
-    rows = [[name, *(cell(state, name) for state in STATES)] for name in figures["made"]]
-    opening, building = (f"{figures[state]['baseline']:.2f} s" for state in TARGETS)
-    rows.append(
-        ["pyopencl alone", f"{opening} to open a context", "", f"{building} for one kernel"]
+    warm = figures["warm"]
+    opening, building = warm["baseline"], figures["empty"]["baseline"]
+    rows = [
+        [
+            name,
+            *(f"{max(figures[state][name] - warm[name], 0):.1f} s" for state in ("made", "empty")),
+        ]
+        for name in figures["made"]
+    ]
+    return (
+        f"A warm run of the example takes {warm['example']:.2f} s, where pyopencl alone takes "
+        f"{opening:.2f} s to open a context. Compiling adds to a first run:\n\n"
+        f"{timing.markdown(['job', 'after `make`', 'with all caches empty'], rows)}\n\n"
+        f"With all caches empty, pyopencl alone takes {building:.1f} s to run a trivial kernel."
     )
-    return timing.markdown(["job", *STATES.values()], rows)
 
 
 @click.command(help=__doc__)
@@ -97,6 +98,9 @@ def table(record: dict[str, Any]) -> str:
 def main(jobs: tuple[str, ...], rounds: int) -> None:
     with TemporaryDirectory() as folder:
         figures = measure(Path(folder), list(jobs or ("d3", "d16")), rounds)
+    for state, name in (("warm", "example"), *(("empty", name) for name in figures["made"])):
+        ratio = figures[state][name] / figures[state]["baseline"]
+        timing.hold_to(TARGETS[state], f"{name}'s {state} ratio", ratio, at_most=True)
     timing.save("startup", figures)
     print(table({"figures": figures}))
 

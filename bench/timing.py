@@ -4,6 +4,7 @@ import datetime
 import json
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -40,6 +41,12 @@ def machine() -> str:
 def markdown(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [head, ["---"] * len(head), *rows]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def hold_to(target: float, what: str, value: float, *, at_most: bool = False) -> None:
+    """Tells whoever runs a benchmark of a target that it missed. The documents show no targets."""
+    if value > target if at_most else value < target:
+        print(f"missed: {what} is {value:.2f}, and the target {target:g}", file=sys.stderr)
 
 
 def save(name: str, figures: Any) -> None:

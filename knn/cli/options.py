@@ -1,15 +1,18 @@
 """Options that several commands share."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import click
 
-from codegen.kernels import kernels
 from knn import __version__
 from knn.errors import InputError
 from knn.limits import MAX_DIMENSIONS, MAX_NEIGHBOURS
 from knn.metrics import POWERS
+from knn.plan.budget import byte_count
+from knn.plan.planner import kernel_named
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
@@ -19,23 +22,16 @@ def _be_verbose(context: click.Context, option: click.Parameter, wanted: bool) -
         logging.getLogger("knn").setLevel(logging.INFO)
 
 
-def _as_bytes(context: click.Context, option: click.Parameter, size: str | None) -> int | None:
-    if size is None:
-        return None
-    from knn.plan.budget import byte_count
+def _checked_by(check: Callable[[str], object]) -> Callable[..., Any]:
+    """Makes the library's refusal of a value a mistake of usage."""
 
-    try:
-        return byte_count(size)
-    except InputError:
-        raise click.BadParameter(f"{size!r} is not a size such as 512M or 2G.") from None
+    def callback(context: click.Context, option: click.Parameter, value: str | None) -> Any:
+        try:
+            return None if value is None else check(value)
+        except InputError as error:
+            raise click.BadParameter(f"{error}.") from None
 
-
-def _known_kernel(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
-    """click.Choice would import every family on every run."""
-    if name is not None and not any(kernel.name == name for kernel in kernels()):
-        names = ", ".join(repr(kernel.name) for kernel in kernels())
-        raise click.BadParameter(f"{name!r} is not one of {names}.")
-    return name
+    return callback
 
 
 device = click.option(
@@ -47,7 +43,7 @@ device = click.option(
 memory = click.option(
     "--memory",
     metavar="SIZE",
-    callback=_as_bytes,
+    callback=_checked_by(byte_count),
     help="Hold at most this much of the job at a time, such as 512M or 2G, and stream the rest.",
 )
 mpi = click.option("--mpi", is_flag=True, help="Share the job among the ranks of mpiexec or srun.")
@@ -59,7 +55,7 @@ split = click.option(
 kernel = click.option(
     "--kernel",
     metavar="NAME",
-    callback=_known_kernel,
+    callback=_checked_by(lambda name: kernel_named(name) and name),
     help="A kernel from `knn-gen kernels`, in place of the planner's choice.",
 )
 d = partial(click.option, "--d", type=click.IntRange(1, MAX_DIMENSIONS), metavar="D")

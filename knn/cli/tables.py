@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from knn.cli import options as shared
 from knn.errors import InputError
 from knn.metrics import Metric
 from knn.runtime.devices import Selection
@@ -27,7 +28,7 @@ OPTIONS = [
         metavar="NAME",
         help="euclidean (the default), manhattan, chebyshev, cosine or minkowski.",
     ),
-    click.option("--p", type=float, metavar="P", help="The power of the Minkowski metric."),
+    shared.power,
     click.option(
         "--weights",
         type=click.Choice(["uniform", "distance"]),

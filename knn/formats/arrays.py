@@ -30,13 +30,13 @@ def as_matrix(values: ArrayLike, what: str, *, keep: bool = False, first: int = 
 
     steady = not keep or _is_steady(array)
     matrix = array if is_plain(array) and steady else aligned_empty(array.shape, np.float32)
-    threads = min(matrix.nbytes // BYTES_PER_THREAD, os.cpu_count() or 1, MOST_THREADS)
     fill = partial(_fill, matrix, array, what, first)
-    if threads < 2:
+    if (threads := min(matrix.nbytes // BYTES_PER_THREAD, MOST_THREADS)) < 2:
         fill(0, len(array))
     else:
         from concurrent.futures import ThreadPoolExecutor
 
+        threads = min(threads, os.cpu_count() or 1)
         edges = [len(array) * share // threads for share in range(threads + 1)]
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(fill, edges, edges[1:]))  # raises for the first bad row

@@ -8,7 +8,7 @@ from codegen.cost import DataStats, Workload
 from codegen.family import Kernel
 from codegen.kernels import BASELINE, contenders, kernels
 from codegen.recipe import Layout
-from codegen.shape import Shape
+from codegen.shape import EUCLIDEAN, Shape
 from knn.errors import InputError
 from knn.plan.batch import Batch
 from knn.plan.tuned import preferred
@@ -44,7 +44,7 @@ class UniformStats(NamedTuple):
         return (most, 1) if components else (k, 0)
 
 
-def kernel_named(name: str | None, power: float) -> Kernel | None:
+def kernel_named(name: str | None, power: float = EUCLIDEAN) -> Kernel | None:
     """Refuses a kernel that does not exist, or does not serve the metric."""
     if name is None:
         return None
@@ -92,7 +92,7 @@ def choose(
         latest[best] = next(closer[best])
     seconds, reason = latest.pop(best)
     others = ", ".join(
-        f"{kernel.name} {'' if final else 'about or over '}{theirs / seconds:.1f}×"
+        f"{kernel.name} {'' if final else 'at best about '}{theirs / seconds:.1f}×"
         for kernel, (theirs, final) in sorted(latest.items(), key=lambda item: item[1])
     )
     return Plan(best, f"{reason}; expected of the others: {others} its time", seconds)
@@ -130,5 +130,6 @@ class Planner:
                 data=data, resident=resident, repeats=volume / q, returning=returning,
             )  # fmt: skip
             self._recent[key] = 2 * volume * returning, plan
-            self._chosen.add(plan.kernel)
+            if preferred(plan.kernel, batch.shape, self._device).recipe.layout.buffers:
+                self._chosen.add(plan.kernel)
         return plan

@@ -24,7 +24,7 @@ def preferred(kernel: Kernel, shape: Shape, device: Device) -> Family:
     """The kernel's best variant known for this device."""
     default, file = _default_and_file(kernel, shape, device.target, device.identity)
     for folder in reversed(cache_folders()):  # the user's own choice comes before a teacher's
-        if stored := _parameters(read_trusted(folder / file)):
+        if stored := _parameters(read_trusted(f"{folder}/{file}")):
             candidates = kernel.candidates(shape, device.target)
             return next((variant for variant in candidates if repr(variant) == stored), default)
     return default

@@ -56,7 +56,7 @@ def has_room(folder: Path, size: int) -> bool:
     return True
 
 
-def read_trusted(path: Path) -> bytes | None:
+def read_trusted(path: Path | str) -> bytes | None:
     """A file's bytes, unless it is missing or any user could have written it."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:

@@ -63,8 +63,10 @@ class Loader:
 
     def points(self, first: int, last: int) -> tuple[RowSource, Labels]:
         """The points first..last-1, and their labels."""
-        if first == last or (self.holds(last - first) and not self._converts):
+        if first == last or self.holds(last - first):
             values, labels = self._dataset.points(first, last)
+            if last - first == self._dataset.n:  # spares reading them again
+                self._standardised = self._standardiser(values.__getitem__)
             return self._prepared(values), labels
         points, labels = self.room_for(last - first)
         for begin, end in self.spans(first, last):
@@ -107,9 +109,14 @@ class Loader:
 
     @cached_property
     def _standardised(self) -> Callable[[Values], Values]:
+        return self._standardiser(lambda rows: self._dataset.points(rows.start, rows.stop)[0])
+
+    def _standardiser(self, points: Callable[[slice], Values]) -> Callable[[Values], Values]:
+        if not self._method.standardise:
+            return np.asarray
         from knn.tasks.standardise import standardiser
 
-        return standardiser(self._dataset) if self._method.standardise else np.asarray
+        return standardiser(self._dataset.n, self._dataset.d, points)
 
     def _prepared(self, values: Any) -> Floats:
         def prepare(piece: Values) -> Floats:

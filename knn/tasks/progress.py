@@ -9,14 +9,12 @@ from knn.runtime.cleanup import on_abort
 
 QUIET_SECONDS = 2.0
 REDRAW_SECONDS = 0.1
+BAR_COLUMNS = 24
 STDERR = 2
 
 
 class ProgressBar(ExitStack):
-    """Counts up to `total` inside a `with` block, and leaves no trace.
-
-    Until the work has lasted QUIET_SECONDS, nothing is drawn and nothing is imported.
-    """
+    """Counts up to `total` inside a `with` block, from QUIET_SECONDS on, and leaves no trace."""
 
     def __init__(self, total: int, unit: str = "queries") -> None:
         super().__init__()
@@ -50,22 +48,13 @@ class ProgressBar(ExitStack):
             self._show("")
 
     def _bar(self, rate: float) -> str:
-        counts = f"{self._done:,.0f} of {self._total:,} {self._unit}"
-        try:
-            from tqdm import tqdm
-        except ImportError:  # a hand-in runs with what the machine has
-            return counts
-        columns = 0
-        with suppress(OSError):
-            columns = os.get_terminal_size(STDERR).columns
-        layout = "{percentage:3.0f}% |{bar}| " + counts + ", {remaining} left"
-        width = min(columns or 80, 100) - 1
-        bar = tqdm.format_meter(
-            self._done, self._total, 0, width, ascii=" #", rate=rate, bar_format=layout
-        )
-        return str(bar)
+        share, left = self._done / self._total, int((self._total - self._done) / max(rate, 1e-3))
+        bar, counts = "#" * int(BAR_COLUMNS * share), f"{self._done:,.0f} of {self._total:,}"
+        time_left = f"{left // 60:02}:{left % 60:02} left"
+        return f"{share:4.0%} |{bar:{BAR_COLUMNS}}| {counts} {self._unit}, {time_left}"
 
     def _show(self, text: str) -> None:
-        padded, self._drawn = text.ljust(self._drawn), len(text)
         with suppress(OSError):  # a terminal that has gone is no reason to stop the work
+            text = text[: (os.get_terminal_size(STDERR).columns or 80) - 1]
+            padded, self._drawn = text.ljust(self._drawn), len(text)
             os.write(STDERR, f"\r{padded}\r".encode())

@@ -90,8 +90,8 @@ void merge(const global ${vector} *restrict points, int n, int stride, int begin
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        merge_by_rank(best, filled, sorted, count, item < count, key,
-                      count_below(batch, count, key));
+        const int rank = item < count ? count_below(batch, count, key) : 0;
+        merge_by_rank(best, filled, sorted, count, item < count, key, rank);
         filled = min(filled + count, K);
     } while (more);
 }

@@ -90,11 +90,10 @@ void search(const global float *leaves, const global float *boxes, int n,
     int level = 0, node = 0, top = 0;
     for (long below = LEAF * FAN; below < n; below *= FAN)
         level++;  // up to the root's
+    if (lane == 0)
+        survivors = 0;
+    barrier(FENCE);
     do {
-        if (lane == 0)
-            survivors = 0;
-        barrier(FENCE);
-
         const long key = level < 0
             ? point_key(x, leaves + (long)node * (D + 1) * LEAF + lane)
             : box_key(x, boxes + (long)(level_start(level, n) + node) * (2 * D + 1) * FAN + lane);
@@ -112,6 +111,8 @@ void search(const global float *leaves, const global float *boxes, int n,
         }
         top += level < 0 ? 0 : size;
         merge_by_rank(best, K, sorted, level < 0 ? size : 0, survives && level < 0, key, rank);
+        if (lane == 0)
+            survivors = 0;
         barrier(FENCE);
 
         // On to the nearest box that may still hold a better point.

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from bench import gpu_check, report
+from tests.support.programs import ROOT
 
 JOB = {"n": 10**5, "q": 10**4, "d": 100, "k": 5, "kernel": "matrix", "seconds": 0.02}
 JOB |= {"kernel_s": 0.01, "matrix_s": 0.005, "peers": {"PyTorch mm": 0.03, "FAISS": 0.01}}
@@ -29,10 +30,15 @@ def test_a_table_is_replaced_and_names_its_device(tmp_path):
     assert report.filled(text, tmp_path) == text
 
 
-def test_misses_are_shown(tmp_path):
-    text = filled(tmp_path, "gpu")
-    assert "| 1.5× (missed) |" in text
-    assert "| 40% (missed) | 80% |" in text
+def test_a_miss_is_told_to_whoever_measures_and_the_document_has_the_plain_figures(
+    tmp_path, capsys
+):
+    assert "| 20.0 | 1.5× | PyTorch mm 30.0, FAISS 10.0 | 40% | 80% |" in filled(tmp_path, "gpu")
+    gpu_check.hold_to_targets({"peak": 50e12, "jobs": {"d100": JOB}})
+    assert capsys.readouterr().err.splitlines() == [
+        "missed: d100's lead over PyTorch is 1.50, and the target 2",
+        "missed: d100's share of the peak is 0.40, and the target 0.5",
+    ]
 
 
 def test_a_rehearsal_publishes_no_times(tmp_path):
@@ -57,6 +63,46 @@ def test_the_benchmark_notices_a_farther_neighbour():
     assert not gpu_check.no_farther(points, queries, far, near)
 
 
-@pytest.mark.parametrize("name", ["search", "program", "growth", "planner", "ladder", "startup"])
-def test_a_benchmark_imports_and_tabulates_its_kept_figures(name):
-    assert "| --- |" in report.filled(f"<!-- table: {name} -->\n<!-- end -->")
+RACE = {"kernel": "tree", "seconds": 0.25, "peers": {"slow": 9.0, "fast": 1.0}, "memory": 7e7}
+TIMES = {"kernel_s": 0.5, "transfer_s": 0.001, "program_s": 3.0}
+RUNGS = {"naive": TIMES, "tiled": TIMES | {"kernel_s": 0.1, "program_s": 1.5}}
+SMALL = {"n": 10, "q": 1, "seconds": 1.0, "kernel_s": 0.5, "memory": 1e6}
+TABULATED = {
+    "search": ({"jobs": {"d3": RACE}}, "| 3 | 5 | `tree` | 0.250 | fast | 1.00 | **4.0×** |"),
+    "program": ({"d3": RACE}, "| d3 | 0.25 | fast | 1.00 | **4.0×** | 70 |"),
+    "growth": (
+        [SMALL, {"n": 100, "q": 10, "seconds": 6.0, "kernel_s": 7.5, "memory": 9e6}],
+        "takes 6.0 times as long, and its kernels 15.0 times, where n log n grows 20.0 times",
+    ),
+    "planner": (
+        [{"data": "x", "sizes": [1000, 9, 3, 5], "chosen": "a", "planned": 3,
+          "seconds": {"a": 3, "b": 2}}],
+        "| x | 1,000 | 9 | 3 | 5 | a | b | 1.50 |",
+    ),
+    "ladder": (
+        {"kind": "gpu", "jobs": [{"n": 9, "q": 9, "d": 3, "k": 5, "kernels": RUNGS}]},
+        "| `tiled` | 100.0 | **5.0×** | 1.00 | 1.50 | 2.0× |",
+    ),
+    "startup": (
+        {"warm": {"example": 0.3, "baseline": 0.2}, "made": {"example": 0.5},
+         "empty": {"example": 2.0, "baseline": 1.0}},
+        "| example | 0.2 s | 1.7 s |",
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", TABULATED)
+def test_a_table_says_what_its_figures_do(name, tmp_path):
+    figures, expected = TABULATED[name]
+    record = {"device": "Example device", "date": "2026-01-01", "figures": figures}
+    (tmp_path / f"{name}.json").write_text(json.dumps(record))
+    assert expected in report.filled(f"<!-- table: {name} -->\n<!-- end -->", tmp_path)
+
+
+@pytest.mark.parametrize(
+    "page", ["report.md", "docs/benchmarks.md", "docs/gpu.md", "docs/scaling.md"]
+)
+def test_a_document_has_the_figures_that_were_kept(page):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    assert "<!-- table:" in text
+    assert report.filled(text) == text

@@ -182,4 +182,4 @@ def test_a_plain_job_loads_none_of_this(run):
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0
     assert "numpy" in loaded
-    assert not loaded & {"polars", "tqdm", "sklearn", "knn.tasks.tables", "knn.tasks.standardise"}
+    assert not loaded & {"polars", "sklearn", "knn.tasks.tables", "knn.tasks.standardise"}

@@ -5,7 +5,9 @@ import re
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+WHITE_SPACE = b" \t\n\r\v\f"
 LINE_END = re.compile(rb"[\r\n]")
 
 # By the sign that each needs. A pattern that begins with its sign is found far sooner.
@@ -17,7 +19,6 @@ _COMMENTS = {
 _QUOTED = rb'(?<![^\s,;|])"[ \t]*([^\s";|]*)[ \t]*"(?![^\s,;|])'
 # No-break, thin and ideographic spaces.
 _WIDE_BLANK = rb"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|\xe3\x80\x80|(?<![\x80-\xff])\xa0"
-_IN_VALUE = bytes(code not in b" \t\n\r\v\f,;|" for code in range(256))
 _PROTECTED = b"\xff"  # a comma inside quotes; never a byte of UTF-8
 
 
@@ -59,11 +60,21 @@ def separator_of(line: bytes) -> bytes:
     return b"," if b"," in line and not re.search(rb"[^\s,]\s+[^\s,]", line) else b" "
 
 
+def are_among(text: bytes, characters: bytes) -> NDArray[np.bool_]:
+    return np.frombuffer(text.translate(bytes(code in characters for code in range(256))), np.bool_)
+
+
+def tokens_in(text: bytes, gaps: bytes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Where each run of other characters than `gaps` begins, and where it ends."""
+    outside = are_among(gaps[:1] + text + gaps[:1], gaps)
+    edges = np.flatnonzero(outside[1:] != outside[:-1])
+    return edges[::2], edges[1::2]
+
+
 def _plainly_quoted(text: bytes) -> bool:
     """Whether all quotes stand in pairs round whole values, with no blank or separator inside."""
-    inside = np.frombuffer(b"\0" + text.translate(_IN_VALUE) + b"\0", np.bool_)
-    edges = np.flatnonzero(inside[1:] != inside[:-1])
-    firsts, lasts = edges[::2], edges[1::2] - 1
+    firsts, ends = tokens_in(text, WHITE_SPACE + b",;|")
+    lasts = ends - 1
     quotes = np.frombuffer(text, np.uint8) == ord('"')
     pairs = np.count_nonzero(quotes[firsts] & quotes[lasts] & (firsts < lasts))
     return bool(2 * pairs == np.count_nonzero(quotes))

@@ -8,14 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knn.formats.job import numbers
-from knn.formats.job.dialect import cleaned
+from knn.formats.job.dialect import WHITE_SPACE, are_among, cleaned, tokens_in
 from knn.formats.job.outline import Outline, spans, stream_spans
 from knn.formats.job.records import Records
 from knn.formats.job.text import Text
 from knn.limits import MAX_NUMBER_CHARACTERS
-
-WHITE_SPACE = b" \t\n\r\v\f"
-_IN_TOKEN = bytes(code not in WHITE_SPACE for code in range(256))
 
 Fault = tuple[int, str]  # the token to blame, and the cause
 
@@ -27,9 +24,7 @@ class Part:
         self.start = start
         self.clean = cleaned(text.data[start:stop])
         self.spaced = outline.dialect.spaced(self.clean)
-        inside = np.frombuffer(b"\0" + self.spaced.translate(_IN_TOKEN) + b"\0", np.bool_)
-        edges = np.flatnonzero(inside[1:] != inside[:-1])
-        self.begins, self.ends = edges[::2], edges[1::2]
+        self.begins, self.ends = tokens_in(self.spaced, WHITE_SPACE)
 
     def __len__(self) -> int:
         return len(self.begins)
@@ -39,8 +34,7 @@ class Part:
 
     def in_gaps(self, characters: bytes) -> NDArray[np.intp]:
         """How many of these characters stand before each token, since the one before it."""
-        marked = np.frombuffer(self.clean.translate(_table(characters)), np.bool_)
-        following = np.searchsorted(self.begins, np.flatnonzero(marked))
+        following = np.searchsorted(self.begins, np.flatnonzero(are_among(self.clean, characters)))
         return np.bincount(following, minlength=len(self) + 1)[:-1]
 
     @cached_property
@@ -148,7 +142,3 @@ class HostReader:
             except numbers.NumberError as error:
                 raise self.text.fault(part.offset(index), str(error)) from error
         return values
-
-
-def _table(characters: bytes) -> bytes:
-    return bytes(code in characters for code in range(256))
