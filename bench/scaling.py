@@ -103,7 +103,7 @@ def table(record: dict[str, Any]) -> str:
 
 @click.command(help=__doc__)
 @click.argument("groups", nargs=-1, type=click.Choice(list(GROUPS)))
-@click.option("--rounds", default=3, help="Runs of each command, of which the median counts.")
+@click.option("--rounds", default=7, help="Runs of each command, of which the median counts.")
 def main(groups: tuple[str, ...], rounds: int) -> None:
     kept = RESULTS / "scaling.json"
     figures = json.loads(kept.read_text())["figures"] if groups and kept.exists() else {}

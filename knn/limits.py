@@ -1,5 +1,7 @@
 """The largest job that knn takes, and the check of a count."""
 
+import operator
+from contextlib import suppress
 from typing import Any
 
 from knn.errors import InputError
@@ -14,8 +16,8 @@ MAX_NUMBER_CHARACTERS = 1_100  # any double, written out in full
 
 def whole_number(value: Any, name: str, least: int | None = None) -> int:
     """An argument as an int. A bool or a float is refused."""
-    whole = hasattr(value, "__index__") and not isinstance(value, bool)
-    if not whole or (least is not None and value < least):
-        limit = "" if least is None else f", {least} or more"
-        raise InputError(f"{name} must be a whole number{limit}, not {value!r}")
-    return int(value)
+    with suppress(TypeError):
+        if not isinstance(value, bool) and (least is None or operator.index(value) >= least):
+            return operator.index(value)
+    limit = "" if least is None else f", {least} or more"
+    raise InputError(f"{name} must be a whole number{limit}, not {value!r}")

@@ -48,7 +48,10 @@ def test_own_rows_among_many_copies(build, rng, monkeypatch):
     assert index.search(None, 4)[1].tolist() == expected
 
 
-@pytest.mark.parametrize(("k", "message"), [(3, "other points, 2"), (0, "not 0"), (1.0, "whole")])
+@pytest.mark.parametrize(
+    ("k", "message"),
+    [(3, "other points, 2"), (0, "not 0"), (1.0, "whole"), (np.array(1.5), "whole")],
+)
 def test_an_impossible_k(rng, k, message):
     with pytest.raises(knn.InputError, match=message):
         knn.Index([[5], [5], [9]]).search(None, k)

@@ -46,7 +46,7 @@ def command(source: str, destination: str, mpi: bool, split: str | None, **given
     For CSV, TSV, Parquet and .npy tables:
         knn new.csv OUT --train train.csv --label COLUMN --k 5
     """
-    train, outputs = given["train"], (destination, given["neighbours"], given["stats"])
+    train, outputs = given["train"], (destination, given["neighbours"], given["stats"] or None)
     inputs = tables.distinct_files([source, train, given["labels"]], [*outputs])
     if split and not mpi:
         raise click.UsageError("--split needs --mpi.")

@@ -43,6 +43,7 @@ SAVED = {
     "gzip in two members": gzip.compress(CLEAN[:17].encode()) + gzip.compress(CLEAN[17:].encode()),
     "gzip of UTF-16": gzip.compress(CLEAN.encode("utf-16")),
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16-le", "utf-16-be", "utf-32")},
+    "UTF-32 without a mark": CLEAN.encode("utf-32-le"),
 }
 REFUSED = {
     "in:3: '1,000.5' is not a number; write it without thousands": CLEAN.replace("1000", "1,000"),

@@ -44,7 +44,7 @@ def test_no_variant_is_misled_by_the_layouts_of_others(device, rows):
     resident, expected = Resident(device, rows[40:]), reference.search(rows[40:], rows[:40], SHAPE)
     for kernel in KERNELS.values():
         default, *others = kernel.candidates(SHAPE, card if kernel.kind == "gpu" else device.target)
-        for variant in (default, *others[-1:]):
+        for variant in (default, *(others if kernel.kind == "gpu" else others[-1:])):
             keys = launchers.search(variant, resident, Batch(rows[:40], SHAPE))
             np.testing.assert_array_equal(keys, expected, str(variant))
 
