@@ -24,5 +24,10 @@ def round_up(count: int, size: int) -> int:
     return ceil_div(count, size) * size
 
 
+def power_of_two_within(*limits: int) -> int:
+    """The largest power of two that exceeds none of the limits, or 1."""
+    return 1 << max(min(limits), 1).bit_length() - 1
+
+
 def clamp(value: int, low: int, high: int) -> int:
     return max(low, min(value, high))

@@ -16,6 +16,7 @@ Keys = NDArray[np.int64]  # neighbours, as knn.runtime.keys packs them
 Labels = NDArray[np.int32]  # whole numbers, in the order that breaks a tied vote
 Choice = slice | Longs  # a range of rows, or a few by number
 
+LARGEST_FLOAT = np.finfo(np.float32).max
 ALIGNMENT = 128  # bytes; what OpenCL asks of memory that a device uses in place
 VALUES_IN_A_PIECE = 1 << 17  # they stay in cache
 

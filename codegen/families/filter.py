@@ -58,12 +58,11 @@ class Filter(Coded):
         search = """points point_codes rows n sketches centre scale error shift
             queries query_codes order summaries first last per_block guess budget
             blocks_taken scratch keys outcomes"""
-        sketch = "points n centre sketches", 1, [Amount("n", per=self.encoded_together)]
-        launches = [
-            self.encode(1),
-            *[Launch(self, "sketch", *sketch)] * self.sketched,
-            Launch(self, "search", search, 1, [Amount("work_items")]),
-        ]
+        launches = [self.encode(1)]
+        if self.sketched:
+            groups = [Amount("n", per=self.encoded_together)]
+            launches.append(Launch(self, "sketch", "points n centre sketches", 1, groups))
+        launches.append(Launch(self, "search", search, 1, [Amount("work_items")]))
         waiting = Amount("queries_at_once", 8 * (self.shape.k + self.backlog + self.chunk))
         scratch = {**self.query_buffers, "scratch": waiting}
         return Recipe(Launcher.FILTER, launches, self.layout, scratch)

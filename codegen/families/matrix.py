@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from codegen.cost import Estimate, Workload
 from codegen.families import panels
 from codegen.family import Kernel
-from codegen.shape import Shape, ceil_div
+from codegen.shape import Shape, ceil_div, power_of_two_within
 from codegen.target import Target
 
 TILE = 8  # a work-item takes TILE queries by TILE points
@@ -60,7 +60,7 @@ def tilings(words: int, target: Target) -> Iterator[tuple[int, int, int, bool]]:
         slabs = ceil_div(words, deepest)
         depth = ceil_div(words, slabs)  # equal slabs need least padding
         local_words = 4 * depth + 1  # for each row: two slabs of each operand, and a limit
-        fitting = panels.power_of_two_within(
+        fitting = power_of_two_within(
             side,
             math.isqrt(target.max_group),
             target.local_bytes // (4 * TILE * local_words),

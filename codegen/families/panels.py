@@ -96,8 +96,3 @@ def is_for_matrix(shape: Shape) -> bool:
     """Whether a matrix product is the fastest brute force, and not the scan."""
     large = shape.d >= FEWEST_MATRIX_DIMENSIONS or shape.k > MOST_KEYS_IN_REGISTERS
     return large and shape.power == EUCLIDEAN
-
-
-def power_of_two_within(*limits: int) -> int:
-    """The largest power of two that exceeds none of the limits, or 1."""
-    return 1 << max(min(limits), 1).bit_length() - 1

@@ -10,7 +10,7 @@ from codegen.families import panels
 from codegen.family import MOST_KEYS_IN_REGISTERS, Kernel
 from codegen.power import Power
 from codegen.recipe import Amount, Launch, Launcher, Recipe
-from codegen.shape import Shape
+from codegen.shape import Shape, power_of_two_within
 from codegen.target import KIB, Target
 
 TILE_BYTES = 8 * KIB  # leaves room for as many work-groups as the registers allow
@@ -109,14 +109,14 @@ def _fitted(
 ) -> Scan:
     """The nearest parameters that the device's limits and the length of a row allow."""
     family = _family(shape)
-    group = panels.power_of_two_within(
+    group = power_of_two_within(
         group,
         target.max_group,
         target.local_bytes // MERGE_BYTES_PER_ITEM,
         panels.LARGEST_PANEL_FLOATS // (shape.d * queries),
     )
     floats = min(TILE_BYTES, target.local_bytes) // 4
-    tile = max(family.run, panels.power_of_two_within(MOST_TILE_POINTS, floats // shape.d))
+    tile = max(family.run, power_of_two_within(MOST_TILE_POINTS, floats // shape.d))
     depth = min(shape.d, floats // tile) if local else 0
     return family(shape, group, queries, tile, depth, split)
 

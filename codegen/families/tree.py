@@ -14,7 +14,7 @@ from codegen.cost import Estimate, Workload
 from codegen.family import Family, Kernel
 from codegen.program import Program
 from codegen.recipe import Amount, Launch, Launcher, Layout, Recipe
-from codegen.shape import Shape, ceil_div
+from codegen.shape import Shape, ceil_div, power_of_two_within
 from codegen.target import WARP, Target
 
 LEAF_POINTS = 32  # that the estimates assume
@@ -114,7 +114,7 @@ def for_cpu(shape: Shape, target: Target) -> Iterator[VectorTree]:
 
 
 def for_gpu(shape: Shape, target: Target) -> Iterator[GroupTree]:
-    largest = 1 << target.max_group.bit_length() - 1
+    largest = power_of_two_within(target.max_group)
     build = TreeBuild(group=min(256 if target.kind == "gpu" else 16, largest))
     space = "local" if 8 * shape.k <= target.local_bytes // 8 else "global"
     for lanes in dict.fromkeys(min(size, largest) for size in (WARP, 2 * WARP)):

@@ -1,7 +1,8 @@
 """The parameters that a kernel runs with on a device: the tuner's choice, or else the default.
 
-A choice is a small JSON file in the cache, named for the device, its driver, the kernel and the
-shape. It outlives an upgrade of knn, as long as it is still one of the kernel's candidates.
+A choice is a small JSON file in the cache, named for the device, its driver, the kernel, the shape
+and the kernel's default. So it outlives an upgrade of knn that keeps that default, as long as it is
+still one of the candidates. A change to a default needs a migration.
 """
 
 import hashlib
@@ -17,7 +18,8 @@ from knn.runtime.device import Device
 from knn.runtime.folders import cache_folders, own_folder, read_trusted, write_whole
 
 VERSION = 1
-NAME_SALT = "90a9dda150d610fd3b673e9c1afcaa969eb59b15b78be8c60d66d0eaa4741e1b"  # of that version
+# Part of every stored name. With another value, no file that users have would be found.
+NAME_SALT = "90a9dda150d610fd3b673e9c1afcaa969eb59b15b78be8c60d66d0eaa4741e1b"
 
 
 def preferred(kernel: Kernel, shape: Shape, device: Device) -> Family:

@@ -121,9 +121,8 @@ class Device:
         with self._using():
             kernel = self._programs.kernel(launch.program, launch.function)
             for index, value in enumerate(arguments):
-                kernel.set_arg(
-                    index, SCALARS[type(value)](value) if type(value) in SCALARS else value
-                )
+                scalar = SCALARS.get(type(value))
+                kernel.set_arg(index, scalar(value) if scalar else value)
             event = cl.enqueue_nd_range_kernel(self._queue, kernel, tuple(items), group)
             self._pending.append((event, arguments))
             self._queue.flush()

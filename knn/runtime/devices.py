@@ -57,7 +57,9 @@ class Selection:
         if self.named and self.together:
             return self._members
         sound = [device for device in self._members if device.fault is None]
-        return sound or self._members[: self.named]
+        if self.named and not sound:
+            return self._members[:1]  # so that the user gets its own error
+        return sound
 
     @property
     def best(self) -> Device:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from codegen.power import LARGEST_PLAIN
 from codegen.shape import EUCLIDEAN
-from knn.arrays import Floats, Keys, LazyRows, RowSource, is_mapped
+from knn.arrays import LARGEST_FLOAT, Floats, Keys, LazyRows, RowSource, is_mapped
 from knn.errors import InputError
 from knn.metrics import Metric
 from knn.runtime.keys import values_of
@@ -15,7 +15,6 @@ from knn.runtime.keys import values_of
 SAMPLE_POINTS = 255
 ORDINARY_BINADES = 24  # a spread within 2^-24..2^24 is left alone
 CUBES_BINADES = 6  # and for the other powers above 2 whose sums are plain floats
-LARGEST = np.finfo(np.float32).max
 
 
 def exponent_for(sample: Floats, metric: Metric) -> int:
@@ -43,7 +42,8 @@ def scaled_points(points: RowSource, exponent: int, *, whole: bool) -> RowSource
     """
     if not exponent:
         return points
-    rows = LazyRows(points.shape, lambda at: _scaled(points[at], exponent).clip(-LARGEST, LARGEST))
+    finite = -LARGEST_FLOAT, LARGEST_FLOAT
+    rows = LazyRows(points.shape, lambda at: _scaled(points[at], exponent).clip(*finite))
     return rows[:] if whole and isinstance(points, np.ndarray) and not is_mapped(points) else rows
 
 
@@ -53,7 +53,7 @@ def scaled_queries(queries: Floats, exponent: int, first: int) -> Floats:
         return queries
     scaled = _scaled(queries, exponent)
     if exponent > 0:
-        _refuse(np.abs(scaled).max(axis=1) > LARGEST / 2, first)
+        _refuse(np.abs(scaled).max(axis=1) > LARGEST_FLOAT / 2, first)
     return scaled
 
 

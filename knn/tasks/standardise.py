@@ -4,10 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from knn.arrays import Doubles, pieces
+from knn.arrays import LARGEST_FLOAT, Doubles, pieces
 from knn.tasks.dataset import Values
-
-LARGEST = np.finfo(np.float32).max
 
 
 def standardiser(n: int, d: int, points: Callable[[slice], Values]) -> Callable[[Values], Doubles]:
@@ -25,4 +23,4 @@ def standardiser(n: int, d: int, points: Callable[[slice], Values]) -> Callable[
         squares = np.vstack([squares, np.square(values - mean)]).sum(axis=0)
     spread = np.sqrt(squares / n)
     spread[~varies | (spread == 0)] = 1
-    return lambda values: ((values - mean) / spread).clip(-LARGEST, LARGEST)
+    return lambda values: ((values - mean) / spread).clip(-LARGEST_FLOAT, LARGEST_FLOAT)

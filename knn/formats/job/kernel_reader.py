@@ -33,13 +33,16 @@ class KernelReader:
         self._data = text.data
         # A CPU is first, since it copies nothing.
         self._devices = sorted(candidates, key=lambda device: not device.shares_memory)
-        if len(text.data) < WORTH_COMPILING_BYTES:
+        self._may_compile = len(text.data) >= WORTH_COMPILING_BYTES
+        if not self._may_compile:
             self._devices = list(filter(_has_parser, self._devices))
 
     @property
     def unprepared(self) -> Device | None:
         """The device that will parse, if it must first compile the parser."""
-        return next((device for device in self._devices[:1] if not _has_parser(device)), None)
+        if self._may_compile and self._devices and not _has_parser(self._devices[0]):
+            return self._devices[0]
+        return None
 
     def count(self, outline: Outline, offsets: Longs, counts: Longs) -> None:
         """Fills in each part's number of values. A negative one is for the host's reader."""
