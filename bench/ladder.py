@@ -1,6 +1,7 @@
 """Times `knn IN OUT --kernel NAME` for each GPU kernel, and for the planner's own choice."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -47,7 +48,10 @@ def classify(file: Path, name: str) -> tuple[dict[str, Any], bytes]:
         options = ["--device", Selection().best.address, "--stats", str(stats)]
         options += [] if name == PLANNED else ["--kernel", name]
         start = time.perf_counter()
-        if subprocess.run([*KNN, str(file), str(output), *options], cwd=ROOT).returncode:
+        specialised = os.environ | {"KNN_SPECIALISE": "now"}
+        if subprocess.run(
+            [*KNN, str(file), str(output), *options], cwd=ROOT, env=specialised
+        ).returncode:
             raise click.ClickException(f"{name} failed on {file}")
         seconds = time.perf_counter() - start
         return json.loads(stats.read_text()) | {"program_s": seconds}, output.read_bytes()

@@ -64,7 +64,7 @@ def measure(job: Job, device: Device, rounds: int) -> dict[str, Any]:
         shard = Shard(device, points, kernels.get(name), None)
         answers[name] = shard.search(Batch(queries, shape))
         if name is None:
-            chosen.append(shard.plan)
+            chosen.append(shard.used)
 
     seconds = {}
     for name in kernels:
@@ -79,8 +79,7 @@ def measure(job: Job, device: Device, rounds: int) -> dict[str, Any]:
     return {
         "data": job.name,
         "sizes": [job.n, job.q, job.d, job.k],
-        "chosen": chosen[0].kernel.name,
-        "reason": chosen[0].reason,
+        "chosen": chosen[0][0].name,
         "planned": seconds.pop("planned"),
         "seconds": dict(sorted(seconds.items(), key=lambda item: item[1])),
     }

@@ -10,6 +10,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+# Benchmarks time the specialised tier unless they say otherwise, and start no helper.
+os.environ.setdefault("KNN_SPECIALISE", "now")
+
 RESULTS = Path(__file__).parent / "results"
 
 

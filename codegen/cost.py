@@ -43,6 +43,21 @@ class DataStats(Protocol):
         """The points that such codes let through for a query, and the share of queries lost."""
 
 
+class UniformStats(NamedTuple):
+    """What is assumed of n points that have not been read: no arrangement that would help."""
+
+    n: int
+    dimension: float
+    unexplained: float = 1
+
+    def near(self, k: int, leaf: int) -> float:
+        d = min(self.dimension, 64)
+        return min(float((k ** (1 / d) + leaf ** (1 / d)) ** d), self.n)
+
+    def survivors(self, dot: "Dot", components: int, k: int, most: int) -> tuple[float, float]:
+        return (most, 1) if components else (k, 0)
+
+
 class Workload(NamedTuple):
     """One search of n points for q queries, by one kernel."""
 

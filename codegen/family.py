@@ -1,12 +1,12 @@
 """What a family of search kernels says about itself. docs/architecture.md has an example."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from codegen.cost import Estimate, Workload
-from codegen.program import Program
+from codegen.program import Program, Shaped
 from codegen.recipe import Recipe
 from codegen.shape import EUCLIDEAN, Shape
 from codegen.target import Target
@@ -16,14 +16,8 @@ MOST_KEYS_IN_REGISTERS = 32  # on a GPU
 
 
 @dataclass(frozen=True)
-class Family(Program):
+class Family(Shaped):
     """Subclasses add their tuning parameters as fields. An instance is called a variant."""
-
-    shape: Shape
-
-    @property
-    def label(self) -> str:
-        return f"{super().label}-d{self.shape.d}-k{self.shape.k}"
 
     @property
     def query_panel(self) -> int:
@@ -39,6 +33,10 @@ class Family(Program):
     def sorts(self) -> bool:
         """Whether a CPU's list of keys is surely in order. If not, the host sorts it."""
         return self.shape.k <= LONGEST_SORTED_LIST
+
+    @property
+    def specialised(self) -> bool:
+        return not self.shape.general
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -61,9 +59,14 @@ class Kernel(NamedTuple):
     suits: Callable[[Shape, Target], bool] = lambda shape, target: True  # whether it may ever win
     euclidean_only: bool = False
     brute_force: bool = False  # whether it is never a bad choice where it suits
+    has_general_tier: bool = False  # whether its templates can take d and k as arguments
 
     def serves(self, power: float) -> bool:
         return power == EUCLIDEAN or not self.euclidean_only
 
     def default(self, shape: Shape, target: Target) -> Family:
         return next(self.candidates(shape, target))
+
+    def general(self, shape: Shape, target: Target) -> Family:
+        """The variant whose binaries serve other d and k too, or else the default."""
+        return self.default(replace(shape, general=self.has_general_tier), target)

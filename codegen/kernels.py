@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from importlib import import_module
 
-from codegen.families.direct import NAIVE
+from codegen.families.direct import NAIVE, UNROLLED
 from codegen.family import Kernel
 from codegen.shape import Shape
 from codegen.target import Target
@@ -11,9 +11,10 @@ from codegen.target import Target
 # The modules of codegen.families that have kernels for each kind of device.
 FAMILIES = {
     "gpu": ["direct", "scan", "matrix", "filter_gpu", "tree"],  # in the order of the ladder
-    "cpu": ["tree", "simd", "filter"],
+    "cpu": ["tree", "simd", "filter", "sweep"],
 }
 BASELINE = NAIVE  # its one binary serves every d and k, so a tiny job compiles nothing
+SPECIALISED_BASELINE = UNROLLED  # takes its place in a plan once it is built
 
 
 def kernels(*kinds: str) -> Iterator[Kernel]:

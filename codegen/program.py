@@ -2,10 +2,12 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar
+
+from codegen.shape import AnyShape, Shape
 
 _PACKAGE = Path(__file__).parent
 # A wheel holds the templates inside this package, and a checkout beside it.
@@ -20,7 +22,7 @@ class Program:
 
     template: ClassVar[str]  # its path among the templates, less .cl.mako
 
-    @property
+    @cached_property
     def identity(self) -> str:
         """Equal for two programs only if one generator renders them alike."""
         return repr(self)
@@ -30,10 +32,55 @@ class Program:
         """A short name for people, fit for a file name."""
         return self.template.rpartition("/")[2]
 
+    @property
+    def context(self) -> dict[str, object]:
+        """The names that the template sees."""
+        return {"p": self}
+
     def render(self) -> str:
-        """The OpenCL C source. The template sees this object as `p`."""
-        source: str = _lookup().get_template(f"{self.template}.cl.mako").render(p=self)
+        """The OpenCL C source."""
+        source: str = _lookup().get_template(f"{self.template}.cl.mako").render(**self.context)
         return re.sub(r"\n{3,}", "\n\n", source).strip() + "\n"  # defs leave blank lines behind
+
+
+@dataclass(frozen=True)
+class Shaped(Program):
+    """A program in two tiers: D and K are constants, or else every function's first arguments."""
+
+    follow_shape: ClassVar[tuple[str, ...]] = ()  # fields that a general source works out itself
+
+    shape: Shape
+
+    @cached_property
+    def identity(self) -> str:
+        return repr(self._as_rendered)
+
+    @property
+    def label(self) -> str:
+        sizes = "general" if self.shape.general else f"d{self.shape.d}-k{self.shape.k}"
+        return f"{self.stem}-{sizes}"
+
+    @property
+    def stem(self) -> str:
+        return super().label
+
+    @property
+    def context(self) -> dict[str, object]:
+        """`takes` opens a function's parameters, and `gives` a call's arguments."""
+        takes, gives = ("int D, int K, ", "D, K, ") if self.shape.general else ("", "")
+        return {"p": self._as_rendered, "takes": takes, "gives": gives}
+
+    def arguments(self, names: str) -> str:
+        """Those of a kernel whose signature opens with `takes`."""
+        return f"d k {names}" if self.shape.general else names
+
+    @cached_property
+    def _as_rendered(self) -> "Shaped":
+        if not self.shape.general:
+            return self
+        hidden: dict[str, Any] = dict.fromkeys(self.follow_shape)
+        hidden["shape"] = AnyShape(self.shape.power)
+        return replace(self, **hidden)
 
 
 @cache

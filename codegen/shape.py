@@ -1,6 +1,6 @@
 """What a search kernel is specialised for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 EUCLIDEAN = 2.0
 
@@ -12,6 +12,21 @@ class Shape:
     d: int
     k: int
     power: float = EUCLIDEAN
+    # Of the general tier, whose sources take d and k as arguments. Stored names hold the repr.
+    general: bool = field(default=False, repr=False)
+
+    @property
+    def in_words(self) -> str:
+        return f"d = {self.d} and k = {self.k}"
+
+
+@dataclass(frozen=True)
+class AnyShape:
+    """What a template sees of a general shape. So d and k cannot reach the source by mistake."""
+
+    power: float
+    general = True
+    in_words = "any d and k"
 
 
 def ceil_div(count: int, size: int) -> int:

@@ -12,6 +12,7 @@ from knn.formats import pickles
 from knn.formats.arrays import as_matrix, is_plain
 from knn.formats.index_file import read_index, write_index
 from knn.metrics import Metric
+from knn.plan.tiers import specialise_later
 from knn.runtime.devices import Selection
 from knn.runtime.keys import rows_of
 from knn.runtime.memory import require_memory
@@ -66,6 +67,7 @@ class Index:
         distances, rows = np.empty(size, np.float32), np.empty(size, np.int64)
         for place, keys in engine.batches(asked, k):
             distances[place], rows[place] = engine.distances(keys), rows_of(keys)
+        specialise_later()
         return distances, rows
 
     def search_radius(
@@ -76,7 +78,9 @@ class Index:
         Query i's are at `offsets[i]:offsets[i + 1]`, in the order of `search`. `radius` is
         one number or one for each query, and a point at exactly that distance is within it.
         """
-        return search_radius(self._engine, self._queries(queries), radius)
+        found = search_radius(self._engine, self._queries(queries), radius)
+        specialise_later()
+        return found
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the points and the metric to a file, whole or not at all."""

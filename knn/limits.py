@@ -1,7 +1,6 @@
 """The largest job that knn takes, and the check of a count."""
 
 import operator
-from contextlib import suppress
 from typing import Any
 
 from knn.errors import InputError
@@ -16,8 +15,10 @@ MAX_NUMBER_CHARACTERS = 1_100  # any double, written out in full
 
 def whole_number(value: Any, name: str, least: int | None = None) -> int:
     """An argument as an int. A bool or a float is refused."""
-    with suppress(TypeError):
+    try:
         if not isinstance(value, bool) and (least is None or operator.index(value) >= least):
             return operator.index(value)
+    except TypeError:
+        pass
     limit = "" if least is None else f", {least} or more"
     raise InputError(f"{name} must be a whole number{limit}, not {value!r}")

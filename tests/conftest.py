@@ -8,6 +8,8 @@ from tests.support.programs import ROOT, command_line
 
 # The user's own cache and choices stay out of it. Binaries are kept between runs.
 os.environ["KNN_CACHE_DIR"] = os.environ.get("KNN_TEST_CACHE", str(ROOT / "build" / "test-cache"))
+# That spares the suite most builds, and every helper. Tests of the other tier ask for it.
+os.environ["KNN_SPECIALISE"] = "never"
 
 settings.register_profile(
     "seeded",

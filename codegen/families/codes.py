@@ -33,7 +33,12 @@ class Coded(Family):
     @property
     def sketched(self) -> bool:
         """Whether a candidate is checked against a byte per coordinate before it is measured."""
-        return False
+        return self.sketched_from is not None and self.shape.d >= self.sketched_from
+
+    @property
+    def sketched_from(self) -> int | None:
+        """The fewest dimensions in which that is so."""
+        return None
 
     def most_survivors(self, n: int) -> int:
         """For a query with more, brute force is cheaper."""
@@ -52,7 +57,7 @@ class Coded(Family):
         arguments = """vectors rows first last group are_queries centre scale shift basis
             codes summaries"""
         groups = [Amount("last - first", per=self.encoded_together * group)]
-        return Launch(self, "encode", arguments, group, groups)
+        return Launch(self, "encode", self.arguments(arguments), group, groups)
 
     def codes(self, count: str, interleaved: int) -> Amount:
         """The bytes of some vectors' codes, with a word more for each one's norm."""
@@ -89,7 +94,7 @@ def closer_estimates(
     likely: float = k
     if variant.components:  # a projection shortens distances by a share, and so widens the ball
         widening = 1.05 + 13 * work.data().unexplained / variant.components**0.5
-        likely *= widening ** min(work.data().dimension, 99)
+        likely = min(likely * widening ** min(work.data().dimension, 99), work.n)
     # Trying the codes on the sample takes time too, so a filter must promise a clear gain.
     preparing, searching, _ = cost(work, likely, 0)
     yield Estimate(1.1 * (preparing + 2 * coding_seconds(variant)), 1.1 * searching)

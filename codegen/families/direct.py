@@ -27,13 +27,17 @@ class Direct(Family):
 class Naive(Direct):
     template = "gpu/naive"
 
-    @property
+    @cached_property
     def identity(self) -> str:
         return f"Naive(power={self.shape.power})"  # one binary serves every d and k
 
     @property
     def label(self) -> str:
         return "naive"
+
+    @property
+    def specialised(self) -> bool:
+        return False
 
 
 class Unrolled(Direct):
@@ -63,8 +67,9 @@ def estimates(work: Workload) -> Iterator[Estimate]:
         seconds = 20e-9 * query * ceil_div(work.q, 4 * GPU_LANES * work.cores)
     else:
         seconds = 1e-9 * query * ceil_div(work.q, work.cores)
-    yield Estimate(0, seconds, "the job is too small to gain from a kernel of its own")
+    yield Estimate(0, seconds, "the job is too small to gain from anything cleverer")
 
 
 NAIVE = Kernel("naive", "gpu", "the baseline: a work-item per query, any d and k", naive, estimates)
-KERNELS = [NAIVE, Kernel("unrolled", "gpu", "d and k fixed, neighbours in registers", unrolled)]
+UNROLLED = Kernel("unrolled", "gpu", "d and k fixed, neighbours in registers", unrolled)
+KERNELS = [NAIVE, UNROLLED]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from codegen.cost import Estimate, Workload
-from codegen.dots import native_dot, portable_dot
+from codegen.dots import Dot, native_dot, portable_dot
 from codegen.families import simd
 from codegen.families.codes import Coded, closer_estimates, coding_seconds
 from codegen.family import Kernel
@@ -14,6 +14,7 @@ from codegen.shape import Shape, ceil_div, clamp, round_up
 from codegen.target import KIB, Target
 
 CHUNK_BYTES = 16 * KIB
+CHUNK_POINTS = 64, 512  # at least, and at most
 FEWEST_DIMENSIONS = 6  # in which a filter may win
 # The widths of code that may win, by processor. Without integer instructions, floats are fastest.
 USEFUL_BITS = {"x86": (8, 16), "arm": (8, 32)}
@@ -42,7 +43,7 @@ class Filter(Coded):
     @property
     def chunk(self) -> int:
         """Points whose codes stay in cache while every panel passes over them."""
-        return round_up(clamp(CHUNK_BYTES // (4 * self.words), 64, 512), self.rows)
+        return round_up(clamp(CHUNK_BYTES // (4 * self.words), *CHUNK_POINTS), self.rows)
 
     @property
     def backlog(self) -> int:
@@ -50,8 +51,8 @@ class Filter(Coded):
         return 1000 + 4 * self.shape.k
 
     @property
-    def sketched(self) -> bool:
-        return bool(self.components) or (self.dot.bits == 8 and self.shape.d >= 192)
+    def sketched_from(self) -> int | None:
+        return 1 if self.components else 192 if self.dot.bits == 8 else None
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -61,18 +62,22 @@ class Filter(Coded):
         launches = [self.encode(1)]
         if self.sketched:
             groups = [Amount("n", per=self.encoded_together)]
-            launches.append(Launch(self, "sketch", "points n centre sketches", 1, groups))
-        launches.append(Launch(self, "search", search, 1, [Amount("work_items")]))
+            arguments = self.arguments("points n centre sketches")
+            launches.append(Launch(self, "sketch", arguments, 1, groups))
+        launches.append(Launch(self, "search", self.arguments(search), 1, [Amount("work_items")]))
         waiting = Amount("queries_at_once", 8 * (self.shape.k + self.backlog + self.chunk))
         scratch = {**self.query_buffers, "scratch": waiting}
         return Recipe(Launcher.FILTER, launches, self.layout, scratch)
 
 
-def _candidates(bits: int, components: int, shape: Shape, target: Target) -> Iterator[Filter]:
-    width = target.vector_width
+def dot_for(bits: int, components: int, target: Target) -> Dot:
     dot = native_dot(target.instructions(), bits) if target.kind == "cpu" and bits < 32 else None
     # Without an instruction for bytes, a projection is fastest on floats.
-    dot = dot or portable_dot(32 if components else bits, width)
+    return dot or portable_dot(32 if components else bits, target.vector_width)
+
+
+def _candidates(bits: int, components: int, shape: Shape, target: Target) -> Iterator[Filter]:
+    width, dot = target.vector_width, dot_for(bits, components, target)
     tiles = [(2, 8), (2, 12), (4, 4)] if target.registers >= 32 else [(2, 4), (2, 6), (1, 8)]
     if target.registers >= 32 and shape.d <= 96:
         # A hit costs less in fewer rows, while the panel fits the cache.
@@ -81,7 +86,7 @@ def _candidates(bits: int, components: int, shape: Shape, target: Target) -> Ite
         yield Filter(shape, dot, components, width, vectors, rows, panels=8 // max(vectors, 2))
 
 
-def _suits(bits: int, components: int, shape: Shape, target: Target) -> bool:
+def suits(bits: int, components: int, shape: Shape, target: Target) -> bool:
     if components:
         return shape.d >= 3 * components
     return shape.d >= FEWEST_DIMENSIONS and bits in USEFUL_BITS.get(target.isa, (32,))
@@ -111,8 +116,9 @@ def _cost(work: Workload, survivors: float, lost: float) -> Estimate:
 
 
 def _kernel(name: str, bits: int, components: int, summary: str) -> Kernel:
-    candidates, suits = partial(_candidates, bits, components), partial(_suits, bits, components)
-    return Kernel(name, "cpu", summary, candidates, _estimates, suits, euclidean_only=True)
+    candidates, useful = partial(_candidates, bits, components), partial(suits, bits, components)
+    flags = {"euclidean_only": True, "has_general_tier": True}
+    return Kernel(name, "cpu", summary, candidates, _estimates, useful, **flags)
 
 
 KERNELS = [

@@ -38,7 +38,7 @@ class GpuFilter(Coded, Product):
 def candidates(shape: Shape, target: Target) -> Iterator[GpuFilter]:
     native = native_dot(target.instructions(), 8) if target.kind == "gpu" else None
     dot = native or portable_dot(8, width=1)
-    for tiling in tilings(ceil_div(shape.d, dot.per_word), target):
+    for tiling in tilings(ceil_div(shape.d, dot.per_word), target, shape.general):
         yield GpuFilter(shape, *tiling, dot, components=0, width=4)
 
 
@@ -55,6 +55,7 @@ def _cost(work: Workload, survivors: float, lost: float) -> Estimate:
 KERNELS = [
     Kernel(
         "filter-gpu", "gpu", "the same tiles on 8-bit codes", candidates, estimates,
-        suits=lambda shape, target: shape.d >= 48 and target.isa == "ptx", euclidean_only=True,
+        suits=lambda shape, target: shape.d >= 48 and target.isa == "ptx",
+        euclidean_only=True, has_general_tier=True,
     )
 ]  # fmt: skip

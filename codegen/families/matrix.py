@@ -17,6 +17,8 @@ TILE = 8  # a work-item takes TILE queries by TILE points
 class Product(panels.Marking):
     """Multiplies panels of queries and points, whose first line starts the sums."""
 
+    follow_shape = ("slabs",)
+
     depth: int  # lines in a slab, which passes through local memory as one
     slabs: int
     unrolled: bool  # whether a slab's lines are; on a CPU that would only slow the build
@@ -50,15 +52,15 @@ class Matrix(Product):
 
 
 def candidates(shape: Shape, target: Target) -> Iterator[Matrix]:
-    for tiling in tilings(shape.d, target):
+    for tiling in tilings(shape.d, target, shape.general):
         yield Matrix(shape, *tiling)
 
 
-def tilings(words: int, target: Target) -> Iterator[tuple[int, int, int, bool]]:
+def tilings(words: int, target: Target, general: bool) -> Iterator[tuple[int, int, int, bool]]:
     """The fields of a Product whose rows have so many words, the default first."""
     for side, deepest in ((16, 8), (16, 16), (16, 4), (8, 8), (8, 4)):
         slabs = ceil_div(words, deepest)
-        depth = ceil_div(words, slabs)  # equal slabs need least padding
+        depth = deepest if general else ceil_div(words, slabs)  # equal slabs need least padding
         local_words = 4 * depth + 1  # for each row: two slabs of each operand, and a limit
         fitting = power_of_two_within(
             side,
@@ -77,6 +79,6 @@ KERNELS = [
     Kernel(
         "matrix", "gpu", "8 × 8 register tiles of a dot-product bound", candidates, estimates,
         suits=lambda shape, target: panels.is_for_matrix(shape),
-        euclidean_only=True, brute_force=True,
+        euclidean_only=True, brute_force=True, has_general_tier=True,
     )
 ]  # fmt: skip

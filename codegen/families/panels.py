@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from codegen.family import MOST_KEYS_IN_REGISTERS, Family
-from codegen.program import Program
+from codegen.program import Shaped
 from codegen.recipe import Amount, Launch, Launcher, Layout, Recipe
 from codegen.shape import EUCLIDEAN, Shape
 
@@ -33,7 +33,9 @@ class Panelled(Family):
 
     @property
     def arrange(self) -> Launch:
-        arguments = f"rows count stride {'centre' if self.centred else 'width'} panels"
+        arguments = self.arguments(
+            f"rows count stride {'centre' if self.centred else 'width'} panels"
+        )
         return Launch(self, "arrange", arguments, self.group, [Amount("places", per=self.group)])
 
     @property
@@ -47,26 +49,21 @@ class Panelled(Family):
 
 
 @dataclass(frozen=True)
-class Merge(Program):
+class Merge(Shaped):
     """Measures the points that a kernel marked, and merges them into sorted lists of any length."""
 
     template = "gpu/merge"
 
-    shape: Shape
     group: int  # work-items of a query, and candidates in a batch
-
-    @property
-    def label(self) -> str:
-        return f"merge-d{self.shape.d}-k{self.shape.k}"
 
     @property
     def width(self) -> int:
         """Floats in the widest load that is aligned in every row."""
-        return math.gcd(self.shape.d, 4)
+        return 1 if self.shape.general else math.gcd(self.shape.d, 4)
 
     @property
     def launch(self) -> Launch:
-        arguments = "points n stride begin end queries marks pitch keys"
+        arguments = self.arguments("points n stride begin end queries marks pitch keys")
         return Launch(self, "merge", arguments, self.group, [Amount("q")])
 
 
@@ -83,7 +80,8 @@ class Marking(Panelled):
 
     def mark(self, operands: str) -> Launch:
         groups = [Amount("end - begin", per=self.point_panel), Amount("q", per=self.query_panel)]
-        return Launch(self, "mark", f"{operands} begin q keys marks pitch", self.group, groups)
+        arguments = self.arguments(f"{operands} begin q keys marks pitch")
+        return Launch(self, "mark", arguments, self.group, groups)
 
     @cached_property
     def recipe(self) -> Recipe:

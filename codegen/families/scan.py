@@ -15,6 +15,7 @@ from codegen.target import KIB, Target
 
 TILE_BYTES = 8 * KIB  # leaves room for as many work-groups as the registers allow
 MOST_TILE_POINTS = 256
+GENERAL_SHORT_ROW = 16  # dimensions; the general tier slices a longer one
 MERGE_BYTES_PER_ITEM = 32  # of local memory, at most
 SPARE_REGISTERS = 48  # for addresses, counters and operands in flight
 
@@ -32,8 +33,8 @@ class Scan(panels.Panelled):
     split: bool  # whether work-groups share the points when there are few queries
 
     @property
-    def label(self) -> str:
-        return f"scan-d{self.shape.d}-k{self.shape.k}"  # in both forms
+    def stem(self) -> str:
+        return "scan"  # in both forms
 
     @property
     def query_panel(self) -> int:
@@ -46,6 +47,8 @@ class Scan(panels.Panelled):
     @property
     def sliced(self) -> bool:
         """Whether local memory holds only some of a tile's dimensions at a time."""
+        if self.shape.general:
+            return self.tile == self.run  # where slicing costs nothing
         return 0 < self.depth < self.shape.d
 
     @property
@@ -53,7 +56,7 @@ class Scan(panels.Panelled):
         """Dimensions in one pass of an unrolled loop."""
         if Power(self.shape.power).wide:
             return 1
-        return self.shape.d if self.shape.d <= 8 else 4
+        return 4 if self.shape.general or self.shape.d > 8 else self.shape.d
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -72,7 +75,7 @@ class Scan(panels.Panelled):
 
 @dataclass(frozen=True)
 class MarkingScan(panels.Marking, Scan):
-    """For more neighbours than registers hold."""
+    """For more neighbours than registers hold, or a number that is not known."""
 
     template = "gpu/scan_mark"
     run = 32
@@ -101,7 +104,7 @@ def blocked(shape: Shape, target: Target) -> Iterator[Scan]:
 
 
 def _family(shape: Shape) -> type[Scan]:
-    return Scan if shape.k <= MOST_KEYS_IN_REGISTERS else MarkingScan
+    return MarkingScan if shape.general or shape.k > MOST_KEYS_IN_REGISTERS else Scan
 
 
 def _fitted(
@@ -116,8 +119,11 @@ def _fitted(
         panels.LARGEST_PANEL_FLOATS // (shape.d * queries),
     )
     floats = min(TILE_BYTES, target.local_bytes) // 4
-    tile = max(family.run, power_of_two_within(MOST_TILE_POINTS, floats // shape.d))
-    depth = min(shape.d, floats // tile) if local else 0
+    d = shape.d
+    if shape.general:  # room for the longest row of a bucket
+        d = GENERAL_SHORT_ROW if d <= GENERAL_SHORT_ROW else floats
+    tile = max(family.run, power_of_two_within(MOST_TILE_POINTS, floats // d))
+    depth = min(d, floats // tile) if local else 0
     return family(shape, group, queries, tile, depth, split)
 
 
@@ -130,6 +136,7 @@ KERNELS = [
     Kernel("tiled", "gpu", "training points pass through local memory", tiled),
     Kernel(
         "blocked", "gpu", "several queries per work-item", blocked, estimates,
-        suits=lambda shape, target: not panels.is_for_matrix(shape), brute_force=True,
+        suits=lambda shape, target: not panels.is_for_matrix(shape),
+        brute_force=True, has_general_tier=True,
     ),
 ]  # fmt: skip

@@ -7,10 +7,8 @@ from functools import cached_property
 from codegen.cost import Estimate, Workload
 from codegen.family import Family, Kernel
 from codegen.recipe import Amount, Launch, Launcher, Recipe
-from codegen.shape import Shape, clamp, round_up
-from codegen.target import KIB, Target
-
-CHUNK_BYTES = 16 * KIB
+from codegen.shape import Shape, round_up
+from codegen.target import Target
 
 
 @dataclass(frozen=True)
@@ -30,14 +28,9 @@ class Simd(Family):
     def queries_per_item(self) -> int:
         return self.query_panel * self.panels
 
-    @property
-    def chunk(self) -> int:
-        """Training points that stay in cache while every panel passes over them."""
-        return self.rows * clamp(CHUNK_BYTES // (4 * self.shape.d * self.rows), 4, 256)
-
     @cached_property
     def recipe(self) -> Recipe:
-        arguments = "points n span query_panels q first keys"
+        arguments = self.arguments("points n span query_panels q first keys")
         groups = [Amount("last - first", per=self.queries_per_item), Amount("shares")]
         return Recipe(Launcher.SIMD, [Launch(self, "search", arguments, 1, groups)])
 
@@ -58,6 +51,7 @@ def estimates(work: Workload) -> Iterator[Estimate]:
 
 
 SIMD = Kernel(
-    "simd", "cpu", "brute force in vector registers", candidates, estimates, brute_force=True
-)
+    "simd", "cpu", "brute force in vector registers", candidates, estimates,
+    brute_force=True, has_general_tier=True,
+)  # fmt: skip
 KERNELS = [SIMD]

@@ -7,7 +7,7 @@ node i of each higher level has the nodes `fan * i` onwards below it. Only boxes
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 from codegen.cost import Estimate, Workload
@@ -18,6 +18,7 @@ from codegen.shape import Shape, ceil_div, power_of_two_within
 from codegen.target import WARP, Target
 
 LEAF_POINTS = 32  # that the estimates assume
+GENERAL_LOCAL_KEYS = 128  # for which a GPU's general walk has room in local memory
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Tree(Family):
             "order": Amount("n", 8),  # these two only while the tree is built
             **({"spare": Amount("n", 8)} if self.build.group > 1 else {}),
         }
-        arguments = "leaves boxes n queries order first last keys"
+        arguments = self.arguments("leaves boxes n queries order first last keys")
         groups = [Amount("last - first", per=queries_per_group)]
         launches = [*self.build.launches, Launch(self, "search", arguments, group, groups)]
         return Recipe(Launcher.TREE, launches, Layout((leaf, fan), buffers))
@@ -116,7 +117,9 @@ def for_cpu(shape: Shape, target: Target) -> Iterator[VectorTree]:
 def for_gpu(shape: Shape, target: Target) -> Iterator[GroupTree]:
     largest = power_of_two_within(target.max_group)
     build = TreeBuild(group=min(256 if target.kind == "gpu" else 16, largest))
-    space = "local" if 8 * shape.k <= target.local_bytes // 8 else "global"
+    room = target.local_bytes // 64
+    fits = shape.k <= GENERAL_LOCAL_KEYS <= room if shape.general else shape.k <= room
+    space = "local" if fits else "global"
     for lanes in dict.fromkeys(min(size, largest) for size in (WARP, 2 * WARP)):
         yield GroupTree(shape, lanes, lanes, build, space)
 
@@ -141,7 +144,8 @@ def _cost(work: Workload, visited: float) -> Estimate:
     return Estimate(4e-4 + work.on_cores(build), work.on_cores(query * q, q))
 
 
+_kernel = partial(Kernel, estimates=estimates, has_general_tier=True)
 KERNELS = [
-    Kernel("tree-gpu", "gpu", "a k-d tree, walked by a work-group per query", for_gpu, estimates),
-    Kernel("tree", "cpu", "a k-d tree whose boxes and leaves are vectors", for_cpu, estimates),
+    _kernel("tree-gpu", "gpu", "a k-d tree, walked by a work-group per query", for_gpu),
+    _kernel("tree", "cpu", "a k-d tree whose boxes and leaves are vectors", for_cpu),
 ]

@@ -78,7 +78,7 @@ def command(context: click.Context, /, metric: str, **given: Any) -> None:
     shape = Shape(given["d"], given["k"], Metric(metric, given["p"]).power)
     kernel, devices = kernel_named(given["kernel"], shape.power), Selection(given["device"])
     if not given["emit"]:
-        for built in precompile.for_shapes([shape], kernel, devices, _watched):
+        for built in precompile.for_shapes([shape], kernel, devices, _watched, None):
             click.echo("\n".join(map(str, built.binaries)))
         return
     if not (given["target"] or devices.working):
@@ -127,16 +127,14 @@ def devices() -> None:
 def warm(
     d: list[int] | None, k: list[int] | None, device: str | None, metric: str, p: float | None
 ) -> None:
-    """Build ahead all that `knn` may need for these shapes.
-
-    Without --d and --k, only what does not depend on them is built.
-    """
+    """Build the general tier, which serves every shape, and specialise the kernels for these."""
     if (d is None) != (k is None):
         raise click.UsageError("Give both --d and --k, or neither.")
     if d and k and len(d) * len(k) > MOST_SHAPES:
         raise click.UsageError(f"That is more than {MOST_SHAPES:,} shapes.")
-    shapes = [Shape(*pair, Metric(metric, p).power) for pair in product(d or (), k or ())]
-    for built in precompile.for_shapes(shapes, None, Selection(device), _watched):
+    power = Metric(metric, p).power
+    shapes = [Shape(*pair, power) for pair in product(d or (), k or ())]
+    for built in precompile.for_shapes(shapes, None, Selection(device), _watched, power):
         count, folder = len(built.binaries), built.binaries[0].parent
         click.echo(f"{count} programs ({built.new} new) for {built.device} in {folder}")
 

@@ -39,6 +39,8 @@ def _start(program: str, module: str) -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     status = _run(program, module)
     cleanup.run()
+    if status == 0 and (tiers := sys.modules.get("knn.plan.tiers")):
+        tiers.specialise_later()
     os._exit(status)  # tearing down NumPy and the driver would only cost time
 
 
@@ -49,6 +51,8 @@ def _run(program: str, module: str) -> int:
 
     logging.basicConfig(format=f"{program}: %(message)s")
     try:
+        if program == "knn" and len(sys.argv) == 3:
+            import_module("knn.plan.placement").at_a_glance(sys.argv[1])
         command = import_module(f"knn.cli.{module}").command
         gc.freeze()
         gc.enable()

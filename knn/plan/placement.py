@@ -1,29 +1,90 @@
-"""Where a search begins when the user has named no device, or many for many ranks."""
+"""Where a search runs: whether it waits for a card, and which device each rank takes."""
 
 import logging
+import os
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
 
+from codegen.cost import UniformStats, Workload
+from codegen.family import Kernel
+from codegen.kernels import BASELINE, contenders
 from codegen.shape import Shape
-from knn.plan.planner import choose
-from knn.runtime.devices import Selection
+from codegen.target import TARGETS
+from knn.runtime import cards, drivers, environment
+
+if TYPE_CHECKING:
+    from knn.runtime.devices import Selection
 
 log = logging.getLogger("knn")
 
-GPU_START_SECONDS = 0.25  # assumed for a context and its programs
+ASSUMED_CPU = TARGETS["avx2"]  # before any device is listed
+# What NumPy takes to compare a coordinate, to keep a pair, and to parse a number.
+HOST_SECONDS = 1.5e-8, 2e-8, 3e-7
+CHOOSING_VARIABLES = "KNN_DEVICE", "PYOPENCL_CTX"
 
 
-def for_one_job(devices: Selection, shape: Shape, n: int, q: int) -> Selection:
-    """For a process that does just this search: a CPU first, if a GPU would start too late."""
-    if devices.named or devices.together:
+def at_a_glance(path: str) -> None:
+    """Starts the cards before NumPy and pyopencl are imported, if a plain header asks for one.
+
+    Whatever else the file holds, the real reader will deal with it.
+    """
+    installed = drivers.installed()
+    if (
+        not installed.cards
+        or any(map(os.environ.get, CHOOSING_VARIABLES))
+        or not os.path.isfile(path)
+    ):
+        return
+    with suppress(OSError, ValueError), open(path, "rb") as file:
+        n, d, _, q, k = map(int, file.readline(80).split())
+        is_sound = 0 < k <= n and min(d, q) > 0 and (n + q) * d < os.path.getsize(path)
+        if is_sound and not _ends_sooner(installed, Shape(d, k), n, q):
+            environment.prepare()
+            cards.start(installed.cards)
+
+
+def for_one_job(
+    devices: "Selection", kernel: Kernel | None, shape: Shape, n: int, q: int
+) -> "Selection":
+    """For a process that does just this search: it starts the cards now, or never touches them."""
+    installed = drivers.installed()
+    if not installed.cards:
         return devices
-    cpu = next((device for device in devices.working if device.target.kind == "cpu"), None)
-    if cpu is None or cpu is devices.best or choose(cpu, shape, n, q).seconds > GPU_START_SECONDS:
-        return devices
-    gpu = devices.best.name
-    log.info("using %s: it ends a job this small before %s has started", cpu.name, gpu)
-    return devices.beginning_with(cpu)
+    if devices.spec.lower() == "cpu" and installed.cpus:
+        cards.withhold(installed)
+    elif devices.spec.lower() != "auto" or kernel or not _ends_sooner(installed, shape, n, q):
+        cards.start(installed.cards)
+    else:
+        used = "the CPU" if installed.cpus else "NumPy"
+        log.info("using %s: it ends a job this small before a card has started", used)
+        if not installed.cpus:
+            return devices.without_devices()
+        cards.withhold(installed)
+    return devices
 
 
-def for_rank(devices: Selection, place: int, ranks: int) -> Selection:
+def _ends_sooner(installed: drivers.Installed, shape: Shape, n: int, q: int) -> bool:
+    """Whether a job on uniform data ends before a card has started."""
+    limit = cards.start_seconds()
+    if not installed.cpus:
+        compare, keep, parse = HOST_SECONDS
+        return n * q * (shape.d * compare + keep) + (n + q) * shape.d * parse < limit
+
+    def seconds(kernel: Kernel) -> float:
+        data, variant = (
+            partial(UniformStats, n, shape.d),
+            partial(kernel.default, shape, ASSUMED_CPU),
+        )
+        work = Workload(ASSUMED_CPU, environment.cores(), shape, n, q, data, variant)
+        assert kernel.estimates
+        *_, last = kernel.estimates(work)
+        return last.preparing + last.searching
+
+    return seconds(BASELINE) < limit or min(map(seconds, contenders(shape, ASSUMED_CPU))) < limit
+
+
+def for_rank(devices: "Selection", place: int, ranks: int) -> "Selection":
     """For one of the `ranks` on a node. They take turns at the devices of the best kind.
 
     Devices that are to work together are all dealt out.

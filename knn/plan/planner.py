@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterator
 from functools import cache, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from codegen.cost import DataStats, Workload
+from codegen.cost import DataStats, UniformStats, Workload
 from codegen.family import Kernel
 from codegen.kernels import BASELINE, contenders, kernels
 from codegen.recipe import Layout
@@ -13,9 +13,6 @@ from knn.errors import InputError
 from knn.plan.batch import Batch
 from knn.plan.tuned import preferred
 from knn.runtime.device import Device
-
-if TYPE_CHECKING:
-    from codegen.dots import Dot
 
 TINY_JOB_SECONDS = 3e-3  # are not worth compiling a kernel for
 TINY_BATCH_SECONDS = 1e-4  # nor are these, however often they come
@@ -26,22 +23,8 @@ EXPECTED_RETURNS = 100  # of a caller who has come back once with few queries
 class Plan(NamedTuple):
     kernel: Kernel
     reason: str
-    seconds: float = 0
-
-
-class UniformStats(NamedTuple):
-    """What is assumed of n points that have not been read: no arrangement that would help."""
-
-    n: int
-    dimension: float
-    unexplained: float = 1
-
-    def near(self, k: int, leaf: int) -> float:
-        d = min(self.dimension, 64)
-        return min(float((k ** (1 / d) + leaf ** (1 / d)) ** d), self.n)
-
-    def survivors(self, dot: "Dot", components: int, k: int, most: int) -> tuple[float, float]:
-        return (most, 1) if components else (k, 0)
+    seconds: float = 0  # expected of one search
+    named: bool = False  # whether no other kernel may take its place
 
 
 def kernel_named(name: str | None, power: float = EUCLIDEAN) -> Kernel | None:
@@ -55,6 +38,16 @@ def kernel_named(name: str | None, power: float = EUCLIDEAN) -> Kernel | None:
             raise InputError(f"the kernel {name} serves only the Euclidean and cosine metrics")
     names = ", ".join(kernel.name for kernel in kernels())
     raise InputError(f"there is no kernel {name!r}; choose from {names}")
+
+
+def by_name(kernel: Kernel, device: Device, shape: Shape, n: int, q: int) -> Plan:
+    """The plan of a kernel that was asked for. Its time is the best case."""
+    variant = partial(kernel.default, shape, device.target)
+    work = Workload(
+        device.target, device.cores, shape, n, q, partial(UniformStats, n, shape.d), variant
+    )
+    seconds = next(kernel.estimates(work)).searching if kernel.estimates else 0
+    return Plan(kernel, "asked for by name", seconds, named=True)
 
 
 def choose(
@@ -105,10 +98,11 @@ class Planner:
     one query at a time builds its tree for the second.
     """
 
-    def __init__(self, device: Device, n: int) -> None:
+    def __init__(self, device: Device, n: int, kernel: Kernel | None = None) -> None:
         self._device = device
         self._n = n
-        self._served = 0
+        self._named = kernel
+        self.served = 0  # queries
         self._chosen: set[Kernel] = set()  # no other can have a layout on the device
         self._recent: dict[object, tuple[int, Plan]] = {}  # and until how many queries it holds
 
@@ -116,12 +110,15 @@ class Planner:
         self, batch: Batch, data: Callable[[], DataStats], holds: Callable[[Layout], bool]
     ) -> Plan:
         """`holds` says whether a layout is on the device."""
-        variants = {kernel: preferred(kernel, batch.shape, self._device) for kernel in self._chosen}
-        resident = frozenset(k for k, variant in variants.items() if holds(variant.recipe.layout))
         q, expected = len(batch.queries), max(len(batch.queries), batch.expected)
-        volume = self._served + expected
-        returning = self._served > 0 and expected <= FEW_QUERIES
-        self._served += q
+        volume = self.served + expected
+        returning = self.served > 0 and expected <= FEW_QUERIES
+        self.served += q
+        if self._named:
+            return by_name(self._named, self._device, batch.shape, self._n, q)
+        resident = frozenset(
+            kernel for kernel in self._chosen if any(map(holds, self._layouts(kernel, batch.shape)))
+        )
         key = batch.shape, q.bit_length(), resident
         until, plan = self._recent.get(key, (0, None))
         if plan is None or volume > until or not returning:
@@ -130,6 +127,11 @@ class Planner:
                 data=data, resident=resident, repeats=volume / q, returning=returning,
             )  # fmt: skip
             self._recent[key] = 2 * volume * returning, plan
-            if preferred(plan.kernel, batch.shape, self._device).recipe.layout.buffers:
+            if self._layouts(plan.kernel, batch.shape)[0].buffers:
                 self._chosen.add(plan.kernel)
         return plan
+
+    def _layouts(self, kernel: Kernel, shape: Shape) -> list[Layout]:
+        """Those of its two tiers, which are mostly one."""
+        tiers = preferred(kernel, shape, self._device), kernel.general(shape, self._device.target)
+        return [variant.recipe.layout for variant in tiers]

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from codegen.family import Kernel
-from codegen.kernels import BASELINE, contenders
+from codegen.kernels import BASELINE, SPECIALISED_BASELINE, contenders
 from codegen.parser import Parser
 from codegen.program import Program
 from codegen.shape import Shape
 from knn.errors import DeviceError, KnnError
-from knn.plan.planner import choose
+from knn.plan.planner import by_name, choose
+from knn.plan.tiers import in_best_tier
 from knn.plan.tuned import preferred
 from knn.runtime.builders import build_all, built_meanwhile
 from knn.runtime.cache import CAPACITY_BYTES
@@ -21,8 +23,8 @@ from knn.runtime.folders import own_folder
 
 Watch = Callable[[Iterator[Program], int], Iterable[Program]]  # wraps that many builds
 
-# Pairs that share neither d nor k, across the range. What both of a pair need, others do too.
-UNRELATED_SHAPES = [(Shape(d, 3), Shape(d + 1, 7)) for d in (3, 12, 64, 500)]
+# One of each bucket: between them they need all of the general tier.
+BUCKETS = [Shape(d, k) for d in (3, 8, 64, 128, 500) for k in (1, 100, 1000)]
 
 
 class Built(NamedTuple):
@@ -32,9 +34,15 @@ class Built(NamedTuple):
 
 
 def for_shapes(
-    shapes: list[Shape], kernel: Kernel | None, devices: Selection, watch: Watch
+    shapes: list[Shape],
+    kernel: Kernel | None,
+    devices: Selection,
+    watch: Watch,
+    power: float | None,
 ) -> Iterator[Built]:
     """Builds one kernel for the shapes, or else all that a job of theirs may launch.
+
+    With a Minkowski `power`, it also builds the general tier for that.
 
     That is done for the best GPU and the best CPU, which may parse the file and take small
     jobs, or for all the devices that are to share the work.
@@ -43,7 +51,7 @@ def for_shapes(
     for device in devices.working:
         if device.target.kind not in kinds or devices.together:
             try:
-                yield _fill_cache(device, _needed(shapes, kernel, device), watch)
+                yield _fill_cache(device, _needed(shapes, kernel, device, power), watch)
                 kinds.add(device.target.kind)
             except DeviceError as error:
                 devices.give_up(device, error)
@@ -60,24 +68,28 @@ def beside_parser(
     the program is needed, and is dealt with there.
     """
     with built_meanwhile(reader, Parser.for_target(reader.target)), suppress(DeviceError):
-        likely = kernel or choose(searcher, shape, n, q).kernel
-        for program in preferred(likely, shape, searcher).programs:
+        sizes = searcher, shape, n, q
+        likely = by_name(kernel, *sizes) if kernel else choose(*sizes)
+        for program in in_best_tier(likely, shape, searcher)[1].programs:
             searcher.build(program)
 
 
-def _needed(shapes: list[Shape], kernel: Kernel | None, device: Device) -> list[Program]:
-    programs = [program for shape in shapes for program in _for_shape(shape, kernel, device)]
-    if kernel is None:
-        programs.append(Parser.for_target(device.target))
-        for one, other in UNRELATED_SHAPES:  # naming the filters also builds the device's probe
-            common = {program.identity for program in _for_shape(one, None, device)}
-            programs += [p for p in _for_shape(other, None, device) if p.identity in common]
+def _needed(
+    shapes: list[Shape], kernel: Kernel | None, device: Device, power: float | None
+) -> list[Program]:
+    target = device.target
+    variants = [
+        preferred(each, shape, device)
+        for shape in shapes
+        for each in (
+            [kernel] if kernel else [*contenders(shape, target), SPECIALISED_BASELINE, BASELINE]
+        )
+    ]
+    for shape in [replace(bucket, power=power) for bucket in BUCKETS] if power else []:
+        variants += [each.general(shape, target) for each in (*contenders(shape, target), BASELINE)]
+    programs = [program for variant in variants for program in variant.programs]
+    programs += [] if kernel else [Parser.for_target(target)]
     return list({program.identity: program for program in programs}.values())
-
-
-def _for_shape(shape: Shape, kernel: Kernel | None, device: Device) -> Iterator[Program]:
-    for each in [kernel] if kernel else [*contenders(shape, device.target), BASELINE]:
-        yield from preferred(each, shape, device).programs
 
 
 def _fill_cache(device: Device, programs: list[Program], watch: Watch) -> Built:

@@ -6,16 +6,15 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from operator import methodcaller
-from queue import SimpleQueue
 
 from codegen.program import Program
 from knn.errors import DeviceError
 from knn.runtime import cleanup
 from knn.runtime.device import Device
 from knn.runtime.devices import Selection
+from knn.runtime.environment import cores
 from knn.runtime.folders import own_folder
 
 MOST_BUILDERS = 16  # each holds a compiler, of some hundred megabytes
@@ -23,12 +22,15 @@ MOST_BUILDERS = 16  # each holds a compiler, of some hundred megabytes
 
 def build_all(device: Device, programs: Sequence[Program]) -> Iterator[Program]:
     """Builds the programs into the cache, and yields each when it is there."""
-    count = min(len(programs), _cores(), MOST_BUILDERS)
+    count = min(len(programs), cores(), MOST_BUILDERS)
     if count <= 1:
         for program in programs:
             device.build(program)
             yield program
         return
+
+    from concurrent.futures import ThreadPoolExecutor
+    from queue import SimpleQueue
 
     idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
 
@@ -53,7 +55,7 @@ def build_all(device: Device, programs: Sequence[Program]) -> Iterator[Program]:
 @contextmanager
 def built_meanwhile(device: Device, program: Program) -> Iterator[None]:
     """Tries to have a program in the cache when the block ends, if a core is free to build it."""
-    if _cores() == 1 or own_folder() is None:
+    if cores() == 1 or own_folder() is None:
         yield
         return
     with start_child(device, subprocess.DEVNULL) as builder, cleanup.on_abort(builder.kill):
@@ -69,12 +71,15 @@ def start_child(device: Device, stderr: int | None = None) -> subprocess.Popen[b
 
     It answers each with a line: what went wrong, if anything.
     """
-    code = (
-        f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; "
-        f"serve({device.address!r})"
-    )
-    command, pipe = [sys.executable, "-c", code], subprocess.PIPE
+    command, pipe = python_command(__name__, f"serve({device.address!r})"), subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=stderr, bufsize=0)
+
+
+def python_command(module: str, call: str) -> list[str]:
+    """The command that makes a call in one of our modules, from any folder."""
+    path = list(map(os.path.abspath, sys.path))
+    code = f"import sys; sys.path[:] = {path!r}; import {module}; {module}.{call}"
+    return [sys.executable, "-c", code]
 
 
 def serve(address: str) -> None:
@@ -101,7 +106,3 @@ def _answer(builder: subprocess.Popen[bytes]) -> str:
     """What went wrong with the program sent, if anything."""
     assert builder.stdout
     return (builder.stdout.readline().decode() or "the driver's compiler crashed").strip()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -6,7 +6,7 @@ import os
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +27,7 @@ from knn.runtime.programs import Programs, Usage, compiler_identity
 Buffer = cl.Buffer
 Event = cl.Event
 Argument = Buffer | int | float | np.generic
+Sizes = tuple[int, ...]
 SCALARS: dict[type, Any] = {int: np.int32, float: np.float32}  # what Python's are passed as
 
 NVIDIA_VENDOR_ID = 0x10DE
@@ -64,6 +65,11 @@ class Device:
         with self._using():
             (self._programs.compile if afresh else self._programs.get)(program)
 
+    def has(self, program: Program) -> bool:
+        """Whether a program can be launched without compiling."""
+        with self._using():
+            return program in self._programs
+
     def cached(self, program: Program) -> Path | None:
         """Where a sound binary of the program lies."""
         found = cache.load(cache.entry_name(program, self.identity))
@@ -81,11 +87,7 @@ class Device:
 
     def zeros(self, size: int) -> Buffer:
         """A buffer of `size` zero bytes, for the launches that follow."""
-        buffer = self.empty(size)
-        with self._using():
-            event = cl.enqueue_fill_buffer(self._queue, buffer, np.zeros(1, np.uint8), 0, size)
-            self._pending.append((event, buffer))
-        return buffer
+        return self._fill_with_zeros(self.empty(size))
 
     def upload(self, array: NDArray[Any]) -> Buffer:
         """A read-only buffer with the array's content. A CPU reads the array in place.
@@ -115,18 +117,32 @@ class Device:
 
     def launch(self, launch: Launch, /, **values: Argument) -> Event:
         """Queues a kernel. `values` hold all that the launch names, and may hold more."""
-        group = (launch.group, 1)[: len(launch.groups)]
-        items = [a.given(values) * size for a, size in zip(launch.groups, group, strict=True)]
-        arguments = [values[name] for name in launch.arguments.split()]
         with self._using():
             kernel = self._programs.kernel(launch.program, launch.function)
-            for index, value in enumerate(arguments):
-                scalar = SCALARS.get(type(value))
-                kernel.set_arg(index, scalar(value) if scalar else value)
-            event = cl.enqueue_nd_range_kernel(self._queue, kernel, tuple(items), group)
+            arguments = set_arguments(kernel, launch, values)
+            event = cl.enqueue_nd_range_kernel(self._queue, kernel, *geometry(launch, values))
             self._pending.append((event, arguments))
             self._queue.flush()
         return event
+
+    def own_kernel(self, launch: Launch) -> tuple[cl.Kernel, cl.CommandQueue]:
+        """A kernel whose arguments no other launch sets, and the queue to launch it on."""
+        with self._using():
+            return cl.Kernel(self._programs.get(launch.program), launch.function), self._queue
+
+    def keep(self, event: Event, memory: object) -> None:
+        """Holds on to what a launch works on, until it has ended."""
+        with self._using():
+            self._pending.append((event, memory))
+
+    @functools.cached_property
+    def works_in_place(self) -> bool:
+        """Whether a buffer and its array are one, with no copy between. OpenCL need not say."""
+        array = aligned_empty((4096,), np.uint8)
+        array[:] = 1
+        self._fill_with_zeros(self.output(array))
+        self.wait()
+        return not array.any()
 
     def wait(self) -> None:
         """Returns when every launch so far has ended. Other threads may go on meanwhile."""
@@ -134,10 +150,16 @@ class Device:
             last = self._pending[-1][0] if self._pending else None
         if last:
             try:
-                with self._translating():
+                with self.translating():
                     last.wait()
             finally:
                 self._account()
+
+    def _fill_with_zeros(self, buffer: Buffer) -> Buffer:
+        with self._using():
+            zero = np.zeros(1, np.uint8)
+            self.keep(cl.enqueue_fill_buffer(self._queue, buffer, zero, 0, buffer.size), buffer)
+        return buffer
 
     def _account(self) -> None:
         """Counts the launches that have ended, and lets go of their buffers."""
@@ -146,7 +168,7 @@ class Device:
             while self._pending and self._pending[0][0].command_execution_status <= 0:
                 event, _ = self._pending.popleft()
                 worst = min(worst, event.command_execution_status)
-                self.usage.kernel_s += 0 if worst else _seconds(event)
+                self.usage.kernel_s += 0 if worst else seconds(event)
         if worst:
             names = (name for name, code in vars(cl.status_code).items() if code == worst)
             raise self._error(f"a kernel failed: {next(names, worst)}")
@@ -181,11 +203,11 @@ class Device:
 
     @contextmanager
     def _using(self) -> Iterator[None]:
-        with self._translating(), self._lock:
+        with self.translating(), self._lock:
             yield
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def translating(self) -> Iterator[None]:
         check_process(self._process)
         try:
             yield
@@ -209,11 +231,27 @@ class Device:
     def _copy(self, destination: Any, source: Any, after: list[Event]) -> None:
         with self._using():
             queue = self._copy_queue
-        with self._translating():
+        with self.translating():
             event = cl.enqueue_copy(queue, destination, source, wait_for=after)
         with self._using():
-            self.usage.transfer_s += _seconds(event)
+            self.usage.transfer_s += seconds(event)
             self._account()
+
+
+def set_arguments(kernel: cl.Kernel, launch: Launch, values: Mapping[str, Argument]) -> object:
+    """Returns them, for whoever must keep them alive."""
+    arguments = [values[name] for name in launch.arguments.split()]
+    for index, value in enumerate(arguments):
+        scalar = SCALARS.get(type(value))
+        kernel.set_arg(index, scalar(value) if scalar else value)
+    return arguments
+
+
+def geometry(launch: Launch, values: Mapping[str, Argument]) -> tuple[Sizes, Sizes]:
+    """The work-items of the launch, and of a work-group."""
+    group = (launch.group, 1)[: len(launch.groups)]
+    items = (count.given(values) * size for count, size in zip(launch.groups, group, strict=True))
+    return tuple(items), group
 
 
 def check_process(started_in: int) -> None:
@@ -225,8 +263,9 @@ def check_process(started_in: int) -> None:
         )
 
 
-def _seconds(event: Event) -> float:
-    return (event.profile.end - event.profile.start) * 1e-9
+def seconds(event: Event) -> float:
+    ask: Callable[[Any], Any] = event.get_profiling_info
+    return float(ask(cl.profiling_info.END) - ask(cl.profiling_info.START)) * 1e-9
 
 
 def _cause(error: Exception) -> str:

@@ -4,11 +4,12 @@ import copy
 import logging
 import os
 import threading
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import nullcontext, suppress
 from functools import cached_property
 
 from knn.errors import DeviceError
-from knn.runtime import memory
+from knn.runtime import cards, memory, pocl
 from knn.runtime.device import Device, check_process
 from knn.runtime.opencl import cl
 
@@ -34,19 +35,26 @@ def all_devices() -> list[Device]:
     return _found[1]
 
 
+def listed_devices() -> list[Device]:
+    """The same, but none if nothing has asked for them."""
+    return _found[1] if _found else []
+
+
 class Selection:
     """The devices that `--device` or the environment asks for. They are listed on first use."""
+
+    on_host = False  # whether NumPy searches by choice, and no driver is started
 
     def __init__(self, spec: str | None = None) -> None:
         context = os.environ.get("PYOPENCL_CTX", "").strip()
         context += ":" if context and ":" not in context else ""
-        self._spec = spec or os.environ.get("KNN_DEVICE") or context or "auto"
-        self.named = self._spec.lower() not in ("auto", "all")  # or else the choice is ours
+        self.spec = spec or os.environ.get("KNN_DEVICE") or context or "auto"
+        self.named = self.spec.lower() not in ("auto", "all")  # or else the choice is ours
 
     @cached_property
     def together(self) -> bool:
         """Whether all of them share the work, rather than each standing in for the one before."""
-        spec = self._spec.lower()
+        spec = self.spec.lower()
         if "," not in spec:
             return spec == "all"
         return not any(spec.strip() in device.name.lower() for device in all_devices())
@@ -57,6 +65,9 @@ class Selection:
         if self.named and self.together:
             return self._members
         sound = [device for device in self._members if device.fault is None]
+        if not (sound or self.on_host) and (platforms := cards.withheld_platforms()):
+            all_devices().extend(_devices_of(map(cl.Platform.from_int_ptr, platforms), "card "))
+            return self.working
         if self.named and not sound:
             return self._members[:1]  # so that the user gets its own error
         return sound
@@ -70,6 +81,11 @@ class Selection:
     def beginning_with(self, device: Device) -> "Selection":
         other = copy.copy(self)
         other._members = sorted(self._members, key=lambda member: member is not device)
+        return other
+
+    def without_devices(self) -> "Selection":
+        other = copy.copy(self)
+        other._members, other.on_host = [], True
         return other
 
     def only(self, members: list[Device]) -> "Selection":
@@ -91,9 +107,9 @@ class Selection:
         if not self.named:
             return all_devices()
         # One colon makes it pyopencl's notation, where the commas belong to the halves.
-        is_a_list = self.together and self._spec.count(":") != 1
+        is_a_list = self.together and self.spec.count(":") != 1
         found: list[Device] = []
-        for item in self._spec.split(",") if is_a_list else [self._spec]:
+        for item in self.spec.split(",") if is_a_list else [self.spec]:
             matching = [d for number, d in enumerate(all_devices()) if _matches(item, number, d)]
             if not matching or not item.strip():
                 cause = f"no OpenCL device matches {item!r}; `knn-gen devices` lists them"
@@ -103,15 +119,20 @@ class Selection:
 
 
 def _discover() -> list[Device]:
-    platforms, devices = [], []
+    cards.before_listing()
+    platforms = []
     with suppress(cl.Error):  # having none is reported as an error
         platforms = cl.get_platforms()
-    if not memory.lets_drivers_start(loaded=bool(platforms)):
-        return []
+    return _devices_of(platforms) if memory.lets_drivers_start(loaded=bool(platforms)) else []
+
+
+def _devices_of(platforms: Iterable[cl.Platform], prefix: str = "") -> list[Device]:
+    devices = []
     for p, platform in enumerate(platforms):
-        with suppress(cl.Error):
+        is_pocl = platform.name == pocl.PLATFORM
+        with suppress(cl.Error), pocl.pinning_workers() if is_pocl else nullcontext():
             handles = enumerate(platform.get_devices())
-            devices += [Device(handle, f"{p}:{d}", _probe) for d, handle in handles]
+            devices += [Device(handle, f"{prefix}{p}:{d}", _probe) for d, handle in handles]
     return devices
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from codegen.check import Check
 from knn.arrays import aligned_empty
 from knn.errors import DeviceError
-from knn.runtime import environment, pocl
+from knn.runtime import drivers, pocl
 from knn.runtime.builders import start_child
 from knn.runtime.device import Device
 from knn.runtime.devices import HOW_TO_GET_A_RUNTIME, all_devices
@@ -59,19 +59,19 @@ def remedy(cause: str) -> str:
 
 def driver_faults() -> Iterator[str]:
     """The drivers that are installed or expected, but bring no device."""
-    for driver in environment.registered_libraries():
-        if cause := environment.load_error(driver):
+    for driver in drivers.registered_libraries():
+        if cause := drivers.load_error(driver):
             yield f"the driver {driver} does not load ({cause}); reinstall it"
     if any(device.target.isa == "ptx" for device in all_devices()):
         return
-    library = next(environment.nvidia_libraries(), None)
+    library = next(drivers.nvidia_libraries(), None)
     if library is None:
         if os.path.exists("/dev/nvidiactl"):
             yield (
-                f"there is an NVIDIA card, but no {environment.NVIDIA_LIBRARY}; install the "
+                f"there is an NVIDIA card, but no {drivers.NVIDIA_LIBRARY}; install the "
                 "driver's OpenCL part, or add its folder to LD_LIBRARY_PATH"
             )
-    elif cause := environment.load_error(str(library)):
+    elif cause := drivers.load_error(str(library)):
         yield f"{library} does not load ({cause}); add the missing library to LD_LIBRARY_PATH"
     else:
         yield (

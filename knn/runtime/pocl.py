@@ -6,12 +6,14 @@ device if it cannot make that folder, and aborts if the folder is full or a file
 
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 from knn.runtime import folders
 
+PLATFORM = "Portable Computing Language"
 LEAST_ROOM_BYTES = 1 << 18  # a few programs
 HEADER = re.compile(rb"poclbin\0.{0,64}?([A-P]{2}/[A-P]{30,})\0", re.DOTALL)  # names its folder
 CODE = b"\x7fELF", b"BC\xc0\xde"  # how a library and LLVM's bitcode begin
@@ -37,6 +39,31 @@ def folder() -> Path | None:
         if (root := find_root()) and _will_do(root / "pocl"):
             return root / "pocl"
     return None
+
+
+@contextmanager
+def pinning_workers() -> Iterator[None]:
+    """Gives each thread that PoCL starts in the block a core, if there is exactly one for each.
+
+    Linux tends to wake them all on one core, which doubles the time of a short launch.
+    POCL_AFFINITY would do this too, but it ignores `taskset`, and child processes inherit it.
+    """
+    before = _threads()
+    yield
+    workers = sorted(_threads() - before)
+    if workers and "POCL_AFFINITY" not in os.environ:
+        cores = sorted(os.sched_getaffinity(0))
+        with suppress(OSError):
+            for worker, core in (
+                zip(workers, cores, strict=True) if len(workers) == len(cores) else ()
+            ):
+                os.sched_setaffinity(worker, {core})
+
+
+def _threads() -> set[int]:
+    with suppress(OSError):
+        return set(map(int, os.listdir("/proc/self/task")))
+    return set()
 
 
 def repair(binary: bytes) -> None:

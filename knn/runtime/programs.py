@@ -36,17 +36,22 @@ class Programs:
         self._context = context
         self._usage = usage
         self._handle = context.devices[0]
+        self._compiler = compiler_identity(self._handle)
         self._ready: dict[str, cl.Program] = {}
-        self._kernels: dict[tuple[Program, str], cl.Kernel] = {}
+        self._kernels: dict[tuple[str, str], cl.Kernel] = {}
 
     def kernel(self, program: Program, name: str) -> cl.Kernel:
-        if (kernel := self._kernels.get((program, name))) is None:
-            kernel = self._kernels[program, name] = cl.Kernel(self.get(program), name)
+        if (kernel := self._kernels.get(key := (program.identity, name))) is None:
+            kernel = self._kernels[key] = cl.Kernel(self.get(program), name)
         return kernel
+
+    def __contains__(self, program: Program) -> bool:
+        """Whether it can be had without compiling."""
+        return program.identity in self._ready or cache.exists(self._name(program))
 
     def get(self, program: Program) -> cl.Program:
         if program.identity not in self._ready:
-            name = cache.entry_name(program, compiler_identity(self._handle))
+            name = self._name(program)
             self._ready[program.identity] = self._load(name) or self._compile(program, name)
         return self._ready[program.identity]
 
@@ -54,6 +59,9 @@ class Programs:
         """Compiles a program without a look at any cache."""
         built = _built(cl.Program(self._context, program.render()), afresh=True)
         self._ready[program.identity] = built
+
+    def _name(self, program: Program) -> str:
+        return cache.entry_name(program, self._compiler)
 
     def _load(self, name: str) -> cl.Program | None:
         if (found := cache.load(name)) is None:

@@ -68,10 +68,15 @@ class Engine:
         """The names of the devices and the kernels that did the latest search."""
         if not self._shards:
             return "none", "reference"
-        plans = {shard: shard.plan for shard in self._shards if shard.plan}
-        kernels = [plan.kernel for plan in plans.values()] or filter(None, [self._kernel])
+        used = {shard: shard.used[0] for shard in self._shards if shard.used}
+        kernels = used.values() or filter(None, [self._kernel])
         names = " + ".join(dict.fromkeys(kernel.name for kernel in kernels))
-        return " + ".join(shard.device.name for shard in plans or self._shards), names or "none"
+        return " + ".join(shard.device.name for shard in used or self._shards), names or "none"
+
+    @property
+    def specialised(self) -> list[bool]:
+        """For each device of the latest search, whether its kernel was built for that d and k."""
+        return [shard.used[1].specialised for shard in self._shards if shard.used]
 
     def checked_k(self, queries: RowSource | None, k: int) -> int:
         """k as an int, if such a search is possible."""
@@ -89,11 +94,9 @@ class Engine:
         """
         k, asked = self.checked_k(queries, k), self.points if queries is None else queries
         k += queries is None
-        n, d = self._searched.shape
-        first, shape = 0, Shape(d, min(k, n), self.metric.power)
+        first, n = 0, len(self._searched)
         while left := len(asked) - first:
-            sizes = (shard.budget.batch(n, shape) for shard in self._shards)
-            most = min([largest_batch(n, shape, self._memory), *sizes])
+            shape, most = self._batching.get(k) or self._plan_batches(k)
             place = slice(first, first + ceil_div(left, ceil_div(left, most)))
             scaled = scale.scaled_queries(rows := asked[place], self.exponent, first)
             if (keys := self._search(Batch(scaled, shape, left + later, advance))) is None:
@@ -107,6 +110,14 @@ class Engine:
 
     def distances(self, keys: Keys) -> Floats:
         return self.metric.distances(values_of(keys), self.exponent)
+
+    def _plan_batches(self, k: int) -> tuple[Shape, int]:
+        """The shape, and the most queries that the host and every device have room for."""
+        n, d = self._searched.shape
+        shape = Shape(d, min(k, n), self.metric.power)
+        sizes = (shard.budget.batch(n, shape) for shard in self._shards)
+        self._batching[k] = found = shape, min([largest_batch(n, shape, self._memory), *sizes])
+        return found
 
     def _search(self, batch: Batch) -> Keys | None:
         """None after a failure that another device, or a smaller batch, may get round."""
@@ -142,6 +153,7 @@ class Engine:
     def _open_shards(self) -> None:
         chosen = self._devices.working[: None if self._devices.together else 1]
         cap = self._memory and self._memory // max(len(chosen), 1)
+        self._batching: dict[int, tuple[Shape, int]] = {}  # by k
         known = {shard.device: shard for shard in self._shards}
         self._shards = [
             known.get(device) or Shard(device, self._searched, self._kernel, cap)
@@ -155,7 +167,8 @@ class Engine:
         elif not chosen:
             if self._kernel:
                 raise DeviceError(f"the kernel {self._kernel.name} cannot run: {NONE_WORKS}")
-            log.warning("searching slowly with NumPy, because %s", NONE_WORKS)
+            if not self._devices.on_host:
+                log.warning("searching slowly with NumPy, because %s", NONE_WORKS)
 
 
 def checked_k(k: int, n: int, *, among_others: bool = False) -> int:

@@ -7,18 +7,20 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
-from codegen.family import Kernel
+from codegen.family import Family, Kernel
 from codegen.shape import Shape, ceil_div
 from knn.arrays import Keys, RowSource
 from knn.errors import DeviceError, DeviceMemoryError
 from knn.plan.batch import Batch, Span
 from knn.plan.budget import Budget, even_parts, in_words, least_bytes, point_bytes, query_bytes
-from knn.plan.planner import Plan, Planner
-from knn.plan.tuned import preferred
+from knn.plan.planner import FEW_QUERIES, Plan, Planner
+from knn.plan.tiers import in_best_tier
 from knn.runtime.device import Device
 from knn.runtime.keys import merged
 from knn.search import launchers
+from knn.search.launchers.run import Search
 from knn.search.resident import Resident
 
 log = logging.getLogger("knn")
@@ -26,6 +28,18 @@ log = logging.getLogger("knn")
 LEAST_BUDGET_BYTES = 1 << 20  # a device that cannot spare this much is given up
 WORTH_A_PLAN_BYTES = 64 << 20  # smaller blocks that pass through follow the first one's plan
 MANY_POINTS = 1 << 20  # beside which a layout's padding does not count
+KEPT_BYTES = 1 << 20  # of a small call's queries and keys
+KEPT_CALLS = 1024  # after which it is planned again, and may find its specialised tier built
+MOST_KEPT = 16
+
+
+class Kept(NamedTuple):
+    """What serves small calls of one size, until the planner has served so many queries."""
+
+    used: tuple[Kernel, Family]
+    search: Search
+    planner: Planner
+    until: int
 
 
 class Shard:
@@ -35,7 +49,7 @@ class Shard:
         self, device: Device, points: RowSource, kernel: Kernel | None, cap: int | None
     ) -> None:
         self.device, self.points, self.kernel = device, points, kernel
-        self.plan: Plan | None = None  # of the latest search
+        self.used: tuple[Kernel, Family] | None = None  # by the latest search
         self._given: Plan | None = None  # for the rest of this batch's blocks
         self.failure: Exception | None = None
         point = point_bytes(d := points.shape[1])
@@ -44,6 +58,7 @@ class Shard:
             point = max(point, 4 * d + layout.size(MANY_POINTS) // MANY_POINTS)
         self.budget = Budget.of(device, cap, point)
         self._blocks: dict[Span, tuple[Resident, Planner]] = {}  # those that stay
+        self._kept: dict[tuple[int, int], Kept] = {}  # by k, and the bits of the queries' number
         self._cut = 1, True  # what the user was last told: the blocks, and whether they stay
         self._lock = threading.Lock()
 
@@ -55,11 +70,18 @@ class Shard:
         """The nearest among all the points, or among `rows`, which may be fewer than k."""
         with self._lock:
             try:
+                q = len(batch.queries)
+                kept = self._kept.get((batch.shape.k, (q - 1).bit_length()))
+                if kept and kept.planner.served < kept.until and rows is None:
+                    kept.planner.served += q
+                    keys, self.used = kept.search(batch.queries), kept.used
+                    batch.advance(q)
+                    return keys
                 return merged(self._each_block(batch, rows), batch.shape.k)
             except (DeviceError, MemoryError) as error:
                 with suppress(DeviceError):
                     self.device.wait()  # a launch holds its buffers until it has been waited for
-                self.failure, self._blocks = error, {}
+                self.failure, self._blocks, self._kept = error, {}, {}
                 raise
 
     def shrink(self, error: Exception, batch: Batch) -> bool:
@@ -81,36 +103,68 @@ class Shard:
             self._cut, how = cut, "stay in" if stay else "pass through"
             where = in_words(self.budget.total), self.device.name
             log.info("the points %s %s on %s, in %d blocks", how, *where, cut[0])
-        self._given = Plan(self.kernel, "asked for by name") if self.kernel else None
+        self._given = None
         search, spans = partial(self._search_block, batch, stay), even_parts(*rows or (0, n), most)
         one_by_one = self.holds_points or self.budget.in_flight == 1
         return map(search, spans) if one_by_one else _two_at_once(search, spans)
 
     def _search_block(self, batch: Batch, stay: bool, span: Span) -> Keys:
         size, shape, advance = span[1] - span[0], batch.shape, batch.advance
-        share = size / len(self.points)
+        q, share = len(batch.queries), size / len(self.points)
+        searches = max(batch.expected / q, 1) / share  # like this one, in the whole job
         batch = batch._replace(
             shape=replace(shape, k=size) if size < shape.k else shape,
             expected=batch.expected if stay else 0,
             advance=lambda done: advance(done * share),
         )
         if (block := self._blocks.get(span)) is None:
-            block = Resident(self.device, self.points[slice(*span)]), Planner(self.device, size)
+            block = (
+                Resident(self.device, self.points[slice(*span)]),
+                Planner(self.device, size, self.kernel),
+            )
             if stay:
                 self._blocks[span] = block
         resident, planner = block
-        spare = self.budget.total - len(batch.queries) * query_bytes(shape)
+        spare = self.budget.total - q * query_bytes(shape)
         resident.limit_to(int(share * spare))
 
-        stats = partial(resident.stats, batch.queries)
-        plan = self._given or planner.plan(batch, stats, resident.holds)
-        if self.plan is None or plan.kernel is not self.plan.kernel:
-            log.info("%s on %s: %s", plan.kernel.name, self.device.name, plan.reason)
+        is_small = max(q, batch.expected) <= FEW_QUERIES and q * query_bytes(shape) <= KEPT_BYTES
+        is_regular = is_small and planner.served > 0 and stay and share == 1
+        plan = self._given or planner.plan(
+            batch, partial(resident.stats, batch.queries), resident.holds
+        )
         if not stay and resident.points.nbytes < WORTH_A_PLAN_BYTES:
             self._given = plan
-        keys = launchers.search(preferred(plan.kernel, batch.shape, self.device), resident, batch)
-        self.plan = plan
+        kernel, variant = used = in_best_tier(plan, batch.shape, self.device, searches)
+        if self.used is None or kernel is not self.used[0]:
+            tier = "specialised" if variant.specialised else "general"
+            log.info("%s on %s: %s (%s)", kernel.name, self.device.name, plan.reason, tier)
+        if is_regular:
+            keys = self._keep(used, resident, planner, q)(batch.queries)
+            batch.advance(q)
+        else:
+            keys = launchers.search(variant, resident, batch)
+        self.used = used
+        # A kept search holds its layout, and must not outlive it.
+        for key, kept in list(self._kept.items()):
+            if (layout := kept.used[1].recipe.layout).buffers and not resident.holds(layout):
+                del self._kept[key]
         return keys + span[0] if span[0] else keys
+
+    def _keep(
+        self, used: tuple[Kernel, Family], resident: Resident, planner: Planner, q: int
+    ) -> Search:
+        """The search for about q queries, which the next calls take without a plan of their own."""
+        bits = (q - 1).bit_length()
+        old = self._kept.pop(key := (used[1].shape.k, bits), None)
+        search = (
+            old.search if old and old.used == used else launchers.bind(used[1], resident, 1 << bits)
+        )
+        until = planner.served + min(planner.served, KEPT_CALLS * q)
+        self._kept[key] = Kept(used, search, planner, until)
+        if len(self._kept) > MOST_KEPT:
+            del self._kept[next(iter(self._kept))]
+        return search
 
 
 def _two_at_once(search: Callable[[Span], Keys], spans: Iterable[Span]) -> Iterator[Keys]:

@@ -42,8 +42,10 @@ class Search:
         self._k = checked_k(k, dataset.n, among_others=of_points)
         shape, devices = Shape(dataset.d, k, method.metric.power), method.devices
         sizes = dataset.n, dataset.n if of_points else dataset.q
-        if (kernel := kernel_named(method.kernel, shape.power)) is None:
-            devices = placement.for_one_job(devices, shape, *sizes)
+        kernel = kernel_named(method.kernel, shape.power)
+        devices = placement.for_one_job(devices, kernel, shape, *sizes)
+        if dataset.job:
+            dataset.job.devices = devices
         reader = dataset.job.kernel_reader if dataset.job else None
         if reader and (unprepared := reader.unprepared):
             from knn.plan.precompile import beside_parser

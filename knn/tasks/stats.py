@@ -4,20 +4,22 @@ import json
 import time
 
 from knn.parallel.group import Group
-from knn.runtime.devices import all_devices
+from knn.runtime.devices import listed_devices
 from knn.tasks.search import Search
 
 VERSION = 1
 
 
 def seconds_without_compiling(start: float) -> float:
-    return time.perf_counter() - start - sum(device.usage.compile_s for device in all_devices())
+    return time.perf_counter() - start - sum(device.usage.compile_s for device in listed_devices())
 
 
 def report(group: Group, search: Search, parse_s: float, total_s: float) -> bytes:
     """The JSON for a whole group, in which the devices' times add up and the clocks' do not."""
     used = filter(None, group.gather(search.engine and search.engine.used))
-    usages = [usage for own in group.gather([d.usage for d in all_devices()]) for usage in own]
+    usages = [usage for own in group.gather([d.usage for d in listed_devices()]) for usage in own]
+    engine = search.engine
+    tiers = [tier for own in group.gather(engine.specialised if engine else []) for tier in own]
     device, kernel = (
         " + ".join(dict.fromkeys(name for name in names if name != "none")) or "none"
         for names in zip(*used, strict=True)
@@ -26,6 +28,7 @@ def report(group: Group, search: Search, parse_s: float, total_s: float) -> byte
         "version": VERSION,
         "device": device,
         "kernel": kernel,
+        "specialised": bool(tiers) and all(tiers),
         "cache": "miss" if any(usage.compiled for usage in usages) else "hit",
         "parse_s": max(group.gather(parse_s)),
         "compile_s": sum(usage.compile_s for usage in usages),

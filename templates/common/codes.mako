@@ -1,17 +1,17 @@
 ## Codes for the filters: how they are made, and the bound that they give.
+<%namespace name="sizes" file="/common/sizes.mako"/>
 <%namespace name="lanes" file="/common/lanes.mako"/>
 
-<%def name="constants(p)">\
-#define D ${p.shape.d}
-#define K ${p.shape.k}
-#define FEATURES ${p.features}  // numbers of a vector that are coded
-#define WORDS ${p.words}  // of a vector's codes, ${p.dot.per_word} to a word
+<%def name="constants(p, words=None)">\
+${sizes.define(p)}
+#define FEATURES ${p.components or "D"}  // numbers of a vector that are coded
+#define WORDS ${words or f"((FEATURES + 3) / 4{f' * {4 // p.dot.per_word}' * (p.dot.bits > 8)})"}  // of a vector's codes, ${p.dot.per_word} to a word
 #define REACH ${p.dot.reach}  // codes lie in -REACH..REACH
 #define OFFSET ${p.dot.offset}  // is added to a query's codes
 #define HALF_RANGE ${2 ** (p.dot.sum_bits - 1)}L  // scores are exact from -HALF_RANGE to below HALF_RANGE
 #define EPSILON 0x1p-24f
 
-${lanes.loose("float4", "float8", f"float{p.width}", *[f"char{p.width}"] * p.sketched)}
+${lanes.loose("float4", "float8", f"float{p.width}", *[f"char{p.width}"] * bool(p.sketched_from))}
 
 // How a vector became codes.
 typedef struct {
@@ -36,7 +36,7 @@ static inline void fetch(const global void *start, int size)
 //     |cx - cy| <= scale |x - y| + error(x) + error(y).
 // The formula's value s is at least |x - y|^2 (1 - (D + 3) EPSILON), less what underflows.
 // So s <= threshold gives |cx - cy| <= radius, where `errors` covers both vectors:
-static inline float radius_for(float threshold, float scale, float errors)
+static inline float radius_for(${takes}float threshold, float scale, float errors)
 {
     const float distance = sqrt((threshold + D * FLT_MIN) / (1.0f - (D + 3) * EPSILON));
     return (scale * distance + errors) * (1.0f + 32 * EPSILON);  // for this function's rounding
@@ -86,7 +86,7 @@ static inline int limit_for(float radius, uint norm, int shift)
 // doubt / root. Adding FLOOR^2 under it keeps that small, and shortens differences once
 // more. The total is returned in `errors`.
 __attribute__((noinline))
-static void project(const global float **x, const global float *centre, float scale,
+static void project(${takes}const global float **x, const global float *centre, float scale,
                     const global float${w} *basis, float (*features)[FEATURES], float *errors)
 {
     float z[TOGETHER][BLOCK], squares[TOGETHER] = {0};
@@ -148,29 +148,74 @@ static void project(const global float **x, const global float *centre, float sc
     dot = p.dot
     stored = {8: "char4", 16: "short4", 32: "float4"}[dot.bits]
     per_four = 4 // dot.per_word
+    source = "const global float *x, const global float *centre, float scale"
+    source = "const float *features, float drift" if p.components else source
 %>\
 #define TOGETHER ${p.encoded_together}  // vectors that a work-item encodes
-#define AHEAD ${p.encoded_together if p.components else max(2, 256 // (p.shape.d + 16))}  // vectors by which fetching runs ahead
+#define AHEAD ${"TOGETHER" if p.components else "max(2, 256 / (D + 16))"}  // vectors by which fetching runs ahead
 
 % if p.components:
 ${projection(p)}
 % else:
 // Features f to f + 3 of a vector, padded with zeros.
-static inline float4 four_features(const global float *x, const global float *centre,
+static inline float4 four_features(${takes}const global float *x, const global float *centre,
                                    float scale, int f)
 {
-  % if p.shape.d % 4:
-    if (f + 4 > D)
-        return scale * (float4)(${", ".join(f"x[f + {i}] - centre[f + {i}]" if i < p.shape.d % 4 else "0.0f" for i in range(4))});
-  % endif
+    if (D % 4 && f + 4 > D)
+        return scale * (float4)(x[f] - centre[f], D % 4 > 1 ? x[f + 1] - centre[f + 1] : 0.0f,
+                                D % 4 > 2 ? x[f + 2] - centre[f + 2] : 0.0f, 0.0f);
     return scale * (GLOBAL(float4, x + f) - GLOBAL(float4, centre + f));
 }
 % endif
 
-// Codes the vectors that `rows` lists, interleaved in groups of `group`. A vector's first
-// word is the start of its scores, which only points use; its codes follow. A point's
-// codes are negated, so that products can be added.
-kernel void encode(const global float *vectors, const global int *rows, int first, int last,
+// Writes a vector's words, `group` apart. The first is the start of its scores, which only
+// points use; its codes follow. A point's codes are negated, so that products can be added.
+static inline Summary write_codes(${takes}${source},
+                                  int shift, bool is_query, global int *words, int group)
+{
+    float4 changed = 0.0f, clamped = 0.0f;
+    long4 squares = 0;
+    int4 total = 0;
+    for (int f = 0; f < FEATURES; f += 4) {
+        const float4 exact = ${"vload4(0, features + f)" if p.components else f"four_features({gives}x, centre, scale, f)"};
+        float4 u = exact > -REACH ? exact : -REACH;
+        u = u < REACH ? u : REACH;
+        clamped = fma(exact - u, exact - u, clamped);
+        const int4 c = convert_int4(u + (REACH + 0.5f)) - REACH;
+        changed = fma(u - convert_float4(c), u - convert_float4(c), changed);
+        squares += convert_long4(c * c);
+        total += c;
+
+        const ${stored} stored = convert_${stored}(is_query ? c + OFFSET : -c);
+% if per_four == 1:
+        words[(f / 4 + 1L) * group] = as_int(stored);
+% else:
+  % for i in range(per_four):
+        words[(f / ${dot.per_word} + ${i + 1}L) * group] = as_int${per_four}(stored).s${i};
+  % endfor
+% endif
+    }
+
+    // Computing a feature rounded it twice, and summing `changed` rounded too.
+    float error = sqrt(dot(changed, 1.0f)) * (1.0f + (FEATURES + 32) * EPSILON)
+                + sqrt((float)FEATURES) * (4 * REACH * EPSILON)${" + drift" if p.components else ""};
+    const long norm = squares.x + squares.y + squares.z + squares.w;
+    // The queries' OFFSET adds -OFFSET times the sum of the point's codes to a score.
+    long start = norm / 2 + (long)OFFSET * (total.x + total.y + total.z + total.w) - shift;
+% if p.components:
+    if (!(error < sqrt((float)FEATURES))) {  // an outlier gets a score that passes any limit
+        error = INFINITY;
+        start = -HALF_RANGE;
+        for (int w = 1; w <= WORDS; w++)
+            words[w * group] = 0;
+    }
+% endif
+    words[0] = ${"as_int((float)start)" if dot.bits == 32 else "(ushort)start" if dot.sum_bits == 16 else "(uint)start"};
+    return (Summary){error, sqrt(dot(clamped, 1.0f)), min(norm, (long)UINT_MAX)};
+}
+
+// Codes the vectors that `rows` lists, interleaved in groups of `group`.
+kernel void encode(${takes}const global float *vectors, const global int *rows, int first, int last,
                    int group, int are_queries, const global float *centre, float scale, int shift,
                    const global float *basis, global int *codes, global Summary *summaries)
 {
@@ -182,52 +227,15 @@ kernel void encode(const global float *vectors, const global int *rows, int firs
         x[r] = vectors + (long)rows[min(begin + r, last - 1L)] * D;
 % if p.components:
     float features[TOGETHER][FEATURES], errors[TOGETHER];
-    project(x, centre, scale, (const global float${p.width} *)basis, features, errors);
+    project(${gives}x, centre, scale, (const global float${p.width} *)basis, features, errors);
 % endif
 
     for (int r = 0; r < TOGETHER && begin + r < last; r++) {
         const int place = begin + r;
         fetch(vectors + (long)rows[min(place + AHEAD, last - 1)] * D, min(4 * D, 1024));
         global int *words = codes + (long)(place / group) * group * (WORDS + 1) + place % group;
-        float4 changed = 0.0f, clamped = 0.0f;
-        long4 squares = 0;
-        int4 total = 0;
-        for (int f = 0; f < FEATURES; f += 4) {
-            const float4 exact = ${"vload4(0, features[r] + f)" if p.components else "four_features(x[r], centre, scale, f)"};
-            float4 u = exact > -REACH ? exact : -REACH;
-            u = u < REACH ? u : REACH;
-            clamped = fma(exact - u, exact - u, clamped);
-            const int4 c = convert_int4(u + (REACH + 0.5f)) - REACH;
-            changed = fma(u - convert_float4(c), u - convert_float4(c), changed);
-            squares += convert_long4(c * c);
-            total += c;
-
-            const ${stored} stored = convert_${stored}(are_queries ? c + OFFSET : -c);
-% if per_four == 1:
-            words[(f / 4 + 1L) * group] = as_int(stored);
-% else:
-  % for i in range(per_four):
-            words[(f / ${dot.per_word} + ${i + 1}L) * group] = as_int${per_four}(stored).s${i};
-  % endfor
-% endif
-        }
-
-        // Computing a feature rounded it twice, and summing `changed` rounded too.
-        float error = sqrt(dot(changed, 1.0f)) * (1.0f + (FEATURES + 32) * EPSILON)
-                    + sqrt((float)FEATURES) * (4 * REACH * EPSILON)${" + errors[r]" if p.components else ""};
-        const long norm = squares.x + squares.y + squares.z + squares.w;
-        // The queries' OFFSET adds -OFFSET times the sum of the point's codes to a score.
-        long start = norm / 2 + (long)OFFSET * (total.x + total.y + total.z + total.w) - shift;
-% if p.components:
-        if (!(error < sqrt((float)FEATURES))) {  // an outlier gets a score that passes any limit
-            error = INFINITY;
-            start = -HALF_RANGE;
-            for (int w = 1; w <= WORDS; w++)
-                words[w * group] = 0;
-        }
-% endif
-        words[0] = ${"as_int((float)start)" if dot.bits == 32 else "(ushort)start" if dot.sum_bits == 16 else "(uint)start"};
-        summaries[are_queries ? rows[place] : place] = (Summary){error, sqrt(dot(clamped, 1.0f)), min(norm, (long)UINT_MAX)};
+        summaries[are_queries ? rows[place] : place] =
+            write_codes(${gives}${"features[r], errors[r]" if p.components else "x[r], centre, scale"}, shift, are_queries, words, group);
     }
 }\
 </%def>

@@ -1,4 +1,5 @@
 ## Keeping the k nearest.
+<%! from codegen.family import LONGEST_SORTED_LIST %>
 
 <%def name="keys()">\
 // A neighbour is one integer: the bits of its distance above its row. Floats from 0 to
@@ -18,47 +19,57 @@ static inline int distance_bits(long key)
 
 ## A query's K keys in global memory, for the CPU families. Emits `worst` and `insert`.
 <%def name="best_list(p)">\
-% if p.sorts:
-${sorted_list(p.shape.k, p.width // 2)}\
+% if p.shape.general:
+${sorted_insertion("insert_sorted", p.width // 2)}
+
+${heap_insertion("insert_into_heap")}
+
+static inline long worst(${takes}const global long *best)
+{
+    return best[K <= ${LONGEST_SORTED_LIST} ? K - 1 : 0];
+}
+
+static inline void insert(${takes}global long *best, long key)
+{
+    if (K <= ${LONGEST_SORTED_LIST})
+        insert_sorted(${gives}best, key);
+    else
+        insert_into_heap(${gives}best, key);
+}\
 % else:
-${heap()}\
+${sorted_insertion("insert", p.width // 2) if p.sorts else heap_insertion("insert")}
+
+static inline long worst(const global long *best)
+{
+    return best[${"K - 1" if p.sorts else 0}];
+}\
 % endif
 </%def>
 
-<%def name="sorted_list(k, n)">\
-static inline long worst(const global long *best)
-{
-    return best[K - 1];
-}
-
+<%def name="sorted_insertion(name, n)">\
 // Insertion sort without a branch: each slot keeps its key, takes the new one, or takes
 // its left neighbour's. The worst key falls off the end.
-static inline void insert(global long *best, long key)
+static inline void ${name}(${takes}global long *best, long key)
 {
-    int i = K;
-% if k > n:
     typedef long${n} __attribute__((aligned(8))) Slots;
+    int i = K;
     for (; i > ${n}; i -= ${n}) {
         const long${n} left = *(global Slots *)(best + i - ${n + 1}), own = *(global Slots *)(best + i - ${n});
         const long${n} entering = left > key ? left : (long${n})key;
         *(global Slots *)(best + i - ${n}) = entering < own ? entering : own;
     }
-% endif
-    while (--i > 0)
-        best[i] = min(best[i], max(best[i - 1], key));
+    #pragma unroll
+    for (int slot = ${n - 1}; slot > 0; slot--)
+        if (slot < i)
+            best[slot] = min(best[slot], max(best[slot - 1], key));
     best[0] = min(best[0], key);
 }\
 </%def>
 
-<%def name="heap()">\
-// K is too large for insertion sort, so the keys form a max-heap, which the host sorts.
-static inline long worst(const global long *best)
-{
-    return best[0];
-}
-
+<%def name="heap_insertion(name)">\
+// Where K is too large for insertion sort, the keys form a max-heap, which the host sorts.
 // Replaces the worst key with a better one.
-static void insert(global long *best, long key)
+static void ${name}(${takes}global long *best, long key)
 {
     long slot = 0;
     for (long child = 1; child < K; child = 2 * slot + 1) {

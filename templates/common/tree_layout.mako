@@ -1,4 +1,5 @@
 ## What the tree's build and its two searches agree on.
+<%namespace name="sizes" file="/common/sizes.mako"/>
 
 <%def name="describe()">\
 // A leaf is d rows of coordinates and then a row of training rows, with a column per point.
@@ -9,8 +10,7 @@
 </%def>
 
 <%def name="constants(p)">\
-#define D ${p.shape.d}
-#define K ${p.shape.k}
+${sizes.define(p)}
 #define LEAF ${p.leaf}  // points in a leaf
 #define FAN ${p.fan}  // children of a node
 #define LEVELS ${p.most_levels}  // of nodes, at most\

@@ -4,6 +4,7 @@
 <%namespace name="sketch" file="/cpu/sketch.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="lanes" file="/common/lanes.mako"/>
+<%! from codegen.families.filter import CHUNK_BYTES, CHUNK_POINTS %>
 <%
     dot = p.dot
     w, vectors, rows = dot.width, range(p.vectors), range(p.rows)
@@ -11,7 +12,7 @@
     first_stage = 7 if p.components else 4
     source = f"{p.components - 1} principal components and the residual norm" if p.components else "the coordinates"
 %>
-// filter: a lower bound discards nearly every point, with d = ${p.shape.d} and k = ${p.shape.k}.
+// filter: a lower bound discards nearly every point, with ${p.shape.in_words}.
 // The bound comes from ${dot.bits}-bit codes of ${source}, multiplied with ${dot.instruction}.
 //
 // The scan is brute force on the codes, with a query in each lane. Points whose score is
@@ -28,8 +29,14 @@ ${codes.constants(p)}
 #define PANEL ${p.query_panel}  // queries in a tile
 #define ROWS ${p.rows}  // points in a tile
 #define QUERIES ${p.queries_per_item}  // that a work-item takes at a time, at most
+% if p.shape.general:
+#define CHUNK ((clamp(${CHUNK_BYTES // 4} / WORDS, ${CHUNK_POINTS[0]}, ${CHUNK_POINTS[1]}) + ROWS - 1) / ROWS * ROWS)  // points that stay in cache
+#define TILES ${-(-CHUNK_POINTS[1] // p.rows)}  // in a chunk, at most
+% else:
 #define CHUNK ${p.chunk}  // points that stay in cache while all panels pass over them
-#define BACKLOG ${p.backlog}  // candidates that may wait after a chunk
+#define TILES (CHUNK / ROWS)
+% endif
+#define BACKLOG (1000 + 4 * K)  // candidates that may wait after a chunk
 #define CAPACITY ((long)K + BACKLOG + CHUNK)  // of a query's list
 
 enum { FOUND, GUESSED_TOO_LOW, GAVE_UP };  // what became of a query
@@ -40,7 +47,7 @@ ${codes.bound(p)}
 
 ${topk.keys()}
 
-% if p.sketched:
+% if p.sketched_from and (p.shape.general or p.sketched):
 ${sketch.sketches(p)}
 % endif
 
@@ -63,15 +70,15 @@ typedef struct {
 // A hit is only written down, since sorting it out here would cost several wrong guesses of
 // the branch predictor. A vector without candidates is overwritten by the next.
 __attribute__((noinline${dots.attribute(dot)}))
-static Hit *scan(const global int *tile, int begin, int end, const global int${w} *panel,
+static Hit *scan(${takes}const global int *tile, int begin, int end, const global int${w} *panel,
                  const int${w} *limit, Hit *hit)
 {
     for (int place = begin; place < end; place += ROWS, tile += (WORDS + 1) * ROWS) {
 % for r in rows:
         ${sums} ${", ".join(f"s{r}_{v} = as_{sums[:-len(str(w))]}(tile[{r}])" for v in vectors)};
 % endfor
-        #pragma unroll${"" if p.words <= 8 else " 2"}
-        for (int i = 1; i <= ${-(-p.features // dot.per_word)}; i++) {
+        #pragma unroll${" 2" if p.shape.general or p.words > 8 else ""}
+        for (int i = 1; i <= (FEATURES + ${dot.per_word - 1}) / ${dot.per_word}; i++) {
 % for v in vectors:
             const int${w} x${v} = panel[i * VECTORS + ${v}];
 % endfor
@@ -101,7 +108,7 @@ static Hit *scan(const global int *tile, int begin, int end, const global int${w
 // Adds the hits' candidates to their queries' lists, and says whether one is past its backlog.
 // A query with the limit INT_MIN takes no part.
 __attribute__((noinline))
-static bool collect(const Hit *hit, const Hit *last, int end, const int *limit, Query *queries)
+static bool collect(${takes}const Hit *hit, const Hit *last, int end, const int *limit, Query *queries)
 {
     int longest = 0;
     for (; hit < last; hit++) {
@@ -132,7 +139,7 @@ static bool collect(const Hit *hit, const Hit *last, int end, const int *limit, 
 // Each work-item takes blocks of queries from `first` to `last` until none is left, so that
 // it needs only one share of `scratch`. `order` and `rows` say which vector has each place.
 // A query that is on course to measure more points than `budget` is left to brute force.
-kernel void search(const global float *points, const global int *point_codes,
+kernel void search(${takes}const global float *points, const global int *point_codes,
                    const global int *rows, int n, const global char *sketches,
                    const global float *centre, float scale, float error, int shift,
                    const global float *queries, const global int *query_codes,
@@ -142,7 +149,7 @@ kernel void search(const global float *points, const global int *point_codes,
 {
     const Corpus corpus = {points, centre, rows, sketches, scale, error, shift};
     scratch += get_global_id(0) * min(per_block, last - first) * CAPACITY;
-    Hit hits[CHUNK / ROWS * VECTORS];
+    Hit hits[TILES * VECTORS];
     Query block[QUERIES];
     int limit[QUERIES] __attribute__((aligned(64)));
 
@@ -168,21 +175,21 @@ kernel void search(const global float *points, const global int *point_codes,
             bool crowded = false;
             for (int i = 0; i < size; i += PANEL) {
                 const global int *panel = query_codes + (long)(base + i) * (WORDS + 1);
-                const Hit *last_hit = scan(point_codes + (long)begin * (WORDS + 1), begin, end,
+                const Hit *last_hit = scan(${gives}point_codes + (long)begin * (WORDS + 1), begin, end,
                                            (const global int${w} *)panel, (int${w} *)(limit + i), hits);
-                crowded |= collect(hits, last_hit, end, limit + i, block + i);
+                crowded |= collect(${gives}hits, last_hit, end, limit + i, block + i);
             }
             if (end < stage_end && !crowded)
                 continue;
 
             halvings -= end == stage_end ? 2 : 0;
             const bool early = guess && end < n;
-            const int rank = early ? likely_rank((float)end / n) : K;
+            const int rank = early ? likely_rank(${gives}(float)end / n) : K;
             const float allowed = 1024 + 32.0f * K + budget * sqrt((float)end / n);
             for (int i = 0; i < size; i++) {
                 if (limit[i] == INT_MIN || (end < stage_end && block[i].count <= K + BACKLOG))
                     continue;
-                limit[i] = settle(&corpus, &block[i], rank, end < n ? BACKLOG / 2 : 0, early);
+                limit[i] = settle(${gives}&corpus, &block[i], rank, end < n ? BACKLOG / 2 : 0, early);
                 if (block[i].measured > allowed && end < n) {
                     limit[i] = INT_MIN;
                     active--;

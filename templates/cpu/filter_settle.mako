@@ -4,7 +4,7 @@
 
 <%def name="settling(p)">\
 <%
-    d = p.shape.d
+    sketched = p.sketched_from and (p.shape.general or p.sketched)
     unit = " / 65536" if p.dot.sum_bits == 16 else ""
 %>\
 ${distance.accumulate(p.shape, 8)}
@@ -41,27 +41,25 @@ static inline int select_rank(global long *keys, int size, int rank)
     return highest;
 }
 
-% if p.sketched:
+% if sketched:
 // Keeps the candidates that their sketches do not rule out, and counts them.
 __attribute__((noinline))
-static int screen(const Corpus *corpus, const Query *query, global long *candidates, int count)
+static int screen(${takes}const Corpus *corpus, const Query *query, global long *candidates, int count)
 {
-    const float radius = radius_for(query->threshold, 1.0f, 0.0f);
-    const global Sketch *sketches = (const global Sketch *)corpus->sketches;
+    const float radius = radius_for(${gives}query->threshold, 1.0f, 0.0f);
     int kept = 0;
     for (int i = -4; i < count; i++) {
         if (i + 4 < count)
-            fetch(sketches + (int)candidates[i + 4], sizeof(Sketch));
+            fetch(SKETCH(corpus->sketches, (int)candidates[i + 4]), SKETCH_BYTES);
         if (i >= 0) {
             const long candidate = candidates[kept] = candidates[i];
-            kept += may_be_within(query->x, corpus->centre, sketches + (int)candidate, radius);
+            kept += may_be_within(${gives}query->x, corpus->centre, SKETCH(corpus->sketches, (int)candidate), radius);
         }
     }
     return kept;
 }
 
 % endif
-% if d >= 4:
 // Transposes both 4 x 4 halves.
 static inline void transpose(float8 *r)
 {
@@ -73,12 +71,10 @@ static inline void transpose(float8 *r)
     r[3] = (float8)(c.s15, e.s15, c.s37, e.s37);
 }
 
-% endif
 // The formula for eight candidates, one to a lane.
-static inline float8 distances(const global float *x, const global float **y)
+static inline float8 distances(${takes}const global float *x, const global float **y)
 {
     float8 s = 0.0f;
-% if d >= 4:
     for (int j = 0; j + 4 <= D; j += 4) {
         float8 r[4];
         #pragma unroll
@@ -89,25 +85,25 @@ static inline float8 distances(const global float *x, const global float **y)
         for (int i = 0; i < 4; i++)
             s = accumulate8(s, (float8)x[j + i], r[i]);
     }
-% endif
-% for j in range(d // 4 * 4, d):
-    s = accumulate8(s, (float8)x[${j}], (float8)(${", ".join(f"y[{c}][{j}]" for c in range(8))}));
-% endfor
+    for (int j = D / 4 * 4; j < D; j++)
+        s = accumulate8(s, (float8)x[j], (float8)(${", ".join(f"y[{c}][j]" for c in range(8))}));
     return s;
 }
 
 // Gives the formula the first `count` candidates. Those within the threshold become
 // neighbours, in place.
 __attribute__((noinline))
-static void measure(const Corpus *corpus, Query *query, int count)
+static void measure(${takes}const Corpus *corpus, Query *query, int count)
 {
     global long *candidates = query->list + query->found;
     for (int i = 0; i < count; i++)
         candidates[i] = corpus->rows[(int)candidates[i]];
     query->measured += count;
-% if p.sketched:
-    count = screen(corpus, query, candidates, count);
-    query->measured += 3L * count;
+% if sketched:
+    if (D >= ${p.sketched_from}) {
+        count = screen(${gives}corpus, query, candidates, count);
+        query->measured += 3L * count;
+    }
 % endif
     for (int i = 0, fetched = 0; i < count; i += 8) {
         for (; fetched < min(i + 16, count); fetched++)
@@ -115,7 +111,7 @@ static void measure(const Corpus *corpus, Query *query, int count)
         const global float *y[8];
         for (int c = 0; c < 8; c++)
             y[c] = corpus->points + (long)(int)candidates[min(i + c, count - 1)] * D;
-        const float8 s = distances(query->x, y);
+        const float8 s = distances(${gives}query->x, y);
         for (int c = 0; c < min(8, count - i); c++) {
             const float distance = ((const float *)&s)[c];
             query->list[query->found] = neighbour(distance, candidates[i + c]);
@@ -125,9 +121,9 @@ static void measure(const Corpus *corpus, Query *query, int count)
 }
 
 // Keeps the candidates from `first` on that the threshold allows, and returns its limit.
-static inline int prune(const Corpus *corpus, Query *query, int first)
+static inline int prune(${takes}const Corpus *corpus, Query *query, int first)
 {
-    const float radius = radius_for(query->threshold, corpus->scale, corpus->error + query->summary.error);
+    const float radius = radius_for(${gives}query->threshold, corpus->scale, corpus->error + query->summary.error);
     const int limit = limit_for(radius, query->summary.norm, corpus->shift);
     global long *list = query->list;
     int kept = query->found;
@@ -161,12 +157,12 @@ static inline void estimate(const Corpus *corpus, Query *query, int rank)
 // Lowers the threshold to the distance of the rank-th nearest, and returns the new limit.
 // The most promising candidates are measured, in growing batches, until `room` holds the rest.
 __attribute__((noinline))
-static int settle(const Corpus *corpus, Query *query, int rank, int room, bool guess)
+static int settle(${takes}const Corpus *corpus, Query *query, int rank, int room, bool guess)
 {
 % if not p.components:
     if (guess) {
         estimate(corpus, query, rank);
-        const int limit = prune(corpus, query, query->found);
+        const int limit = prune(${gives}corpus, query, query->found);
         if (query->count - query->found <= room)
             return limit;
     }
@@ -175,14 +171,14 @@ static int settle(const Corpus *corpus, Query *query, int rank, int room, bool g
         const int waiting = query->count - query->found, taken = min(batch, (long)waiting);
         const int rest = query->found + taken;
         partition(query->list + query->found, waiting, taken);
-        measure(corpus, query, taken);
+        measure(${gives}corpus, query, taken);
         if (query->found > K) {
             partition(query->list, query->found, K);
             query->found = K;
         }
         if (query->found >= rank)
             query->threshold = min(query->threshold, as_float(select_rank(query->list, query->found, rank)));
-        const int limit = prune(corpus, query, rest);
+        const int limit = prune(${gives}corpus, query, rest);
         if (query->count - query->found <= room)
             return limit;
     }
@@ -190,7 +186,7 @@ static int settle(const Corpus *corpus, Query *query, int rank, int room, bool g
 
 // How many of a query's K nearest can be among a random `share` of the points, but for
 // about one query in a thousand.
-static inline int likely_rank(float share)
+static inline int likely_rank(${takes}float share)
 {
     const float mean = K * share;
     return min(K, (int)(mean + 3.0f * sqrt(mean * (1.0f - share))) + 2);

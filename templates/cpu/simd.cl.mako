@@ -1,22 +1,23 @@
+<%namespace name="sizes" file="/common/sizes.mako"/>
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="lanes" file="/common/lanes.mako"/>
 <%
     w, vectors, rows = p.width, range(p.vectors), range(p.rows)
 %>
-// simd: brute force for a CPU, with d = ${p.shape.d} and k = ${p.shape.k}.
+// simd: brute force for a CPU, with ${p.shape.in_words}.
 //
 // Each vector lane holds one query, so the training points are read as they lie and no
 // sum crosses lanes. A tile of ${p.query_panel} queries by ${p.rows} points stays in registers, and one
 // comparison per tile tells whether any of its distances deserves a second look.
 
-#define D ${p.shape.d}
-#define K ${p.shape.k}
+${sizes.define(p)}
 #define VECTORS ${p.vectors}  // vectors of queries in a tile
 #define PANEL ${p.query_panel}  // queries in a tile
 #define ROWS ${p.rows}  // points in a tile
 #define PANELS ${p.panels}  // panels of a work-item
-#define CHUNK ${p.chunk}  // points that stay in cache while all panels pass over them
+// Points that stay in cache, in 16 KiB, while all panels pass over them.
+#define CHUNK (ROWS * clamp(4096 / (D * ROWS), 4, 256))
 
 ${distance.accumulate(p.shape, w)}
 
@@ -28,7 +29,7 @@ ${lanes.mask(w)}
 
 // The rare path: enters a tile's distances into their queries' lists.
 __attribute__((noinline))
-static void collect(const int *tile, int row, int end, int *limit, global long *lists)
+static void collect(${takes}const int *tile, int row, int end, int *limit, global long *lists)
 {
     for (; row < end; row++, tile += PANEL) {
         uint hits = 0;
@@ -37,8 +38,8 @@ static void collect(const int *tile, int row, int end, int *limit, global long *
         for (; hits; hits &= hits - 1) {
             const int lane = first_lane(hits);
             global long *best = lists + (long)lane * K;
-            insert(best, neighbour(as_float(tile[lane]), row));
-            limit[lane] = distance_bits(worst(best));
+            insert(${gives}best, neighbour(as_float(tile[lane]), row));
+            limit[lane] = distance_bits(worst(${gives}best));
         }
     }
 }
@@ -46,7 +47,7 @@ static void collect(const int *tile, int row, int end, int *limit, global long *
 // One panel over the points begin..end-1. Rows only grow, so a point must be strictly
 // nearer than the k-th best, whose distance is in `limit`.
 __attribute__((noinline))
-static void scan(const global float *points, int begin, int end,
+static void scan(${takes}const global float *points, int begin, int end,
                  const global float${w} *panel, int *limit, global long *lists)
 {
     for (int row = begin; row < end; row += ROWS) {
@@ -58,7 +59,7 @@ static void scan(const global float *points, int begin, int end,
 % for r in rows:
         float${w} ${", ".join(f"s{r}_{v} = 0.0f" for v in vectors)};
 % endfor
-        #pragma unroll${"" if p.shape.d <= 8 else " 2"}
+        ${sizes.unroll(p, 8, 2)}
         for (int j = 0; j < D; j++) {
 % for v in vectors:
             const float${w} x${v} = panel[j * VECTORS + ${v}];
@@ -84,14 +85,14 @@ static void scan(const global float *points, int begin, int end,
                 ${", ".join(f"s{r}_{v}" for v in vectors)},
 % endfor
             };
-            collect((const int *)tile, row, min(row + ROWS, end), limit, lists);
+            collect(${gives}(const int *)tile, row, min(row + ROWS, end), limit, lists);
         }
     }
 }
 
 // Dimension 0 takes the panels from `first`. Dimension 1 shares the points, `span` each,
 // when there are too few queries for every core; each share has its own lists.
-kernel void search(const global float *points, int n, int span,
+kernel void search(${takes}const global float *points, int n, int span,
                    const global float${w} *query_panels, int q, int first, global long *keys)
 {
     const long query = first + get_global_id(0) * PANELS * PANEL;
@@ -107,6 +108,6 @@ kernel void search(const global float *points, int n, int span,
 
     for (int row = begin; row < end; row += CHUNK)
         for (int i = 0; i < count; i += PANEL)
-            scan(points, row, min(row + CHUNK, end),
+            scan(${gives}points, row, min(row + CHUNK, end),
                  query_panels + (query + i) / PANEL * D * VECTORS, limit + i, lists + (long)i * K);
 }

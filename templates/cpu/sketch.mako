@@ -1,15 +1,15 @@
 ## A point in a quarter of its bytes: a second bound, for the candidates that pass the first.
 
 <%def name="sketches(p)">\
-<%
-    d, w = p.shape.d, p.width
-    whole = d // (2 * w) * (2 * w)
-%>\
+<% w = p.width %>\
 // A point y is within `error` of centre + step * codes.
 typedef struct {
-    char codes[${p.sketch_bytes - 8}];
     float step, error;
-} Sketch;
+} Sketch;  // its D codes follow
+
+#define CODES(sketch) ((global char *)(sketch + 1))
+#define SKETCH_BYTES ((8 + D + 15) / 16 * 16)
+#define SKETCH(sketches, row) ((global Sketch *)(sketches + (long)(row) * SKETCH_BYTES))
 
 static inline float total(float${w} v)
 {
@@ -24,33 +24,34 @@ static inline float${w} centred(const global float *x, const global float *centr
 static inline float${w} off_sketch(const global float *x, const global float *centre,
                                  const global Sketch *y, int j)
 {
-    return fma(convert_float${w}(GLOBAL(char${w}, y->codes + j)), -y->step, centred(x, centre, j));
+    return fma(convert_float${w}(GLOBAL(char${w}, CODES(y) + j)), -y->step, centred(x, centre, j));
 }
 
 // The squared length of x - centre - step * codes, rounded no worse than the formula is.
-static inline float from_sketch(const global float *x, const global float *centre,
+static inline float from_sketch(${takes}const global float *x, const global float *centre,
                                 const global Sketch *y)
 {
     float${w} s0 = 0.0f, s1 = 0.0f;
-    for (int j = 0; j < ${whole}; j += ${2 * w}) {
+    int j = 0;
+    for (; j + ${2 * w} <= D; j += ${2 * w}) {
 % for v in range(2):
         const float${w} t${v} = off_sketch(x, centre, y, j + ${v * w});
         s${v} = fma(t${v}, t${v}, s${v});
 % endfor
     }
-% if d - whole >= w:
-    const float${w} t = off_sketch(x, centre, y, ${whole});
-    s0 = fma(t, t, s0);
-% endif
+    if (j + ${w} <= D) {
+        const float${w} t = off_sketch(x, centre, y, j);
+        s0 = fma(t, t, s0);
+    }
     float s = total(s0 + s1);
-    for (int j = D / ${w} * ${w}; j < D; j++) {
-        const float t = fma(y->codes[j], -y->step, x[j] - centre[j]);
+    for (j = D / ${w} * ${w}; j < D; j++) {
+        const float t = fma(CODES(y)[j], -y->step, x[j] - centre[j]);
         s = fma(t, t, s);
     }
     return s;
 }
 
-static void make_sketch(const global float *y, const global float *centre, global Sketch *sketch)
+static void make_sketch(${takes}const global float *y, const global float *centre, global Sketch *sketch)
 {
     float${w} widest = 0x1p-60f;
     int j = 0;
@@ -67,32 +68,32 @@ static void make_sketch(const global float *y, const global float *centre, globa
     const float scale = 127.0f / reach;
     for (j = 0; j + ${w} <= D; j += ${w}) {
         const int${w} codes = convert_int${w}(centred(y, centre, j) * scale + 127.5f) - 127;
-        GLOBAL(char${w}, sketch->codes + j) = convert_char${w}(codes);
+        GLOBAL(char${w}, CODES(sketch) + j) = convert_char${w}(codes);
     }
     for (; j < D; j++)
-        sketch->codes[j] = (int)((y[j] - centre[j]) * scale + 127.5f) - 127;
+        CODES(sketch)[j] = (int)((y[j] - centre[j]) * scale + 127.5f) - 127;
     sketch->step = reach / 127.0f;
 
     // The second term covers the rounding of y - centre, and of x - centre for any x nearby.
-    sketch->error = sqrt(from_sketch(y, centre, sketch) + D * FLT_MIN) * (1.0f + (D + 32) * EPSILON)
+    sketch->error = sqrt(from_sketch(${gives}y, centre, sketch) + D * FLT_MIN) * (1.0f + (D + 32) * EPSILON)
                   + 8 * EPSILON * sqrt((float)D) * reach;
 }
 
 // If |x - y| <= radius, then x is within radius + error of the sketch. Where the sketch
 // overflowed, its error is infinite or NaN, and the point passes.
-static inline bool may_be_within(const global float *x, const global float *centre,
+static inline bool may_be_within(${takes}const global float *x, const global float *centre,
                                  const global Sketch *y, float radius)
 {
     const float reach = (radius + y->error) * (1.0f + (D + 32) * EPSILON);
-    return !(from_sketch(x, centre, y) > reach * reach + D * FLT_MIN);
+    return !(from_sketch(${gives}x, centre, y) > reach * reach + D * FLT_MIN);
 }
 
 // A work-item sketches TOGETHER points.
-kernel void sketch(const global float *points, int n, const global float *centre,
-                   global Sketch *sketches)
+kernel void sketch(${takes}const global float *points, int n, const global float *centre,
+                   global char *sketches)
 {
     const long first = get_global_id(0) * TOGETHER;
     for (long row = first; row < min(first + TOGETHER, (long)n); row++)
-        make_sketch(points + row * D, centre, sketches + row);
+        make_sketch(${gives}points + row * D, centre, SKETCH(sketches, row));
 }\
 </%def>

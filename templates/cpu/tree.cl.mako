@@ -1,12 +1,12 @@
+<%namespace name="sizes" file="/common/sizes.mako"/>
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="lanes" file="/common/lanes.mako"/>
 <%namespace name="layout" file="/common/tree_layout.mako"/>
 <%
     w, f, vectors = p.width, p.fan, range(p.leaf // p.width)
-    unroll = "#pragma unroll" + ("" if p.shape.d <= 16 else " 4")
 %>
-// tree: the pruned search for a CPU, with d = ${p.shape.d} and k = ${p.shape.k}.
+// tree: the pruned search for a CPU, with ${p.shape.in_words}.
 //
 // A node's ${f} boxes are measured as one vector and mostly entered nearest first. A leaf is
 // scanned as ${len(vectors)} vectors. The queries come sorted by home leaf, so that each finds in cache
@@ -32,10 +32,10 @@ ${lanes.mask(w)}
 ${layout.levels()}
 
 // The distance from x to the nearest point of each of a node's boxes.
-static inline int${f} measure_boxes(const global float *x, const global float${f} *node)
+static inline int${f} measure_boxes(${takes}const global float *x, const global float${f} *node)
 {
     float${f} s = 0.0f;
-    ${unroll}
+    ${sizes.unroll(p, 16, 1 if p.shape.general else 4)}
     for (int j = 0; j < D; j++) {
         const float${f} own = x[j], low = node[2 * j], high = node[2 * j + 1];
         const float${f} raised = own > low ? own : low;
@@ -44,7 +44,7 @@ static inline int${f} measure_boxes(const global float *x, const global float${f
     return as_int${f}(s);
 }
 
-static inline void scan_leaf(const global float *x, const global float *leaves, long number,
+static inline void scan_leaf(${takes}const global float *x, const global float *leaves, long number,
                              global long *best)
 {
     const global float${w} *leaf = (const global float${w} *)(leaves + number * (D + 1) * LEAF);
@@ -52,14 +52,14 @@ static inline void scan_leaf(const global float *x, const global float *leaves, 
 % if len(vectors) > 8:
     float${w} ${", ".join(f"s{v} = 0.0f" for v in vectors[8:])};
 % endif
-    ${unroll}
+    ${sizes.unroll(p, 16, 1 if p.shape.general else 4)}
     for (int j = 0; j < D; j++, leaf += ${len(vectors)}) {
 % for v in vectors:
         s${v} = accumulate${w}(s${v}, (float${w})x[j], leaf[${v}]);
 % endfor
     }
 
-    const int limit = distance_bits(worst(best));
+    const int limit = distance_bits(worst(${gives}best));
     ulong beyond = ${"0" if p.leaf == 64 else "ULONG_MAX << LEAF"};
 % for v in vectors:
     beyond |= (ulong)lane_mask(as_int${w}(s${v}) > limit) << ${v * w};
@@ -68,26 +68,26 @@ static inline void scan_leaf(const global float *x, const global float *leaves, 
     for (ulong hits = ~beyond; hits; hits &= hits - 1) {
         const int i = first_lane(hits), row = ((const global int *)leaf)[i];
         const long key = neighbour(((const float *)distances)[i], row);
-        if (row != NO_ROW && key < worst(best))
-            insert(best, key);
+        if (row != NO_ROW && key < worst(${gives}best))
+            insert(${gives}best, key);
     }
 }
 
 // A bit for each box that is no farther than the k-th best.
-static inline uint within(const int${f} *bounds, const global long *best)
+static inline uint within(${takes}const int${f} *bounds, const global long *best)
 {
     uint near = 0;
     for (int v = 0; v < FAN / ${w}; v++)
-        near |= lane_mask(((const int${w} *)bounds)[v] <= distance_bits(worst(best))) << v * ${w};
+        near |= lane_mask(((const int${w} *)bounds)[v] <= distance_bits(worst(${gives}best))) << v * ${w};
     return near;
 }
 
 // The test of the proof above, ties included.
-static inline bool may_improve(const global float${f} *node, const int${f} *bounds, int child,
+static inline bool may_improve(${takes}const global float${f} *node, const int${f} *bounds, int child,
                                const global long *best)
 {
     const int first = ((const global int *)(node + 2 * D))[child];
-    return first != NO_ROW && neighbour(((const float *)bounds)[child], first) < worst(best);
+    return first != NO_ROW && neighbour(((const float *)bounds)[child], first) < worst(${gives}best);
 }
 
 static inline int least(int${f} v)
@@ -103,7 +103,7 @@ static inline int least(int${f} v)
 }
 
 __attribute__((noinline))
-static void walk(const global float *x, const global float *leaves, const global float *boxes,
+static void walk(${takes}const global float *x, const global float *leaves, const global float *boxes,
                  const int *starts, int root, global long *best)
 {
     const int${f} children = (int${f})(${", ".join(map(str, range(f)))});
@@ -116,19 +116,19 @@ static void walk(const global float *x, const global float *leaves, const global
         const global float${f} *box =
             (const global float${f} *)boxes + (long)(starts[level] + node) * (2 * D + 1);
         if (entering) {
-            bounds[level] = measure_boxes(x, box);
+            bounds[level] = measure_boxes(${gives}x, box);
             queue[level] = (bounds[level] & -FAN) | children;
             entering = false;
         }
 
         // Away from home the list is nearly final, and ordering leaves costs more than it saves.
         const bool in_any_order = level == 0 && !at_home;
-        for (uint near = in_any_order ? within(bounds, best) : 0; near; near &= near - 1)
-            if (may_improve(box, bounds, first_lane(near), best))
-                scan_leaf(x, leaves, node * FAN + first_lane(near), best);
+        for (uint near = in_any_order ? within(${gives}bounds, best) : 0; near; near &= near - 1)
+            if (may_improve(${gives}box, bounds, first_lane(near), best))
+                scan_leaf(${gives}x, leaves, node * FAN + first_lane(near), best);
 
         const int item = in_any_order ? INT_MAX : least(queue[level]), child = item & (FAN - 1);
-        if (item == INT_MAX || item - child > distance_bits(worst(best))) {
+        if (item == INT_MAX || item - child > distance_bits(worst(${gives}best))) {
             level++;
             node /= FAN;
             at_home = false;
@@ -136,10 +136,10 @@ static void walk(const global float *x, const global float *leaves, const global
         }
         queue[level] = queue[level] == item ? INT_MAX : queue[level];
 
-        if (!may_improve(box, bounds + level, child, best))
+        if (!may_improve(${gives}box, bounds + level, child, best))
             continue;
         if (level == 0) {
-            scan_leaf(x, leaves, node * FAN + child, best);
+            scan_leaf(${gives}x, leaves, node * FAN + child, best);
         } else {
             level--;
             node = node * FAN + child;
@@ -149,7 +149,7 @@ static void walk(const global float *x, const global float *leaves, const global
 }
 
 // Takes the queries that `order` lists from `first` to `last` - 1.
-kernel void search(const global float *leaves, const global float *boxes, int n,
+kernel void search(${takes}const global float *leaves, const global float *boxes, int n,
                    const global float *queries, const global int *order, int first, int last,
                    global long *keys)
 {
@@ -160,6 +160,6 @@ kernel void search(const global float *leaves, const global float *boxes, int n,
         global long *best = keys + query * K;
         for (int slot = 0; slot < K; slot++)
             best[slot] = NO_NEIGHBOUR;
-        walk(queries + query * D, leaves, boxes, starts, root, best);
+        walk(${gives}queries + query * D, leaves, boxes, starts, root, best);
     }
 }

@@ -3,7 +3,7 @@
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="gpu" file="/gpu/gpu.mako"/>
 <%namespace name="product" file="/gpu/product.mako"/>
-// filter-gpu: a matrix product of 8-bit codes, with d = ${p.shape.d} and k = ${p.shape.k}.
+// filter-gpu: a matrix product of 8-bit codes, with ${p.shape.in_words}.
 //
 // A word holds four dimensions, so a row takes a quarter of the loads that floats would.
 % if p.dot.instruction == "dp4a":
@@ -14,9 +14,9 @@
 //
 // A work-group takes ${p.query_panel} queries by ${p.point_panel} points, and a work-item 8 by 8 of them in registers.
 
-${codes.constants(p)}
+${codes.constants(p, words="(SLABS * DEPTH)")}
 
-${product.constants(p)}
+${product.constants(p, "(D + 3) / 4")}
 
 ${codes.encoder(p)}
 
@@ -42,14 +42,14 @@ ${product.survivors("int", "uint")}
 // A work-group takes one panel of the points from `begin` and one of queries. No point's
 // codes are off by more than `error`. A query has `pitch` bits of marks.
 ${gpu.group_kernel()}
-void mark(const global int4 *restrict point_codes, const global int4 *restrict query_codes,
+void mark(${takes}const global int4 *restrict point_codes, const global int4 *restrict query_codes,
           const global Summary *restrict summaries, float scale, float error, int shift,
           int begin, int q, const global long *restrict keys,
           global uchar *restrict marks, int pitch)
 {
 <%product:mark p="${p}" word="int" sums="uint" points="point_codes" queries="query_codes">\
         const Summary summary = summaries[query];
-        const float radius = radius_for(worst, scale, summary.error + error);
+        const float radius = radius_for(${gives}worst, scale, summary.error + error);
         limits[i] = fits(summary, shift) ? limit_for(radius, summary.norm, shift) : INT_MAX;
 </%product:mark>
 }

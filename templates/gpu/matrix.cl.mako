@@ -1,7 +1,8 @@
+<%namespace name="sizes" file="/common/sizes.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="gpu" file="/gpu/gpu.mako"/>
 <%namespace name="product" file="/gpu/product.mako"/>
-// matrix: brute force for a GPU as a matrix product, with d = ${p.shape.d} and k = ${p.shape.k}.
+// matrix: brute force for a GPU as a matrix product, with ${p.shape.in_words}.
 //
 // |x - y|^2 = |x|^2 + |y|^2 - 2 x.y takes one instruction a dimension, where the formula takes
 // two. It rounds differently, so it only rules points out. The rest are marked, and the
@@ -10,9 +11,8 @@
 // A work-group takes ${p.query_panel} queries by ${p.point_panel} points, and a work-item 8 by 8 of them in registers:
 // four 128-bit loads from local memory feed 64 multiply-adds.
 
-#define D ${p.shape.d}
-#define K ${p.shape.k}
-${product.constants(p)}
+${sizes.define(p)}
+${product.constants(p, "D")}
 
 ${topk.keys()}
 
@@ -42,7 +42,7 @@ ${topk.keys()}
 #define SLACK ((6 * D + 16) * 0x1p-24f)
 #define FLOOR ((D + 1) * 0x1p-123f)
 
-static inline float half_norm(float norm)
+static inline float half_norm(${takes}float norm)
 {
     return norm < 0x1p120f ? fma(0.5f - 0.5f * SLACK, norm, -FLOOR) : NAN;
 }
@@ -51,7 +51,7 @@ ${gpu.row_at()}
 
 // Lays centred rows out as [panel][line][row in panel], padded with zeros. The first line
 // holds their half norms.
-kernel void arrange(const global float *restrict rows, int count, int stride,
+kernel void arrange(${takes}const global float *restrict rows, int count, int stride,
                     const global float *restrict centre, global float *restrict panels)
 {
     const int place = get_global_id(0), i = place % PANEL;
@@ -66,7 +66,7 @@ kernel void arrange(const global float *restrict rows, int count, int stride,
         column[(1 + j) * PANEL] = a;
         norm = fma(a, a, norm);
     }
-    column[0] = half_norm(norm);
+    column[0] = half_norm(${gives}norm);
 }
 
 ${product.staging("float")}
@@ -82,7 +82,7 @@ ${product.survivors("float", "float")}
 // A work-group takes one panel of the points from `begin` and one of queries, so a few queries
 // are enough to fill the device. A query has `pitch` bits of marks.
 ${gpu.group_kernel()}
-void mark(const global float4 *restrict point_panels,
+void mark(${takes}const global float4 *restrict point_panels,
           const global float4 *restrict query_panels,
           int begin, int q, const global long *restrict keys,
           global uchar *restrict marks, int pitch)

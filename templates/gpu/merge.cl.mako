@@ -1,15 +1,15 @@
+<%namespace name="sizes" file="/common/sizes.mako"/>
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="gpu" file="/gpu/gpu.mako"/>
 <%namespace name="ranks" file="/gpu/ranks.mako"/>
 <% vector = f"float{p.width}" if p.width > 1 else "float" %>
-// merge: the selection that follows a kernel `mark`, with d = ${p.shape.d} and k = ${p.shape.k}.
+// merge: the selection that follows a kernel `mark`, with ${p.shape.in_words}.
 //
 // A work-group serves one query. It buffers marked points in local memory until each
 // work-item has one, measures them, and merges the batch into the query's sorted list.
 
-#define D ${p.shape.d}
-#define K ${p.shape.k}
+${sizes.define(p)}
 #define GROUP ${p.group}  // work-items in a work-group, and candidates in a batch
 
 ${distance.accumulate(p.shape)}
@@ -21,7 +21,7 @@ ${gpu.lowest_bit("ulong")}
 ${gpu.row_at()}
 
 // The distance that decides, from the original coordinates.
-static inline float measure(const global ${vector} *x, const global ${vector} *y)
+static inline float measure(${takes}const global ${vector} *x, const global ${vector} *y)
 {
     float s = 0.0f;
     #pragma unroll 4
@@ -43,7 +43,7 @@ ${ranks.merge("global")}
 // Merges the marked points among the places begin..end-1. Until the lists are full, every
 // point is wanted and the marks are not read. A query has `pitch` bits of them.
 ${gpu.group_kernel()}
-void merge(const global ${vector} *restrict points, int n, int stride, int begin, int end,
+void merge(${takes}const global ${vector} *restrict points, int n, int stride, int begin, int end,
            const global ${vector} *restrict queries,
            const global ulong *restrict marks, int pitch, global long *keys)
 {
@@ -85,13 +85,13 @@ void merge(const global ${vector} *restrict points, int n, int stride, int begin
         long key = NO_NEIGHBOUR;
         if (item < count) {
             const int row = row_at(places[item], stride, n);
-            key = neighbour(measure(queries + query * length, points + row * length), row);
+            key = neighbour(measure(${gives}queries + query * length, points + row * length), row);
             batch[item] = key;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 
         const int rank = item < count ? count_below(batch, count, key) : 0;
-        merge_by_rank(best, filled, sorted, count, item < count, key, rank);
+        merge_by_rank(${gives}best, filled, sorted, count, item < count, key, rank);
         filled = min(filled + count, K);
     } while (more);
 }

@@ -1,11 +1,12 @@
 ## The register tile of a matrix product, on floats or on words of codes.
 
-<%def name="constants(p)">\
+## `words` is the length of a row, in C.
+<%def name="constants(p, words)">\
 #define SIDE ${p.side}  // a work-group is SIDE by SIDE work-items
 #define GROUP (SIDE * SIDE)
 #define PANEL (8 * SIDE)  // rows of each operand in a work-group
 #define DEPTH ${p.depth}  // lines in a slab; a line holds one word of each row of a panel
-#define SLABS ${p.slabs}  // slabs in a panel, after its first line
+#define SLABS ${p.slabs or f"(({words} + DEPTH - 1) / DEPTH)"}  // slabs in a panel, after its first line
 #define HEIGHT (1 + SLABS * DEPTH)  // lines in a panel
 #define LINE (PANEL / 4)  // 128-bit loads in a line,
 #define SLAB (DEPTH * LINE)  // in a slab,

@@ -32,7 +32,7 @@ static inline int rank_in_${each}(const ${each} long *sorted, int count, long ke
 // A work-item that `brings` one gives its rank among them. A key's new slot is the number of
 // keys below it, so no work-item waits for another's insertion, and no k is too large.
 __attribute__((always_inline))
-static inline void merge_by_rank(${space} long *best, int filled, local long *sorted, int count,
+static inline void merge_by_rank(${takes}${space} long *best, int filled, local long *sorted, int count,
                                  bool brings, long key, int rank)
 {
     int slot = K;

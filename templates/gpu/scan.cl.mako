@@ -8,7 +8,7 @@
     def nested(text):
         return indent(text, "    ")
 %>
-// scan: brute force for a GPU, with d = ${p.shape.d} and k = ${p.shape.k}.
+// scan: brute force for a GPU, with ${p.shape.in_words}.
 //
 ${tiles.describe(p)}
 // A run of points costs one branch, on its least distance. The hits are then buffered as a

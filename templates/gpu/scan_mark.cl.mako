@@ -2,7 +2,7 @@
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="gpu" file="/gpu/gpu.mako"/>
 <%namespace name="tiles" file="/gpu/scan_tiles.mako"/>
-// scan: brute force for a GPU, with d = ${p.shape.d} and k = ${p.shape.k}.
+// scan: brute force for a GPU, with ${p.shape.in_words}.
 //
 ${tiles.describe(p)}
 // So many neighbours would not fit in registers. A run of points only leaves a mask of those
@@ -19,7 +19,7 @@ ${tiles.functions(p)}
 // A work-group takes one tile of the points from `begin` and one panel of queries. It marks
 // the points that are no farther than a query's k-th best. A query has `pitch` bits of marks.
 ${gpu.group_kernel()}
-void mark(const global float4 *restrict point_panels,
+void mark(${takes}const global float4 *restrict point_panels,
           const global float *restrict query_panels,
           int begin, int q, const global long *restrict keys,
           global uint *restrict marks, int pitch)

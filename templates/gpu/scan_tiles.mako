@@ -1,4 +1,5 @@
 ## What the two forms of the scan share: panels, tiles, and the sums of a run of points.
+<%namespace name="sizes" file="/common/sizes.mako"/>
 <%namespace name="gpu" file="/gpu/gpu.mako"/>
 
 <%def name="describe(p)">\
@@ -15,14 +16,13 @@
 </%def>
 
 <%def name="constants(p)">\
-#define D ${p.shape.d}
-#define K ${p.shape.k}
+${sizes.define(p)}
 #define GROUP ${p.group}  // work-items in a work-group
 #define QUERIES ${p.queries}  // of a work-item
 #define PANEL (GROUP * QUERIES)  // queries of a work-group
 #define TILE ${p.tile}  // points in a panel
 #define RUN ${p.run}  // points whose sums are in registers together
-% if p.sliced:
+% if p.sliced or p.shape.general:
 #define DEPTH ${p.depth}  // dimensions of a tile in local memory at once
 % endif
 </%def>
@@ -32,7 +32,7 @@
 ${gpu.row_at()}
 
 // Lays rows out as [panel][dimension][row in panel], and pads the last panel with zeros.
-kernel void arrange(const global float *restrict rows, int count, int stride,
+kernel void arrange(${takes}const global float *restrict rows, int count, int stride,
                     int width, global float *restrict panels)
 {
     const int place = get_global_id(0), panel = place / width;
@@ -81,7 +81,7 @@ static inline uint below(const float4 *s, int limit)
 
 ## Given a count that the step does not divide, clang would unroll the whole loop, and spill.
 <%def name="each_dimension(p, statement)">\
-<% rest = p.shape.d % p.step %>\
+<% rest = 0 if p.shape.general else p.shape.d % p.step %>\
         #pragma unroll ${p.step}
         for (int j = 0; j < ${f"D - {rest}" if rest else "D"}; j++)
             ${statement}\
@@ -119,6 +119,6 @@ ${caller.body()}\
 
 <%def name="declare_staged(p)">\
 % if p.depth:
-    local float4 staged[${"DEPTH" if p.sliced else "D"} * TILE / 4];
+    local float4 staged[${"DEPTH" if p.sliced or p.shape.general else "D"} * TILE / 4];
 % endif
 </%def>

@@ -1,13 +1,12 @@
+<%namespace name="sizes" file="/common/sizes.mako"/>
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="layout" file="/common/tree_layout.mako"/>
 <%namespace name="gpu" file="/gpu/gpu.mako"/>
 <%namespace name="ranks" file="/gpu/ranks.mako"/>
-<%
-    space = p.list_space
-    unroll = "#pragma unroll" + ("" if p.shape.d <= 16 else " 8")
-%>
-// tree-gpu: the pruned search for a GPU, with d = ${p.shape.d} and k = ${p.shape.k}.
+<%! from codegen.families.tree import GENERAL_LOCAL_KEYS %>
+<% space = p.list_space %>
+// tree-gpu: the pruned search for a GPU, with ${p.shape.in_words}.
 //
 // A work-group of ${p.fan} walks the tree for one query, with a work-item for each box of a node
 // and each point of a leaf. So every read is coalesced, the group never diverges, and a few
@@ -38,10 +37,10 @@ static inline int level_start(int level, int n)
 }
 
 // The key of the point in one column of a leaf.
-static inline long point_key(const global float *x, const global float *column)
+static inline long point_key(${takes}const global float *x, const global float *column)
 {
     float s = 0.0f;
-    ${unroll}
+    ${sizes.unroll(p, 16, 4 if p.shape.general else 8)}
     for (int j = 0; j < D; j++)
         s = accumulate(s, x[j], column[j * LEAF]);
     const int row = ((const global int *)column)[D * LEAF];
@@ -49,10 +48,10 @@ static inline long point_key(const global float *x, const global float *column)
 }
 
 // The best key that the box in one column of a node could hold.
-static inline long box_key(const global float *x, const global float *column)
+static inline long box_key(${takes}const global float *x, const global float *column)
 {
     float s = 0.0f;
-    ${unroll}
+    ${sizes.unroll(p, 16, 4 if p.shape.general else 8)}
     for (int j = 0; j < D; j++) {
         const float low = column[2 * j * FAN], high = column[(2 * j + 1) * FAN];
         s = accumulate_bound(s, x[j], min(max(x[j], low), high));
@@ -65,7 +64,7 @@ ${ranks.merge(space)}
 
 // Takes the queries that `order` lists from `first` on.
 ${gpu.group_kernel()}
-void search(const global float *leaves, const global float *boxes, int n,
+void search(${takes}const global float *leaves, const global float *boxes, int n,
             const global float *queries, const global int *order, int first, int last,
             global long *keys)
 {
@@ -80,7 +79,7 @@ void search(const global float *leaves, const global float *boxes, int n,
     const long query = order[first + get_group_id(0)];
     const global float *x = queries + query * D;
 % if space == "local":
-    local long best[K];
+    local long best[${GENERAL_LOCAL_KEYS if p.shape.general else "K"}];
 % else:
     global long *best = keys + query * K;  // too long for local memory
 % endif
@@ -95,8 +94,8 @@ void search(const global float *leaves, const global float *boxes, int n,
     barrier(FENCE);
     do {
         const long key = level < 0
-            ? point_key(x, leaves + (long)node * (D + 1) * LEAF + lane)
-            : box_key(x, boxes + (long)(level_start(level, n) + node) * (2 * D + 1) * FAN + lane);
+            ? point_key(${gives}x, leaves + (long)node * (D + 1) * LEAF + lane)
+            : box_key(${gives}x, boxes + (long)(level_start(level, n) + node) * (2 * D + 1) * FAN + lane);
         const bool survives = key < best[K - 1];
         if (survives)
             batch[atomic_inc(&survivors)] = key;
@@ -110,7 +109,7 @@ void search(const global float *leaves, const global float *boxes, int n,
             levels[slot] = level - 1;
         }
         top += level < 0 ? 0 : size;
-        merge_by_rank(best, K, sorted, level < 0 ? size : 0, survives && level < 0, key, rank);
+        merge_by_rank(${gives}best, K, sorted, level < 0 ? size : 0, survives && level < 0, key, rank);
         if (lane == 0)
             survivors = 0;
         barrier(FENCE);

@@ -1,7 +1,7 @@
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="gpu" file="/gpu/gpu.mako"/>
-// unrolled: the baseline, specialised for d = ${p.shape.d} and k = ${p.shape.k}.
+// unrolled: the baseline, specialised for ${p.shape.in_words}.
 //
 // With constant bounds the loops unroll, and short arrays turn into registers.
 % if not p.query_in_registers:

@@ -98,7 +98,7 @@ for path in glob.glob("{tmp_path}/*.in"):
     runs.append(json.load(open(f"{{path}}.json")))
 print({{run["cache"] for run in runs}}, len({{run["kernel"] for run in runs}}) > 1)
 """
-    assert python(code, **own) == "{'hit'} True\n"
+    assert python(code, **own, KNN_SPECIALISE="now") == "{'hit'} True\n"
 
 
 def test_warm_fails_where_nothing_can_be_built(run):

@@ -39,6 +39,7 @@ def check(device, kernel, job):
 @pytest.mark.parametrize("name", ["simd", "tree", "filter32"])
 def test_every_vector_width(device, job, name, target):
     check(device, KERNELS[name].default(SHAPE, TARGETS[target]), job)
+    check(device, KERNELS[name].general(SHAPE, TARGETS[target]), job)
 
 
 @pytest.mark.parametrize("name", ["simd", "tree", "filter8"])
@@ -47,7 +48,7 @@ def test_the_tuners_last_candidate(device, job, name):
 
 
 @pytest.mark.parametrize("instructions", [*INSTRUCTIONS, PORTABLE])
-@pytest.mark.parametrize("name", ["filter8", "filter16", "project64"])
+@pytest.mark.parametrize("name", ["filter8", "filter16", "project64", "sweep8", "sweep16"])
 def test_every_instruction_set_that_runs_here(device, job, name, instructions):
     if device.target.kind != "cpu" or not (
         instructions == PORTABLE or probe.works(device, instructions)
@@ -55,8 +56,10 @@ def test_every_instruction_set_that_runs_here(device, job, name, instructions):
         pytest.skip(f"this device has no {instructions} for the CPU's filters")
     width = 8 if instructions == PORTABLE else INSTRUCTIONS[instructions].dots[0].width
     target = replace(device.target, width=width, instructions=lambda: instructions)
-    kernel = KERNELS[name].default(SHAPE, target)
+    kernel = KERNELS[name].general(SHAPE, target)
     check(device, kernel, job)
+    if name.startswith("sweep"):
+        return
     _, outcomes = attempt(Run(kernel, Resident(device, job[0])), job[1], guess=True)
     assert outcomes.astype(bool).mean() < 0.2, "brute force did the work"
 

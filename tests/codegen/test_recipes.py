@@ -6,6 +6,7 @@ import pytest
 
 from codegen.check import Check
 from codegen.dots import Probe
+from codegen.family import Kernel
 from codegen.parser import Parser
 from codegen.recipe import Amount
 from codegen.shape import Shape
@@ -21,18 +22,21 @@ def assert_match(launches):
     """Every kernel of their programs has a launch, with its arguments' names in order."""
     for program in {launch.program for launch in launches}:
         declared = {
-            function: re.findall(r"(\w+)\s*(?:,|$)", parameters)
+            function: re.findall(r"(\w+)\s*(?:,|$)", parameters.lower())
             for function, parameters in SIGNATURE.findall(program.render())
         }
         own = [launch for launch in launches if launch.program == program]
+        if getattr(program, "sketched_from", None) and not program.sketched:
+            declared.pop("sketch", None)  # the general filter has it for longer rows
         assert {launch.function: launch.arguments.split() for launch in own} == declared
 
 
 @pytest.mark.parametrize("target", ["nvidia", "avx2"])
 @pytest.mark.parametrize("shape", [Shape(3, 5), Shape(200, 40)], ids=["narrow", "wide"])
 @pytest.mark.parametrize("name", KERNELS)
-def test_a_search_kernel(name, shape, target):
-    variant = KERNELS[name].default(shape, TARGETS[target])
+@pytest.mark.parametrize("tier", [Kernel.default, Kernel.general])
+def test_a_search_kernel(name, shape, target, tier):
+    variant = tier(KERNELS[name], shape, TARGETS[target])
     assert variant in [launch.program for launch in variant.recipe.launches]
     assert_match(variant.recipe.launches)
 

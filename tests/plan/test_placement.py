@@ -1,12 +1,9 @@
-"""Where a search begins."""
+"""Which device each rank takes. tests/runtime/test_cards.py has the choice of a single job."""
 
-import logging
 from dataclasses import replace
 
 import pytest
 
-from codegen.shape import Shape
-from knn.errors import DeviceError
 from knn.plan import placement
 from knn.runtime.devices import Selection
 
@@ -19,21 +16,6 @@ def two_gpus_and_a_cpu(trio):
 
 def numbers(devices):
     return [int(device.address[-1]) for device in devices.working]
-
-
-@pytest.mark.parametrize(("d", "n", "q"), [(64, 1000, 100), (3, 1_000_000, 100_000)])
-def test_a_short_job_begins_on_the_cpu(trio, caplog, d, n, q):
-    caplog.set_level(logging.INFO, "knn")
-    devices = placement.for_one_job(Selection(), Shape(d, 5), n, q)
-    assert numbers(devices) == [2, 0, 1]
-    assert "before alpha has started" in caplog.text
-    devices.give_up(trio[2], DeviceError("broken"))
-    assert numbers(devices) == [0, 1]
-
-
-@pytest.mark.parametrize(("spec", "n"), [(None, 10**6), ("gpu", 10), ("0", 10), ("all", 10)])
-def test_a_long_job_or_a_named_device_keeps_the_gpu(spec, n):
-    assert numbers(placement.for_one_job(Selection(spec), Shape(64, 5), n, n))[0] == 0
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,7 @@ def test_the_command_tries_every_candidate_and_stores_its_choice(run, device):
 def test_a_search_launches_the_stored_choice(device, monkeypatch):
     other, launched, launch = tuner.candidates(SIMD, SHAPE, device)[1], set(), device.launch
     tuned.remember(SIMD, other, device)
+    monkeypatch.setenv("KNN_SPECIALISE", "now")
     monkeypatch.setattr(
         device, "launch", lambda it, **values: launched.add(it.program) or launch(it, **values)
     )

@@ -5,7 +5,7 @@ import resource
 
 import pytest
 
-from knn.runtime import environment
+from knn.runtime import drivers
 from tests.support.faults import (
     BROKEN_COMPILER,
     EXAMPLE,
@@ -63,7 +63,7 @@ def test_a_device_that_cannot_build_gives_way_to_numpy(run):
 
 
 def test_a_device_that_cannot_build_gives_way_to_the_next(run, vendors, simulator, tmp_path):
-    variables = vendors(simulator, *environment.registered_libraries())
+    variables = vendors(simulator, *drivers.registered_libraries())
     variables |= {"OCLGRIND_BUILD_OPTIONS": "-Dget_global_id=broken", "KNN_CACHE_DIR": tmp_path}
     stats, warnings = classify(run, "--kernel", "naive", env=variables)
     assert stats["kernel"] == "naive" and "Oclgrind" not in stats["device"]
@@ -100,23 +100,23 @@ def test_a_first_run_under_ulimit_v_still_gives_the_answer(run, tmp_path, megaby
 def test_machines_with_different_drivers_share_one_cache(run, vendors, simulator, tmp_path):
     shared = {"KNN_CACHE_DIR": tmp_path / "cache"}
     machines = [shared, shared | vendors(simulator)] * 2
-    seen = [classify(run, env=machine)[0] for machine in machines]
+    seen = [classify(run, "--kernel", "naive", env=machine)[0] for machine in machines]
     assert [stats["cache"] for stats in seen] == ["miss", "miss", "hit", "hit"]
     assert seen[0]["device"] != seen[1]["device"]
 
 
-@pytest.mark.parametrize("entry", [None, environment.NVIDIA_LIBRARY, "/gone/libnvidia-opencl.so"])
+@pytest.mark.parametrize("entry", [None, drivers.NVIDIA_LIBRARY, "/gone/libnvidia-opencl.so"])
 def test_nvidias_library_is_found_off_the_path_whatever_its_icd_file(tmp_path, simulator, entry):
-    assert "/usr/lib64/nvidia" in environment.NVIDIA_FOLDERS
-    (tmp_path / environment.NVIDIA_LIBRARY).symlink_to(simulator)
+    assert "/usr/lib64/nvidia" in drivers.NVIDIA_FOLDERS
+    (tmp_path / drivers.NVIDIA_LIBRARY).symlink_to(simulator)
     if entry:
         (tmp_path / "nvidia.icd").write_text(entry)
     code = f"""
 import os, pathlib
-from knn.runtime import environment
+from knn.runtime import drivers
 os.environ.pop("OCL_ICD_VENDORS", None)
-environment.SYSTEM_VENDORS = pathlib.Path({str(tmp_path)!r})
-environment.NVIDIA_FOLDERS = [{str(tmp_path)!r}]
+drivers.SYSTEM_VENDORS = pathlib.Path({str(tmp_path)!r})
+drivers.NVIDIA_FOLDERS = [{str(tmp_path)!r}]
 from knn.runtime.devices import all_devices
 print([device.name for device in all_devices()])
 """
@@ -130,7 +130,7 @@ def test_devices_lists_a_working_device(run, device):
 
 
 def test_devices_says_why_a_device_is_unusable_and_what_to_do(run, vendors):
-    variables = vendors("/gone/libvendor.so", *environment.registered_libraries())
+    variables = vendors("/gone/libvendor.so", *drivers.registered_libraries())
     done = run("knn-gen", "devices", env=variables | BROKEN_COMPILER)
     assert done.returncode == 1
     assert "unusable: cannot build" in done.stdout and "to do: " in done.stdout
@@ -138,8 +138,8 @@ def test_devices_says_why_a_device_is_unusable_and_what_to_do(run, vendors):
 
 
 def test_devices_says_when_nvidias_library_does_not_load(run, tmp_path):
-    (tmp_path / environment.NVIDIA_LIBRARY).write_text("half a download")
+    (tmp_path / drivers.NVIDIA_LIBRARY).write_text("half a download")
     path = os.pathsep.join((str(tmp_path), os.environ.get("LD_LIBRARY_PATH", "")))
     done = run("knn-gen", "devices", env=NO_DRIVERS | {"LD_LIBRARY_PATH": path})
-    assert f"{tmp_path / environment.NVIDIA_LIBRARY} does not load" in done.stdout
+    assert f"{tmp_path / drivers.NVIDIA_LIBRARY} does not load" in done.stdout
     assert done.stderr.startswith("knn-gen: no OpenCL device works; install")

@@ -14,11 +14,15 @@ from tests.support.searching import KERNELS, engine_for
 # Each (kernel, d, k) costs a build, so most tests share these two shapes.
 D, K = 3, 5
 WIDE_D, WIDE_K = 37, 20
+TIERS = [(name, "now") for name in KERNELS]
+TIERS += [(name, "never") for name in KERNELS if KERNELS[name].has_general_tier]
 
 
-@pytest.fixture(params=list(KERNELS))
-def kernel(request, device):
-    return request.param
+@pytest.fixture(params=TIERS, ids="-".join)
+def kernel(request, device, monkeypatch):
+    name, when = request.param
+    monkeypatch.setenv("KNN_SPECIALISE", when)
+    return name
 
 
 @pytest.fixture(params=[(D, K), (WIDE_D, WIDE_K)], ids=["narrow", "wide"])
@@ -76,8 +80,8 @@ def test_sizes_around_every_tile_boundary(kernel, rng):
 
 @pytest.mark.parametrize(
     ("n", "q", "d", "k"),
-    [(700, 40, 1, 1), (100, 9, 3000, 2), (2500, 5, 2, 2500), (2000, 33, 130, 100)],
-    ids=["d=1,k=1", "d=3000", "k=n=2500", "d=130,k=100"],
+    [(700, 40, 1, 1), (100, 9, 3000, 2), (2500, 5, 2, 2500), (2000, 33, 203, 100)],
+    ids=["d=1,k=1", "d=3000", "k=n=2500", "d=203,k=100"],
 )
 def test_extreme_shapes(kernel, rng, n, q, d, k):
     check(kernel, rng.normal(size=(n, d)), rng.normal(size=(q, d)), k)

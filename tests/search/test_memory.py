@@ -87,10 +87,10 @@ def test_blocks_beyond_one_buffer_stay_on_the_device(device, monkeypatch, search
 
 
 def test_the_planner_hears_of_later_batches(monkeypatch, searches):
-    monkeypatch.setattr("knn.plan.budget.BATCH_BYTES", 100 * (4 * D + 8 * K))
-    points, queries = tied(500, 300)
+    monkeypatch.setattr("knn.plan.budget.BATCH_BYTES", 300 * (4 * D + 8 * K))
+    points, queries = tied(500, 900)
     all_keys(engine_for(points), queries)
-    assert [call[1:] for call in searches] == [(100, 300), (100, 200), (100, 100)]
+    assert [call[1:] for call in searches] == [(300, 900), (300, 600), (300, 300)]
 
 
 def test_progress_adds_up_over_blocks():

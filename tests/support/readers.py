@@ -37,7 +37,7 @@ def device_for(form):
 
 def opened(data, form=None):
     file = job.JobFile(Text("in", data), Selection())
-    file.kernel_reader = form and CheckedReader(file._text, device_for(form))
+    file._kernel_reader = form and CheckedReader(file._text, device_for(form))
     return file
 
 

@@ -38,10 +38,11 @@ def main(name, *fault):
         target = device.target
         if group < target.max_group:
             target = replace(target, max_group=group, local_bytes=4096)
-        kernel = KERNELS[name].default(Shape(d, k), target)
-        keys = launch(device, kernel, rows[:n], rows[n:])
-        right = np.array_equal(keys, reference.search(rows[:n], rows[n:], kernel.shape))
-        print("right" if right else "wrong")
+        shape = Shape(d, k)
+        for variant in {KERNELS[name].default(shape, target), KERNELS[name].general(shape, target)}:
+            keys = launch(device, variant, rows[:n], rows[n:])
+            right = np.array_equal(keys, reference.search(rows[:n], rows[n:], shape))
+            print("right" if right else "wrong")
 
 
 if __name__ == "__main__":

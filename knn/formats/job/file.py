@@ -18,6 +18,7 @@ from knn.formats.job.numbers import MarkError
 from knn.formats.job.outline import HEADER_RULE, check_header, line_start, read_outline, spans
 from knn.formats.job.records import Records
 from knn.formats.job.text import Text, load_text
+from knn.runtime import cards
 from knn.runtime.memory import require_memory
 
 if TYPE_CHECKING:
@@ -102,10 +103,12 @@ class JobFile:
     def _count(self, first: int, last: int) -> Survey:
         offsets = np.array([first, *self._host_reader.cuts(first, last, PART_BYTES)], np.int64)
         counts = np.full(len(offsets) - 1, -1)
-        if self.kernel_reader:
-            self.kernel_reader.count(self._outline, offsets, counts)
-        for part in np.flatnonzero(counts < 0):
-            counts[part] = self._host_reader.count(*offsets[part : part + 2].tolist())
+        reader = None
+        for part in range(len(counts)):
+            if not reader and (reader := self.kernel_reader):
+                reader.count(self._outline, offsets[part:], counts[part:])
+            if counts[part] < 0:
+                counts[part] = self._host_reader.count(*offsets[part : part + 2].tolist())
         return np.column_stack([offsets[1:], counts])
 
     def adopt(self, surveys: Sequence[Survey]) -> Parts:
@@ -150,11 +153,13 @@ class JobFile:
         records = Records(self.header, int(parts.values[0]), int(parts.values[-1]), aligned)
         for offsets, values in parts.runs(self.mapped_bytes):
             done = np.zeros(len(offsets) - 1, np.bool_)
-            if self.kernel_reader:
-                self.kernel_reader.read(self._outline, offsets, values, records, done)
-            for part in np.flatnonzero(~done | (values[1:] > self.header.values)):
-                start, stop = offsets[part : part + 2].tolist()
-                self._host_reader.read(start, stop, int(values[part]), records)
+            reader = None  # once it is there, it takes all the parts that are left
+            for part in range(len(done)):
+                if not reader and (reader := self.kernel_reader):
+                    reader.read(self._outline, offsets[part:], values[part:], records, done[part:])
+                if not done[part] or values[part + 1] > self.header.values:
+                    start, stop = offsets[part : part + 2].tolist()
+                    self._host_reader.read(start, stop, int(values[part]), records)
             self._text.release(int(offsets[0]), int(offsets[-1]))
         return records
 
@@ -162,8 +167,13 @@ class JobFile:
     def _host_reader(self) -> HostReader:
         return HostReader(self._text, self._outline)
 
-    @cached_property
+    @property
     def kernel_reader(self) -> "KernelReader | None":
+        """There is none while the cards are starting, so the host's reader uses that time."""
+        return None if cards.are_starting() else self._kernel_reader
+
+    @cached_property
+    def _kernel_reader(self) -> "KernelReader | None":
         if len(self._text.data) <= SMALL_BYTES:
             return None
         from knn.formats.job.kernel_reader import KernelReader

@@ -1,23 +1,32 @@
 """The third step of a search: the launches. A module for each codegen.recipe.Launcher.
 
-Each has a function `search(run, queries)`, and keeps nothing between calls.
+Each has a function `search(run, queries)`, and keeps nothing between calls. One that needs only a
+single launch for a few queries also has `bind(run, most)`, which sets it up for many calls.
 """
 
+from functools import partial
 from importlib import import_module
+from types import ModuleType
 
 from codegen.family import Family
 from knn.arrays import Floats, Keys
 from knn.plan.batch import Batch
 from knn.runtime.device import Device
-from knn.search.launchers.run import Run
+from knn.search.launchers.run import Run, Search
 from knn.search.resident import Resident
 
 
 def search(variant: Family, resident: Resident, batch: Batch) -> Keys:
     """The sorted keys of at least one query, for k <= n."""
-    launcher = import_module(f"{__name__}.{variant.recipe.launcher.name.lower()}")
-    keys: Keys = launcher.search(Run(variant, resident, batch.advance), batch.queries)
+    keys: Keys = _launcher(variant).search(Run(variant, resident, batch.advance), batch.queries)
     return keys
+
+
+def bind(variant: Family, resident: Resident, most: int) -> Search:
+    """`search` for up to `most` queries, with all done ahead that can be."""
+    launcher, run = _launcher(variant), Run(variant, resident)
+    bound: Search | None = launcher.bind(run, most) if hasattr(launcher, "bind") else None
+    return bound or partial(launcher.search, run)
 
 
 def timed(device: Device, variant: Family, points: Floats, queries: Floats) -> tuple[Keys, float]:
@@ -25,3 +34,7 @@ def timed(device: Device, variant: Family, points: Floats, queries: Floats) -> t
     before = device.usage.kernel_s
     keys = search(variant, Resident(device, points), Batch(queries, variant.shape))
     return keys, device.usage.kernel_s - before
+
+
+def _launcher(variant: Family) -> ModuleType:
+    return import_module(f"{__name__}.{variant.recipe.launcher.name.lower()}")

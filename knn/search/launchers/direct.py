@@ -4,7 +4,7 @@ import numpy as np
 
 from codegen.families.direct import Direct
 from knn.arrays import Floats, Keys, aligned_empty
-from knn.search.launchers.run import Run
+from knn.search.launchers.run import Run, Search
 
 # A work-item is slow on its own, so a launch gives it only so many coordinates and keys to read.
 READS_PER_LAUNCH = {"cpu": 1 << 22, "gpu": 1 << 19}
@@ -14,7 +14,7 @@ GROUPS_PER_CORE = 8
 def search(run: Run[Direct], queries: Floats) -> Keys:
     device, keys = run.device, aligned_empty((len(queries), run.k), np.int64)
     buffers = {"queries": device.upload(queries), "keys": device.output(keys)}
-    span = max(1, READS_PER_LAUNCH[device.target.kind] // (run.d + run.k))
+    span = _span(run)
     for first, last in run.paced(len(queries), run.variant.group * GROUPS_PER_CORE * device.cores):
         for begin in range(0, run.n, span):
             ranges = {"begin": begin, "end": min(begin + span, run.n), "first": first, "last": last}
@@ -22,3 +22,13 @@ def search(run: Run[Direct], queries: Floats) -> Keys:
             device.wait()
     device.download(keys, buffers["keys"])
     return keys
+
+
+def bind(run: Run[Direct], most: int) -> Search | None:
+    if run.n > _span(run):
+        return None
+    return run.bind(most, 1, points=run.resident.buffer, begin=0, end=run.n)
+
+
+def _span(run: Run[Direct]) -> int:
+    return max(1, READS_PER_LAUNCH[run.device.target.kind] // (run.d + run.k))

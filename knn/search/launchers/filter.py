@@ -1,5 +1,6 @@
 """Launches the CPU's filters, and hands the queries that defeat them to brute force."""
 
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -9,7 +10,8 @@ from codegen.families.filter import Filter
 from codegen.families.simd import SIMD, Simd
 from codegen.shape import ceil_div, round_up
 from knn.arrays import Floats, Keys, aligned_empty
-from knn.plan.tuned import preferred
+from knn.plan.planner import by_name
+from knn.plan.tiers import in_best_tier
 from knn.search.launchers import codes, simd
 from knn.search.launchers.run import Run
 
@@ -22,7 +24,9 @@ def search(run: Run[Filter], queries: Floats) -> Keys:
         uncounted = Run(run.variant, run.resident)
         keys[again], outcomes[again] = attempt(uncounted, queries[again], guess=False)
     if (left := outcomes != FOUND).any():
-        plain = preferred(SIMD, run.variant.shape, run.device)
+        shape = replace(run.variant.shape, general=False)
+        plan = by_name(SIMD, run.device, shape, run.n, int(left.sum()))
+        plain = in_best_tier(plan, shape, run.device)[1]
         keys[left] = simd.search(Run(cast(Simd, plain), run.resident), queries[left])
     keys.sort(axis=1)
     return keys

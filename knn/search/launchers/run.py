@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 from codegen.family import Family
+from codegen.recipe import Launch
 from codegen.shape import round_up
+from knn.arrays import Floats, Keys
 from knn.plan.batch import Advance, Span
 from knn.runtime.device import Argument, Buffer, Event
 from knn.search.resident import Arguments, Resident
 
 F = TypeVar("F", bound=Family, covariant=True)
+Search = Callable[[Floats], Keys]  # from queries to their keys
 
 # Well inside a display's watchdog and a user's patience after Ctrl-C.
 LAUNCH_SECONDS = 0.25
@@ -28,8 +31,14 @@ class Run(Generic[F]):
 
     def launch(self, function: str, /, **values: Argument) -> Event:
         """Queues one of the recipe's launches. n, d and k go without saying."""
-        launch = next(each for each in self.variant.recipe.launches if each.function == function)
-        return self.device.launch(launch, n=self.n, d=self.d, k=self.k, **values)
+        return self.device.launch(self._named(function), n=self.n, d=self.d, k=self.k, **values)
+
+    def bind(self, most: int, lists: int, /, **values: Argument) -> Search:
+        """The launch `search` for up to `most` queries, each of which gets `lists` of k keys."""
+        from knn.runtime.bound import BoundLaunch
+
+        values |= {"n": self.n, "d": self.d, "k": self.k, "first": 0}
+        return BoundLaunch(self.device, self._named("search"), values, most, self.d, lists * self.k)
 
     def size(self, buffer: str, **counts: int) -> int:
         """The bytes of one of the recipe's buffers."""
@@ -58,6 +67,9 @@ class Run(Generic[F]):
             self.advance(last - first)
             size = int((last - first) * min(LAUNCH_SECONDS / (time.perf_counter() - start), 32))
             first = last
+
+    def _named(self, function: str) -> Launch:
+        return next(each for each in self.variant.recipe.launches if each.function == function)
 
 
 def golden_stride(n: int) -> int:

@@ -7,7 +7,7 @@ from codegen.families.tree import Tree
 from codegen.shape import ceil_div, round_up
 from knn.arrays import Floats, Keys, aligned_empty
 from knn.runtime.device import Argument, Buffer
-from knn.search.launchers.run import Run
+from knn.search.launchers.run import Run, Search
 from knn.search.resident import Arguments
 
 SUBTREES_PER_CORE = 8  # with that many nodes, a CPU's work-item finishes a whole subtree
@@ -28,6 +28,13 @@ def search(run: Run[Tree], queries: Floats) -> Keys:
     if not run.variant.sorts:
         keys.sort(axis=1)
     return keys
+
+
+def bind(run: Run[Tree], most: int) -> Search | None:
+    if not run.variant.sorts:
+        return None
+    order = run.device.upload(np.arange(most, dtype=np.int32))
+    return run.bind(most, 1, **run.layout(_build), order=order)
 
 
 def _build(run: Run[Tree]) -> Arguments:

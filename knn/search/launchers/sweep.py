@@ -1,0 +1,32 @@
+"""Launches the filter for a few queries."""
+
+import numpy as np
+
+from codegen.families.sweep import Sweep
+from codegen.shape import ceil_div, round_up
+from knn.arrays import Floats, Keys
+from knn.search.launchers import codes
+from knn.search.launchers.run import Run, Search
+
+
+def search(run: Run[Sweep], queries: Floats) -> Keys:
+    most = min(len(queries), run.variant.queries_per_item * run.device.cores)
+    some, spans = bind(run, most), run.paced(len(queries), most, fixed=True)
+    return np.concatenate([some(queries[first:last]) for first, last in spans])
+
+
+def bind(run: Run[Sweep], most: int) -> Search:
+    variant, k, built = run.variant, run.k, run.layout(codes.encode_points)
+    shares = variant.shares(run.n, most, run.device.cores)
+    scratch = {name: run.empty(name, lists=most * shares) for name in variant.recipe.scratch}
+    launch = run.bind(
+        most, shares, **built, **scratch, points=run.resident.buffer, shares=shares,
+        span=round_up(ceil_div(run.n, shares), variant.point_panel),
+    )  # fmt: skip
+
+    def some(queries: Floats) -> Keys:
+        keys = launch(queries)
+        keys.sort()
+        return keys[:, :k]
+
+    return some
