@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
@@ -10,6 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
+Values = NDArray[Any]  # coordinates as they were given: finite, and within float32's range
+Distances = NDArray[np.floating[Any]]  # with 24 bits, in float64 where the range may need it
 Integers = NDArray[np.integer[Any]]
 Longs = NDArray[np.int64]
 Keys = NDArray[np.int64]  # neighbours, as knn.runtime.keys packs them
@@ -19,31 +22,49 @@ Choice = slice | Longs  # a range of rows, or a few by number
 LARGEST_FLOAT = np.finfo(np.float32).max
 ALIGNMENT = 128  # bytes; what OpenCL asks of memory that a device uses in place
 VALUES_IN_A_PIECE = 1 << 17  # they stay in cache
+VALUES_PER_THREAD = 3 << 20
+MOST_THREADS = 8  # the memory is no faster for more
 
 
 class RowSource(Protocol):
-    """A checked float32 matrix, or something that gives parts of one."""
+    """A checked matrix, or something that gives parts of one."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
 
     def __len__(self) -> int: ...
 
-    def __getitem__(self, choice: Choice, /) -> Floats: ...
+    def __getitem__(self, choice: Choice, /) -> Values: ...
 
 
 class LazyRows:
     """A RowSource that calls `read` each time that rows are asked for."""
 
-    def __init__(self, shape: tuple[int, ...], read: Callable[[Any], Floats]) -> None:
+    def __init__(self, shape: tuple[int, ...], read: Callable[[Any], Values]) -> None:
         self.shape = shape
-        self._read = read
+        self._reader = read
 
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, choice: Choice, /) -> Floats:
+    def __getitem__(self, choice: Choice, /) -> Values:
         return self._read(choice)
+
+    def _read(self, choice: Any) -> Values:
+        return self._reader(choice)
+
+
+class RangeRows(LazyRows):
+    """The same for a `read` that takes only a slice. Rows that lie close are read together."""
+
+    def __getitem__(self, choice: Choice, /) -> Values:
+        if isinstance(choice, slice):
+            return self._read(slice(*choice.indices(len(self))[:2]))
+        wanted, places = np.unique(choice, return_inverse=True)
+        stretches = wanted // max(1, VALUES_IN_A_PIECE // math.prod(self.shape[1:]))
+        runs = np.split(wanted, np.flatnonzero(np.diff(stretches)) + 1) if len(wanted) else []
+        parts = (self._read(slice(int(run[0]), int(run[-1]) + 1))[run - run[0]] for run in runs)
+        return np.concatenate([self[:0], *parts])[places]
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -60,12 +81,37 @@ def pieces(d: int, first: int, last: int) -> Iterator[slice]:
     return (slice(start, min(start + step, last)) for start in range(first, last, step))
 
 
+def each_piece(work: Callable[[slice], object], n: int, d: int, passes: int = 1) -> None:
+    """Calls `work` for each piece of n rows, and raises the first fault.
+
+    It takes threads where that pays, for work that makes so many `passes` over a piece.
+    """
+
+    def stretch(first: int, last: int) -> None:
+        for piece in pieces(d, first, last):
+            work(piece)
+
+    if (threads := min(n * d * passes // VALUES_PER_THREAD, MOST_THREADS)) < 2:
+        return stretch(0, n)
+    from concurrent.futures import ThreadPoolExecutor
+
+    threads = min(threads, os.cpu_count() or 1)
+    edges = [n * share // threads for share in range(threads + 1)]
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(stretch, edges, edges[1:]))
+
+
 def converted(rows: NDArray[Any], convert: Callable[[Any], NDArray[Any]]) -> Floats:
     """The rows passed through `convert` a piece at a time, and rounded to float32."""
     result = aligned_empty(rows.shape, np.float32)
-    for piece in pieces(rows.shape[1], 0, len(rows)):
-        result[piece] = convert(rows[piece])
+    each_piece(lambda piece: np.copyto(result[piece], convert(rows[piece]), "unsafe"), *rows.shape)
     return result
+
+
+def is_single(values: Values) -> bool:
+    """Whether float32 holds them exactly."""
+    with np.errstate(all="ignore"):
+        return bool((values.astype(np.float32).astype(values.dtype) == values).all())
 
 
 def sample_rows(n: int, count: int) -> Longs:

@@ -5,9 +5,9 @@ from numbers import Real
 
 import numpy as np
 
-from codegen.power import INFINITY, LARGEST_FINITE, ONE, Power
+from codegen.power import LARGEST_FINITE, LARGEST_PLAIN, ONE, Power
 from codegen.shape import EUCLIDEAN
-from knn.arrays import Doubles, Floats, converted
+from knn.arrays import Distances, Doubles, Floats, Values
 from knn.errors import InputError
 
 POWERS = {
@@ -32,53 +32,73 @@ class Metric:
         self.p: float | None = p
         self.power = POWERS[name] if p is None else float(p)  # that its kernels are generated for
 
-    def prepared(self, rows: Floats) -> Floats:
-        """Points or queries as the kernels take them."""
-        return converted(rows, _unit_rows) if self.name == "cosine" else rows
-
-    def distances(self, values: Floats, exponent: int) -> Floats:
+    def distances(self, values: Floats, exponent: int) -> Distances:
         """The distances for the formula's values, on points that were scaled by 2^exponent."""
-        power = self.power
+        if exponent or self.power not in (1, EUCLIDEAN, math.inf):
+            return to_24_bits(self.as_distances(self.lengths(values, exponent)))
         if self.name == "cosine":
-            distances, exponent = values, 2 * exponent + 1
-        elif power == EUCLIDEAN:
-            distances = np.sqrt(values)
-        elif power in (1, math.inf):
-            distances = values
+            return values * np.float32(0.5)
+        return np.sqrt(values) if self.power == EUCLIDEAN else values
+
+    def lengths(self, values: Floats, exponent: int) -> Doubles:
+        """The same before rounding, and under the cosine metric as chords of the unit sphere."""
+        if self.power in (1, math.inf):
+            roots = values.astype(np.float64)
+        elif self.power == EUCLIDEAN:
+            roots = np.sqrt(values, dtype=np.float64)
         else:
-            distances = _roots(values, Power(power))
-        if not exponent:
-            return distances
-        with np.errstate(over="ignore", under="ignore"):
-            return np.ldexp(distances, -exponent)
+            roots = _roots(values, Power(self.power))
+        with np.errstate(under="ignore"):
+            return np.ldexp(roots, -exponent) if exponent else roots
 
-    def limits(self, radii: Floats, exponent: int) -> Floats:
-        """The largest value of the formula whose distance is within each radius.
+    def as_distances(self, lengths: Doubles) -> Doubles:
+        return lengths * lengths / 2 if self.name == "cosine" else lengths
 
-        `distances` never falls as the value grows, so the value is found bit by bit.
-        """
-        bits = np.zeros(radii.shape, np.int32)
-        for place in reversed(range(31)):
-            trial = np.minimum(bits | 1 << place, INFINITY)
-            bits = np.where(self.distances(trial.view(np.float32), exponent) <= radii, trial, bits)
-        return bits.view(np.float32)
-
-
-def _roots(values: Floats, power: Power) -> Floats:
-    roots: Doubles
-    if power.wide:
-        unit = 1 << power.mantissa_bits
-        binade, mantissa = np.divmod(values.view(np.int32) - ONE, unit)
-        roots = np.exp2((binade + np.log2(1 + mantissa / unit)) / power.p)
-        roots = np.where((values == 0) | np.isinf(values), values, roots)
-    else:
-        roots = values.astype(np.float64) ** (1 / power.p)
-    with np.errstate(over="ignore", under="ignore"):
-        return roots.astype(np.float32)
+    def norms(self, rows: Doubles) -> Doubles:
+        """The length of each row, in float64, however small it is."""
+        if self.power != EUCLIDEAN:
+            return _norms(rows, self.power)
+        with np.errstate(under="ignore"):
+            lengths: Doubles = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+            small = np.flatnonzero(lengths < 2.0**-480)
+            if (tiny := rows.take(small, axis=0)).any():
+                lengths[small] = _norms(tiny, self.power)
+        return lengths
 
 
-def _unit_rows(rows: Floats) -> Doubles:
+def to_24_bits(values: Doubles) -> Doubles:
+    """Rounds as float32 does, but keeps the range of float64."""
+    mantissas, exponents = np.frexp(values)
+    with np.errstate(all="ignore"):
+        return np.asarray(np.ldexp(mantissas.astype(np.float32), exponents, dtype=np.float64))
+
+
+def unit_rows(rows: Values) -> Doubles:
     """Rows divided by their length in float64. A zero row stays zero."""
     precise = rows.astype(np.float64)
-    lengths = np.sqrt(np.square(precise).sum(axis=1, keepdims=True))
-    return precise / np.where(lengths > 0, lengths, 1)
+    with np.errstate(under="ignore"):
+        lengths = np.sqrt(np.square(precise).sum(axis=1))
+        if len(small := np.flatnonzero(lengths < 2.0**-480)):
+            precise[small] *= 2.0**600
+            lengths[small] = np.sqrt(np.square(precise[small]).sum(axis=1))
+        return np.asarray(precise / np.where(lengths > 0, lengths, 1)[:, None])
+
+
+def _norms(rows: Doubles, power: float) -> Doubles:
+    sizes = np.abs(rows)
+    if power in (1, math.inf):
+        return np.asarray(sizes.sum(axis=1) if power == 1 else sizes.max(axis=1))
+    unit = np.maximum(sizes.max(axis=1), math.ulp(0))
+    if power <= LARGEST_PLAIN:  # dividing by a power of two keeps ties
+        unit = np.ldexp(1.0, np.frexp(unit)[1])
+    with np.errstate(under="ignore"):
+        return np.asarray(((sizes / unit[:, None]) ** power).sum(axis=1) ** (1 / power) * unit)
+
+
+def _roots(values: Floats, power: Power) -> Doubles:
+    if not power.wide:
+        return np.asarray(values.astype(np.float64) ** (1 / power.p))
+    unit = 1 << power.mantissa_bits
+    binade, mantissa = np.divmod(values.view(np.int32) - ONE, unit)
+    roots = np.exp2((binade + np.log2(1 + mantissa / unit)) / power.p)
+    return np.where((values == 0) | np.isinf(values), values, roots)

@@ -6,6 +6,7 @@ import struct
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import knn
@@ -119,16 +120,32 @@ def test_saved_and_pickled_indexes_answer_alike(build, rng, size, tmp_path):
         np.testing.assert_array_equal(copy.search(queries, 7), index.search(queries, 7))
 
 
-def test_the_first_format_is_still_read_and_written(rng, tmp_path):
+def test_the_first_format_is_still_read(rng):
     index = knn.Index.load(SAMPLE, kernel="naive")
     assert repr(index) == "<knn.Index of 3 × 2 points, minkowski with p = 1>"
     np.testing.assert_array_equal(index.search([[0, 0]], 3), [[[1.5, 3, 7]], [[2, 1, 0]]])
+
+
+def test_the_second_format_is_read_and_written(rng, tmp_path):
+    index = knn.Index.load(SAMPLE.with_name("index-v2.knn"))
+    queries = pd.DataFrame({"place": [0], "time": [2**62 + 3]})
+    np.testing.assert_array_equal(index.search(queries, 3), [[[1, 3, 2.0**62]], [[1, 0, 2]]])
     index.save(tmp_path / "again")
-    assert (tmp_path / "again").read_bytes() == SAMPLE.read_bytes()
+    assert (tmp_path / "again").read_bytes() == SAMPLE.with_name("index-v2.knn").read_bytes()
 
 
-def test_any_damage_is_refused(tmp_path):
-    good, path = SAMPLE.read_bytes(), tmp_path / "index"
+def test_unit_vectors_of_the_first_format_keep_their_bits(rng, tmp_path):
+    """The sample has 300 points, and the answers that its version gave."""
+    index = knn.Index.load(SAMPLE.with_name("index-v1-cosine.knn"))
+    queries, *answers = np.load(SAMPLE.with_name("index-v1-cosine-answers.npy"))
+    index.save(tmp_path / "again")
+    for each in (index, knn.Index.load(tmp_path / "again"), pickle.loads(pickle.dumps(index))):
+        np.testing.assert_array_equal(each.search(queries, 3), answers)
+
+
+@pytest.mark.parametrize("name", ["index-v1.knn", "index-v2.knn"])
+def test_any_damage_is_refused(tmp_path, name):
+    good, path = SAMPLE.with_name(name).read_bytes(), tmp_path / "index"
     cut = [good[:size] for size in range(len(good))]
     flipped = [good[:at] + bytes([good[at] ^ 1]) + good[at + 1 :] for at in range(len(good))]
     for data in [*cut, *flipped, good + b"\0"]:
@@ -139,8 +156,8 @@ def test_any_damage_is_refused(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path):
     good = SAMPLE.read_bytes()
-    (tmp_path / "index").write_bytes(good[:8] + struct.pack("<Q", 2) + good[16:])
-    with pytest.raises(knn.InputError, match=r"format 2, .* upgrade knn"):
+    (tmp_path / "index").write_bytes(good[:8] + struct.pack("<Q", 3) + good[16:])
+    with pytest.raises(knn.InputError, match=r"format 3, .* upgrade knn"):
         knn.Index.load(tmp_path / "index")
 
 

@@ -14,7 +14,7 @@ from codegen.shape import Shape
 from knn.metrics import Metric
 from knn.runtime import reference
 from knn.runtime.keys import rows_of, values_of
-from tests.support.searching import KERNELS, engine_for
+from tests.support.searching import KERNELS, search_for
 
 D, K = 3, 5
 # One power for each branch of the formula runs in each family, and the others in the baseline.
@@ -37,12 +37,12 @@ def true_distances(queries, points, p):
 
 def check(kernel, p, points, queries):
     points, queries = np.float32(points), np.float32(queries)
-    engine = engine_for(points, p=p, kernel=kernel)
-    ((_, keys),) = engine.batches(queries, K)
-    scaled = np.ldexp(points, engine.exponent), np.ldexp(queries, engine.exponent)
+    search = search_for(points, p=p, kernel=kernel)
+    scaled = search.frame.placed(points), search.frame.placed(queries)
+    ((_, keys),) = search.engine.batches(scaled[1], K)
     expected = reference.search(*scaled, Shape(points.shape[1], K, p))
     distances, wanted = (
-        Metric("minkowski", p).distances(values_of(found), engine.exponent)
+        Metric("minkowski", p).distances(values_of(found), search.frame.exponent)
         for found in (keys, expected)
     )
     if p % 1 > 0:

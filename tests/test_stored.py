@@ -19,8 +19,8 @@ from tests.support.searching import KERNELS
 QUERY = [[3, 3]]
 
 
-def unpickled(name):
-    return pickle.loads((SAMPLES / "pickles-v1" / f"{name}.pickle").read_bytes())
+def unpickled(name, version=1):
+    return pickle.loads((SAMPLES / f"pickles-v{version}" / f"{name}.pickle").read_bytes())
 
 
 def test_an_index(device):
@@ -33,6 +33,11 @@ def test_an_index_under_the_cosine_metric(device):
     distances, rows = unpickled("index-cosine").search([[0, 2]], 4)
     assert rows.tolist() == [[3, 1, 2, 0]]
     np.testing.assert_allclose(distances, [[0, 0.2, 0.2, 1]], rtol=1e-6)
+
+
+def test_an_index_of_wide_integers_with_names(device):
+    queries = pd.DataFrame({"place": [0], "time": [2**62 + 3]})
+    assert unpickled("index", 2).search(queries, 3)[1].tolist() == [[1, 0, 2]]
 
 
 def test_a_tokenizer():
@@ -67,9 +72,9 @@ def test_the_transformer(device):
 def test_a_pickle_of_a_later_format_is_refused(name, monkeypatch, device):
     stored = unpickled(name)
     with monkeypatch.context() as later:
-        later.setattr("knn.formats.pickles.VERSION", 2)
+        later.setattr("knn.formats.pickles.VERSION", 3)
         data = pickle.dumps(stored)
-    with pytest.raises(knn.InputError, match=r"format 2, .* upgrade knn"):
+    with pytest.raises(knn.InputError, match=r"format 3, .* upgrade knn"):
         pickle.loads(data)
 
 

@@ -12,7 +12,7 @@ from codegen.recipe import Amount, Launch, Launcher, Recipe
 from codegen.shape import Shape, ceil_div, clamp
 from codegen.target import KIB, Target
 
-SHARE_BYTES = 768 * KIB  # of codes, for which it pays to wake another core
+SHARE_BYTES = 1024 * KIB  # of codes, for which it pays to wake another core
 
 
 @dataclass(frozen=True)
@@ -54,13 +54,13 @@ def _estimates(work: Workload) -> Iterator[Estimate]:
 
 def _cost(work: Workload, survivors: float, lost: float) -> Estimate:
     variant: Sweep = work.variant()
-    n, q, d, k, dot = work.n, work.q, work.shape.d, work.shape.k, variant.dot
+    n, q, d, dot = work.n, work.q, work.shape.d, variant.dot
     step = 1.5 * dot.per_word if dot.instruction == "portable" else 0.5
     codes = n * (variant.words + 2)
     reading = ceil_div(q, variant.queries_per_item) * codes * 0.15
     # With no guess at the last threshold, each share measures the best so far again and again.
     shares = variant.shares(n, q, work.cores)
-    measured = (1 - lost) * min(survivors / k * work.insertions * shares, n) + lost * n
+    measured = (1 - lost) * min(work.insertions * shares + 2 * survivors, n) + lost * n
     searching = reading + q * (codes * step / dot.width + measured * (40 + 0.7 * d) + 1000)
     pieces = shares * ceil_div(q, variant.queries_per_item)
     encode = work.on_cores(n * (30 + 2.5 * d))

@@ -1,66 +1,119 @@
 """The check of the arrays that users bring."""
 
-import os
-from functools import partial
+from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from knn.arrays import Floats, aligned_empty, pieces
+from knn.arrays import (
+    LazyRows,
+    RowSource,
+    Values,
+    aligned_empty,
+    each_piece,
+    is_mapped,
+    is_single,
+    sample_rows,
+)
 from knn.errors import InputError
 from knn.limits import MAX_DIMENSIONS
 
-BYTES_PER_THREAD = 12 << 20
-MOST_THREADS = 8  # the memory is no faster for more
+Names = Sequence[str] | None  # of a table's columns
 
 
-def as_matrix(values: ArrayLike, what: str, *, keep: bool = False, first: int = 0) -> Floats:
-    """`values` as finite float32 rows in C order. The caller's array is never written to.
+def as_points(values: ArrayLike, *, is_ours: bool = False) -> RowSource:
+    """Checked rows that are safe from later writes: float32 if that holds them, else 64 bits wide.
 
-    With `keep`, the result is safe from later writes by the caller, so an ordinary
-    array is copied. A read-only or memory-mapped one is trusted to stay as it is.
-    `first` is the number of the first row, for messages.
+    An ordinary array is copied. A read-only or memory-mapped one is trusted to stay as it is.
     """
-    array = _numeric(values, what)
-    if array.ndim != 2:
-        raise InputError(f"{what} must be a 2-D array with a row each, not of shape {array.shape}")
-    if not 1 <= array.shape[1] <= MAX_DIMENSIONS:
-        raise InputError(f"{what} must have 1 to {MAX_DIMENSIONS:,} columns, not {array.shape[1]}")
+    array, names = _numeric(values, "points"), names_of(values)
+    dtype = _sufficient(array.dtype)
+    if dtype != np.float32 and is_single(array[sample_rows(len(array), 32)]):
+        dtype = np.dtype(np.float32) if _all_single(array) else dtype
+    if _lies_as(array, dtype) and (is_ours or _is_steady(array)):
+        return _checked(array, array, "points", names)
+    if is_mapped(array):  # it is converted a block at a time
+        _checked(array, array, "points", names)
+        return LazyRows(array.shape, lambda rows: np.ascontiguousarray(array[rows], dtype))
+    return _checked(array, aligned_empty(array.shape, dtype), "points", names)
 
-    steady = not keep or _is_steady(array)
-    matrix = array if is_plain(array) and steady else aligned_empty(array.shape, np.float32)
-    fill = partial(_fill, matrix, array, what, first)
-    if (threads := min(matrix.nbytes // BYTES_PER_THREAD, MOST_THREADS)) < 2:
-        fill(0, len(array))
-    else:
-        from concurrent.futures import ThreadPoolExecutor
 
-        threads = min(threads, os.cpu_count() or 1)
-        edges = [len(array) * share // threads for share in range(threads + 1)]
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, edges, edges[1:]))  # raises for the first bad row
+def as_queries(values: ArrayLike, wanted: Names) -> Values:
+    """Checked rows. A table's columns are put in the order of the points' own, `wanted`."""
+    array, names = _numeric(values, "queries"), names_of(values)
+    dtype = _sufficient(array.dtype)
+    matrix = array if _lies_as(array, dtype) else aligned_empty(array.shape, dtype)
+    _checked(array, matrix, "queries", names)
+    if names is None or wanted is None or list(names) == list(wanted):
+        return matrix
+    places = {name: place for place, name in enumerate(names)}
+    if len(places) == len(names) == len(wanted) and places.keys() == set(wanted):
+        return matrix.take([places[name] for name in wanted], axis=1)
+    for name, own in zip(wanted, names, strict=False) if len(names) == len(wanted) else ():
+        if name != own and name in places:
+            cause = f"column {name!r} is not where the points have it, and the other names differ"
+            raise InputError(f"queries: {cause}")
     return matrix
 
 
-def is_plain(array: NDArray[Any]) -> bool:
-    """Whether kernels can read the array as it lies."""
-    return bool(array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned)
+def names_of(values: object) -> Names:
+    """The names of a data frame's columns."""
+    return [str(name) for name in values.columns] if hasattr(values, "columns") else None
 
 
-def _fill(matrix: Floats, array: NDArray[Any], what: str, first: int, begin: int, end: int) -> None:
-    """Checks the rows begin..end-1, and copies them unless the two arrays are one."""
-    for rows in pieces(array.shape[1], begin, end):
+def in_range(values: Values) -> NDArray[np.bool_]:
+    """Which of them round to a finite float32."""
+    if values.dtype != np.float32:
+        with np.errstate(over="ignore", under="ignore"):
+            values = values.astype(np.float32)
+    return np.asarray(np.isfinite(values))
+
+
+def _sufficient(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type in which such values are kept."""
+    if np.can_cast(dtype, np.float32):
+        return np.dtype(np.float32)
+    return np.dtype(f"{dtype.kind}8" if dtype.itemsize == 8 else np.float64)
+
+
+def _lies_as(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+    return bool(array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned)
+
+
+def _all_single(array: NDArray[Any]) -> bool:
+    found = [True]
+
+    def check(rows: slice) -> None:
+        if found[0] and not is_single(array[rows]):
+            found[0] = False
+
+    each_piece(check, *array.shape)
+    return found[0]
+
+
+def _checked(array: NDArray[Any], matrix: Values, what: str, names: Names) -> Values:
+    """Refuses what float32 has no room for, and copies the rest unless the two arrays are one."""
+
+    def check(rows: slice) -> None:
         if matrix is not array:
             with np.errstate(over="ignore"):
                 matrix[rows] = array[rows]
-        if not np.isfinite(matrix[rows]).all():
-            row, column = np.argwhere(~np.isfinite(matrix[rows]))[0]
+        if not (usable := in_range(matrix[rows])).all():
+            row, column = np.argwhere(~usable)[0]
             value = array[rows.start + row, column]
             cause = "too large for single precision" if np.isfinite(value) else "not finite"
             shown = "NaN" if np.isnan(value) else value
-            number = first + rows.start + row
-            raise InputError(f"{what}: row {number} holds {shown}, which is {cause}")
+            raise _fault(what, rows.start + row, column, names, f"{shown}, which is {cause}")
+
+    each_piece(check, *array.shape)
+    return matrix
+
+
+def _fault(what: str, row: int, column: int, names: Names, holds: str) -> InputError:
+    name = repr(names[column]) if names else column
+    return InputError(f"{what}: row {row} holds {holds} (column {name})")
 
 
 def _is_steady(array: NDArray[Any]) -> bool:
@@ -74,12 +127,21 @@ def _numeric(values: ArrayLike, what: str) -> NDArray[Any]:
         raise InputError(f"{what} must be dense: call toarray() on a sparse matrix")
     if hasattr(values, "recordmask") and np.ma.is_masked(values):
         raise InputError(f"{what} must have no masked values")
+    array: NDArray[Any] = np.empty(0)
     try:
         array = np.asarray(values)
         if array.dtype == object:
             array = array.astype(np.float64)
     except (TypeError, ValueError, OverflowError) as error:
+        for (row, column), cell in np.ndenumerate(array) if array.ndim == 2 else ():
+            if not isinstance(cell, Real | np.bool_):
+                holds = f"{repr(cell)[:40]}, which is not a number"
+                raise _fault(what, row, column, names_of(values), holds) from error
         raise InputError(f"{what} must be rows of numbers, all of one length") from error
     if array.dtype.kind not in "biuf":
         raise InputError(f"{what} must hold real numbers, not {array.dtype}")
+    if array.ndim != 2:
+        raise InputError(f"{what} must be a 2-D array with a row each, not of shape {array.shape}")
+    if not 1 <= array.shape[1] <= MAX_DIMENSIONS:
+        raise InputError(f"{what} must have 1 to {MAX_DIMENSIONS:,} columns, not {array.shape[1]}")
     return array

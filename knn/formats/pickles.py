@@ -4,7 +4,7 @@ from typing import Any
 
 from knn.errors import InputError
 
-VERSION = 1  # also of a state that has no stamp
+VERSION = 2  # a state with no stamp is 1
 STAMP = "_knn_format"
 
 

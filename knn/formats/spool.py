@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from knn.arrays import aligned_empty
+from knn.arrays import RangeRows, aligned_empty
 from knn.errors import InputError
 
 
-class Spool:
+class Spool(RangeRows):
     """Rows that are written and read by range. The disk's room is claimed at once."""
 
     def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
@@ -28,21 +28,19 @@ class Spool:
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(self._file.fileno(), 0, len(self) * self._row_bytes)
 
-    def __len__(self) -> int:
-        return self.shape[0]
-
     def __setitem__(self, place: slice, rows: NDArray[Any]) -> None:
-        rest, offset = rows.data.cast("B"), place.start * self._row_bytes
+        rest, offset = (
+            np.ascontiguousarray(rows, self._dtype).reshape(-1).view(np.uint8).data,
+            place.start * self._row_bytes,
+        )
         with self._blaming():
             while rest:
                 done = os.pwrite(self._file.fileno(), rest, offset)
                 rest, offset = rest[done:], offset + done
 
-    def __getitem__(self, choice: slice | NDArray[np.int64], /) -> NDArray[Any]:
-        """A copy of a range of rows, or of a few by number. Any thread may ask."""
-        if not isinstance(choice, slice):
-            return np.concatenate([self[:0], *(self[row : row + 1] for row in choice.tolist())])
-        first, last, _ = choice.indices(len(self))
+    def _read(self, place: slice) -> NDArray[Any]:
+        """A copy of a range of rows. Any thread may ask."""
+        first, last = place.start, place.stop
         rows = aligned_empty((last - first, *self.shape[1:]), self._dtype)
         rest, offset = rows.reshape(-1).view(np.uint8), first * self._row_bytes
         with self._blaming():

@@ -128,7 +128,7 @@ def principal_directions(points: Floats, count: int) -> Floats:
     with np.errstate(all="ignore"):
         sample = sample - robust_centre(sample[:: max(1, len(sample) // 128)])
         sample /= np.sqrt(np.einsum("ij,ij->i", sample, sample))[:, None]
-    sample[~np.isfinite(sample.sum(axis=1))] = 0
+    sample[~np.isfinite(sample).all(axis=1)] = 0
 
     d = points.shape[1]
     basis = (_scrambled(d, count + 16) if d > 2 * count else np.eye(d)).astype(np.float32)

@@ -65,6 +65,7 @@ def _start(folder: Path, binaries: Path, lock: BinaryIO) -> None:
 def serve(folder: str, descriptor: int) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])  # the programs block those that end a process
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    os.set_inheritable(descriptor, False)  # the driver starts a linker
     signal.alarm(PATIENCE_SECONDS)
     devices = {_place(device): device for device in all_devices()}
     with open(descriptor, "ab") as lock:

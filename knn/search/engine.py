@@ -1,35 +1,29 @@
-"""The first step of every search: all the points, under a metric, on the devices that work."""
+"""The second step of a search: all the points, in float32, on the devices that work."""
 
 import logging
 import os
 import threading
 from collections.abc import Iterator
 
-import numpy as np
-
 from codegen.shape import Shape, ceil_div
-from knn.arrays import Floats, Keys, RowSource, sample_rows
-from knn.errors import DeviceError, InputError
-from knn.limits import MAX_NEIGHBOURS, MAX_POINTS, whole_number
+from knn.arrays import Floats, Keys, RowSource
+from knn.errors import DeviceError
 from knn.metrics import Metric
 from knn.plan.batch import Advance, Batch
 from knn.plan.budget import byte_count, largest_batch
 from knn.plan.planner import kernel_named
 from knn.runtime.device import check_process
 from knn.runtime.devices import NONE_WORKS, Selection
-from knn.runtime.keys import rows_of, values_of
-from knn.search import scale
 from knn.search.shard import Shard
 
 log = logging.getLogger("knn")
 
 
 class Engine:
-    """Scales the points, cuts the queries into batches, and hands those to a shard per device.
+    """Cuts the queries into batches, and hands those to a shard per device.
 
-    Points and queries come from `Metric.prepared`. Threads may share an engine. `memory` caps
-    what all devices together hold. `exponent` is for points that are part of a larger set: they
-    share its scale, and whoever merges the parts' keys checks them for overflow.
+    Points and queries are float32, as the kernels take them. Threads may share an engine. `memory`
+    caps what all devices together hold.
     """
 
     def __init__(
@@ -40,25 +34,16 @@ class Engine:
         *,
         kernel: str | None = None,
         memory: int | str | None = None,
-        exponent: int | None = None,
     ) -> None:
-        if not 1 <= len(points) <= MAX_POINTS:
-            raise InputError(f"there must be 1 to {MAX_POINTS:,} points, not {len(points):,}")
-        self.points, self.metric = points, metric
+        self._power = metric.power
         self._devices, self._kernel = devices, kernel_named(kernel, metric.power)
         self._memory = None if memory is None else byte_count(memory)
-        self._is_whole = exponent is None
-        if exponent is None:
-            sample = points[sample_rows(len(points), scale.SAMPLE_POINTS)]
-            exponent = scale.exponent_for(sample, metric)
-        self.exponent = exponent
         self._zero_rows = None
         if metric.name == "cosine":
             from knn.search.cosine import ZeroRows
 
-            self._zero_rows = ZeroRows(points, exponent)
-        points = self._zero_rows.searched if self._zero_rows else points
-        self._searched = scale.scaled_points(points, exponent, whole=memory is None)
+            self._zero_rows = ZeroRows(points)
+        self._searched = self._zero_rows.searched if self._zero_rows else points
         self._lock, self._process = threading.Lock(), os.getpid()
         self._shards: list[Shard] = []
         self._open_shards()
@@ -78,46 +63,43 @@ class Engine:
         """For each device of the latest search, whether its kernel was built for that d and k."""
         return [shard.used[1].specialised for shard in self._shards if shard.used]
 
-    def checked_k(self, queries: RowSource | None, k: int) -> int:
-        """k as an int, if such a search is possible."""
-        n, d = self.points.shape
-        if queries is not None and queries.shape[1] != d:
-            raise InputError(f"queries have {queries.shape[1]} columns, but the points have {d}")
-        return checked_k(k, n, among_others=queries is None)
+    def among(self, points: RowSource) -> "Engine":
+        """An engine for other points, in the same places and under the same power."""
+        devices = self._devices if self._shards else self._devices.without_devices()
+        kernel, metric = self._kernel and self._kernel.name, Metric("minkowski", self._power)
+        return Engine(points, metric, devices, kernel=kernel, memory=self._memory)
 
     def batches(
-        self, queries: RowSource | None, k: int, advance: Advance = float, later: int = 0
+        self, queries: RowSource, k: int, advance: Advance = float, later: int = 0, room: int = 1
     ) -> Iterator[tuple[slice, Keys]]:
         """Each batch's place among the queries, and its keys. `later` more are still to come.
 
-        Without queries, each point's k nearest among the other rows.
+        Under a cap, the caller's queries take `room` times what the engine's do.
         """
-        k, asked = self.checked_k(queries, k), self.points if queries is None else queries
-        k += queries is None
-        first, n = 0, len(self._searched)
-        while left := len(asked) - first:
-            shape, most = self._batching.get(k) or self._plan_batches(k)
+        first = 0
+        while left := len(queries) - first:
+            shape, most = self._plan_batches(k)
+            most = ceil_div(most, room) if self._memory else most
             place = slice(first, first + ceil_div(left, ceil_div(left, most)))
-            scaled = scale.scaled_queries(rows := asked[place], self.exponent, first)
-            if (keys := self._search(Batch(scaled, shape, left + later, advance))) is None:
-                continue
-            if self._is_whole:
-                scale.check_told_apart(keys, n, first)
-            if self._zero_rows:
-                keys = self._zero_rows.merged_into(keys, rows, k)
-            yield place, _without_own_rows(keys, place) if queries is None else keys
-            first = place.stop
+            rows = queries[place]
+            if (keys := self._search(Batch(rows, shape, left + later, advance))) is not None:
+                yield place, self._zero_rows.merged_into(keys, rows, k) if self._zero_rows else keys
+                first = place.stop
 
-    def distances(self, keys: Keys) -> Floats:
-        return self.metric.distances(values_of(keys), self.exponent)
+    def again(self, queries: Floats, k: int) -> Keys | None:
+        """The keys, if the one device has kept a search for such a call and it works."""
+        if len(self._shards) != 1 or (self._zero_rows and self._zero_rows.concern(queries)):
+            return None
+        check_process(self._process)
+        with self._lock:
+            return self._shards[0].again(queries, k)
 
     def _plan_batches(self, k: int) -> tuple[Shape, int]:
         """The shape, and the most queries that the host and every device have room for."""
         n, d = self._searched.shape
-        shape = Shape(d, min(k, n), self.metric.power)
+        shape = Shape(d, min(k, n), self._power)
         sizes = (shard.budget.batch(n, shape) for shard in self._shards)
-        self._batching[k] = found = shape, min([largest_batch(n, shape, self._memory), *sizes])
-        return found
+        return shape, min([largest_batch(n, shape, self._memory), *sizes])
 
     def _search(self, batch: Batch) -> Keys | None:
         """None after a failure that another device, or a smaller batch, may get round."""
@@ -153,7 +135,6 @@ class Engine:
     def _open_shards(self) -> None:
         chosen = self._devices.working[: None if self._devices.together else 1]
         cap = self._memory and self._memory // max(len(chosen), 1)
-        self._batching: dict[int, tuple[Shape, int]] = {}  # by k
         known = {shard.device: shard for shard in self._shards}
         self._shards = [
             known.get(device) or Shard(device, self._searched, self._kernel, cap)
@@ -169,20 +150,3 @@ class Engine:
                 raise DeviceError(f"the kernel {self._kernel.name} cannot run: {NONE_WORKS}")
             if not self._devices.on_host:
                 log.warning("searching slowly with NumPy, because %s", NONE_WORKS)
-
-
-def checked_k(k: int, n: int, *, among_others: bool = False) -> int:
-    """k as an int, if n points can give so many neighbours."""
-    k, most = whole_number(k, "k"), n - among_others
-    if not 1 <= k <= min(most, MAX_NEIGHBOURS):
-        limit = f"the number of {'other ' * among_others}points, {most:,}"
-        limit = limit if most <= MAX_NEIGHBOURS else f"{MAX_NEIGHBOURS:,}"
-        raise InputError(f"k must be between 1 and {limit}, not {k}")
-    return k
-
-
-def _without_own_rows(keys: Keys, place: slice) -> Keys:
-    """Drops each query's own row, or the last one where copies have crowded that out."""
-    others = rows_of(keys) != np.arange(place.start, place.stop)[:, None]
-    others[others.all(axis=1), -1] = False
-    return np.reshape(keys[others], (len(keys), -1))

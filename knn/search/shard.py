@@ -1,4 +1,4 @@
-"""The second step of a search: the points on one device, in as many blocks as its memory needs."""
+"""The third step of a search: the points on one device, in as many blocks as its memory needs."""
 
 import logging
 import threading
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from codegen.family import Family, Kernel
 from codegen.shape import Shape, ceil_div
-from knn.arrays import Keys, RowSource
+from knn.arrays import Floats, Keys, RowSource
 from knn.errors import DeviceError, DeviceMemoryError
 from knn.plan.batch import Batch, Span
 from knn.plan.budget import Budget, even_parts, in_words, least_bytes, point_bytes, query_bytes
@@ -70,12 +70,8 @@ class Shard:
         """The nearest among all the points, or among `rows`, which may be fewer than k."""
         with self._lock:
             try:
-                q = len(batch.queries)
-                kept = self._kept.get((batch.shape.k, (q - 1).bit_length()))
-                if kept and kept.planner.served < kept.until and rows is None:
-                    kept.planner.served += q
-                    keys, self.used = kept.search(batch.queries), kept.used
-                    batch.advance(q)
+                if rows is None and (keys := self.again(batch.queries, batch.shape.k)) is not None:
+                    batch.advance(len(keys))
                     return keys
                 return merged(self._each_block(batch, rows), batch.shape.k)
             except (DeviceError, MemoryError) as error:
@@ -83,6 +79,20 @@ class Shard:
                     self.device.wait()  # a launch holds its buffers until it has been waited for
                 self.failure, self._blocks, self._kept = error, {}, {}
                 raise
+
+    def again(self, queries: Floats, k: int) -> Keys | None:
+        """The keys, if a search is kept for such a call. A fault is left for `search` to meet."""
+        q = len(queries)
+        kept = self._kept.get((k, (q - 1).bit_length()))
+        if kept is None or kept.planner.served >= kept.until:
+            return None
+        kept.planner.served += q
+        self.used = kept.used
+        try:
+            return kept.search(queries)
+        except (DeviceError, MemoryError):
+            self._kept = {}
+            return None
 
     def shrink(self, error: Exception, batch: Batch) -> bool:
         """Halves the budget, if that may get round an error."""

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from knn.arrays import Integers
 from knn.formats.output import Output, label_lines, open_output
 from knn.parallel.group import Group
-from knn.runtime.keys import rows_of
 from knn.tasks import stats
 from knn.tasks.dataset import Dataset
 from knn.tasks.loading import Method
@@ -64,7 +63,7 @@ def classify(
                 bar.clear()  # OUT may be the same terminal
                 group.write(output, [text])
                 if paths.neighbours is not None:
-                    columns = rows_of(found.keys), found.distances(), found.labels
+                    columns = found.neighbours.rows, found.neighbours.single_distances, found.labels
                     group.write(listing, table.lines(found.first, *columns))
         with group.step():
             results.close()

@@ -2,21 +2,20 @@
 
 import logging
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
 from codegen.shape import Shape, ceil_div
-from knn.arrays import Floats, Keys, Labels, RowSource, sample_rows
+from knn.arrays import Keys, Labels, RowSource, Values, sample_rows
 from knn.errors import InputError
 from knn.parallel.ranks import Ranks
 from knn.plan import placement
 from knn.plan.batch import Advance
 from knn.plan.budget import Budget, even_parts, host_memory, largest_batch, point_bytes
 from knn.runtime.devices import Selection
-from knn.runtime.keys import rows_of, values_of
-from knn.search import scale
-from knn.search.engine import checked_k
+from knn.runtime.keys import rows_of
+from knn.search.exact import ExactSearch, Neighbours, checked_k
+from knn.search.frame import SAMPLE_POINTS, Frame
 from knn.tasks.dataset import Dataset
 from knn.tasks.loading import Loader, Method
 from knn.tasks.search import Found, Search
@@ -46,18 +45,21 @@ class DistributedSearch(Search):
             points, self.labels = self._loader.points(*ranks.share(0, n))
         with ranks.step():
             self._loader.check_queries(*ranks.share(0, dataset.q))
-        self._exponent = self._common_exponent(points)
         if self.split == "queries" and ranks.size > 1:
             points, self.labels = self._all_points(points)
+        self._is_whole = self.split == "queries" or ranks.size == 1
+        if not self._is_whole:
+            self._search, own = self._divided(points)
         with ranks.step():
-            if len(points):
-                self.engine = method.engine(points, self._exponent)
+            if self._is_whole:
+                self._search = own = self._loader.search(points)
+            self.engine = own.engine if own else None
             held = n if self.split == "queries" else ceil_div(n, ranks.size)
-            size = largest_batch(held, Shape(dataset.d, k), memory)
+            size = largest_batch(held, Shape(dataset.d, self._search.width(k)), memory)
         self._batch = min(ranks.gather(size))
 
     def found(self, advance: Advance) -> Iterator[Found]:
-        ranks, by_queries = self._ranks, self.split == "queries"
+        ranks, by_queries = self._ranks, self._is_whole
         sharers = ranks.size if by_queries else 1
 
         def watch(count: float) -> None:
@@ -67,36 +69,55 @@ class DistributedSearch(Search):
 
         for first, last in even_parts(0, self._dataset.q, self._batch * sharers):
             begin, end = ranks.share(first, last)
+            later = (self._dataset.q - last) // sharers
             with ranks.step():
-                queries = self._loader.queries(begin, end)
-            if not by_queries:
-                queries = np.concatenate(ranks.gather(queries))
-            with ranks.step(), self._dataset.naming_lines(begin if by_queries else first):
-                keys = self._search(queries, watch, (self._dataset.q - last) // sharers)
-                labels = self.labels[rows_of(keys)]
-            if not by_queries:
-                keys, labels = self._merged(keys + ranks.share(0, self._dataset.n)[0], labels)
-            with ranks.step(), self._dataset.naming_lines(begin):
-                scale.check_told_apart(keys, self._dataset.n, 0)
-            distances = partial(self._metric.distances, values_of(keys), self._exponent)
-            yield Found(begin, keys, labels, distances)
+                queries = self._dataset.queries(begin, end)
+            search = self._among_all if by_queries else self._among_own
+            yield Found(begin, *search(queries, watch, later))
 
-    def _search(self, queries: Floats, advance: Advance, later: int) -> Keys:
-        """The nearest among this rank's points, which may be fewer than k."""
-        keys = np.empty((len(queries), min(self._k, len(self.labels))), np.int64)
-        if self.engine:
-            for place, found in self.engine.batches(queries, keys.shape[1], advance, later):
-                keys[place] = found
-        return keys
+    def _among_all(
+        self, queries: Values, advance: Advance, later: int
+    ) -> tuple[Neighbours, Labels]:
+        with self._ranks.step():
+            parts = [found for _, found in self._search.batches(queries, self._k, advance, later)]
+            found = _joined(parts, self._k)
+            labels = self.labels[found.rows]
+        return found, labels
 
-    def _merged(self, keys: Keys, labels: Labels) -> tuple[Keys, Labels]:
+    def _among_own(
+        self, queries: Values, advance: Advance, later: int
+    ) -> tuple[Neighbours, Labels]:
+        """Every rank searches its points for all the ranks' queries, and settles its own share."""
+        ranks, width = self._ranks, self._search.width(self._k)
+        with ranks.step():
+            placed = self._search.frame.placed(queries)
+        everyones = np.concatenate(ranks.gather(placed))
+        with ranks.step():
+            keys = np.empty((len(everyones), min(width, len(self.labels))), np.int64)
+            for place, some in (
+                self.engine.batches(everyones, keys.shape[1], advance, later) if self.engine else ()
+            ):
+                keys[place] = some
+            labels = self.labels[rows_of(keys)]
+        keys, labels = self._merged(keys + ranks.share(0, self._dataset.n)[0], labels, width)
+        with ranks.step():
+            before = rows_of(keys)[:, : self._k].copy()
+            found = _joined(
+                [self._search.settled(queries, placed, keys, self._k)] if len(keys) else [], self._k
+            )
+            labels, changed = labels[:, : self._k], found.rows != before
+            if changed.any():
+                labels[changed] = self._dataset.all_labels()[found.rows[changed]]
+        return found, labels
+
+    def _merged(self, keys: Keys, labels: Labels, width: int) -> tuple[Keys, Labels]:
         """The ranks swap their lists, and each merges those of its share of the queries."""
         ranks = self._ranks
         shares = [slice(*ranks.share(0, len(keys), rank)) for rank in range(ranks.size)]
         lists = ranks.world.alltoall([(keys[share], labels[share]) for share in shares])
         with ranks.step():
             keys, labels = (np.hstack(parts) for parts in zip(*lists, strict=True))
-            nearest = keys.argsort(axis=1)[:, : self._k]
+            nearest = keys.argsort(axis=1)[:, :width]
             return np.take_along_axis(keys, nearest, 1), np.take_along_axis(labels, nearest, 1)
 
     def _agree_on_the_file(self, devices: Selection) -> None:
@@ -106,7 +127,7 @@ class DistributedSearch(Search):
             if job:
                 job.devices = devices
                 survey = job.survey(ranks.rank, ranks.size)
-        own = job.header if job else self._dataset[:3]
+        own = job.header if job else self._dataset[1:4]
         sizes, surveys = zip(*ranks.gather((own, survey)), strict=True)
         with ranks.step():
             if own != sizes[0]:
@@ -115,7 +136,7 @@ class DistributedSearch(Search):
                 job.adopt(surveys)
 
     def _best_split(self, devices: Selection) -> str:
-        n, d, q = self._dataset[:3]
+        n, d, q = self._dataset[1:4]
         budgets = [Budget.of(device, None, point_bytes(d)) for device in devices.working[:1]]
         fits = self._loader.holds(n) and all(budget.holds(n) for budget in budgets)
         if not all(self._ranks.gather(fits)):
@@ -128,13 +149,23 @@ class DistributedSearch(Search):
             log.info("splitting the %s among %d ranks: %s", split, self._ranks.size, reason)
         return split
 
-    def _common_exponent(self, own: RowSource) -> int:
-        """The scale that one machine would choose, from the same sample of rows."""
-        ranks, rows = self._ranks, sample_rows(self._dataset.n, scale.SAMPLE_POINTS)
-        first, last = ranks.share(0, self._dataset.n)
+    def _divided(self, points: RowSource) -> tuple[ExactSearch, ExactSearch | None]:
+        """A search of all the points, and one of this rank's, in the frame of a single machine.
+
+        The first only settles doubts. It reads the few points that it needs from the file.
+        """
+        ranks, whole = self._ranks, self._dataset.all_points()
+        rows, (first, last) = sample_rows(len(whole), SAMPLE_POINTS), ranks.share(0, len(whole))
         with ranks.step():
-            sample = own[rows[(first <= rows) & (rows < last)] - first]
-        return scale.exponent_for(np.concatenate(ranks.gather(sample)), self._metric)
+            sample = points[rows[(first <= rows) & (rows < last)] - first]
+        sample = np.concatenate(ranks.gather(sample))
+        with ranks.step():
+            frame = Frame.of(sample, self._metric, self._loader.conversion(whole))
+            search = self._loader.search(whole, frame)
+            own = self._loader.search(points, frame) if len(points) else None
+            has_tiny_values = own is not None and not own.is_rounded and own.has_tiny_values
+        search.has_tiny_values = any(ranks.gather(has_tiny_values))
+        return search, own
 
     def _all_points(self, own: RowSource) -> tuple[RowSource, Labels]:
         """Each rank in turn sends what it has read, in pieces."""
@@ -148,3 +179,9 @@ class DistributedSearch(Search):
                 piece = (own[place], self.labels[place]) if sender == ranks.rank else None
                 points[first:last], labels[first:last] = ranks.world.bcast(piece, sender)
         return points, labels
+
+
+def _joined(parts: list[Neighbours], k: int) -> Neighbours:
+    """A rank may have no queries."""
+    none = Neighbours(np.empty((0, k), np.float32), np.empty((0, k), np.int32))
+    return Neighbours(*map(np.concatenate, zip(none, *parts, strict=True)))

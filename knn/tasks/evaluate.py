@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knn.arrays import Labels
+from knn.errors import file_error
 from knn.formats.labels import encode
 from knn.runtime.memory import require_memory
 from knn.tasks.dataset import Dataset
@@ -78,7 +79,7 @@ class Evaluation:
 def evaluate(dataset: Dataset, method: Method, most: int) -> Evaluation:
     """Tries each k up to `most`, or up to all the other rows."""
     if (n := dataset.n) < 2:
-        raise dataset.blame_point(0, "this is the only row, so it cannot be left out")
+        raise file_error(dataset.name, None, "there is only one row, so it cannot be left out")
     search = Search(dataset, method, most := min(most, n - 1), of_points=True)
     used, labels = encode(search.labels)  # a job file's labels may be few, and far apart
     search.labels, classes = labels, dataset.classes or list(map(str, used.tolist()))
@@ -88,7 +89,7 @@ def evaluate(dataset: Dataset, method: Method, most: int) -> Evaluation:
     with ProgressBar(n, "rows") as bar:
         for found in search.found(bar.advance):
             weights = found.weights(method)
-            for first in range(0, len(found.keys), ROWS_AT_ONCE):
+            for first in range(0, len(found.labels), ROWS_AT_ONCE):
                 part = slice(first, first + ROWS_AT_ONCE)
                 voters = found.labels[part], None if weights is None else weights[part]
                 winners = votes_for_every_k(*voters)

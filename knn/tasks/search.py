@@ -1,16 +1,15 @@
 """The pipeline's search, in one process. knn.tasks.distributed is the same under MPI."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from codegen.shape import Shape
-from knn.arrays import Doubles, Floats, Keys, Labels
+from knn.arrays import Doubles, Labels
 from knn.plan import placement
 from knn.plan.batch import Advance
 from knn.plan.planner import kernel_named
-from knn.runtime.keys import rows_of
-from knn.search.engine import Engine, checked_k
+from knn.search.engine import Engine
+from knn.search.exact import Neighbours, checked_k
 from knn.tasks.dataset import Dataset
 from knn.tasks.loading import Loader, Method
 from knn.tasks.vote import inverse_distances
@@ -20,13 +19,12 @@ class Found(NamedTuple):
     """The neighbours of some queries."""
 
     first: int  # the number of the first query
-    keys: Keys
-    labels: Labels  # in the shape of the keys
-    distances: Callable[[], Floats]
+    neighbours: Neighbours
+    labels: Labels  # the neighbours'
 
     def weights(self, method: Method) -> Doubles | None:
         """Of the neighbours' votes, unless all are equal."""
-        return inverse_distances(self.distances()) if method.weighted else None
+        return inverse_distances(self.neighbours.distances) if method.weighted else None
 
 
 class Search:
@@ -38,7 +36,6 @@ class Search:
     def __init__(
         self, dataset: Dataset, method: Method, k: int, *, of_points: bool = False
     ) -> None:
-        self._dataset, self._of_points = dataset, of_points
         self._k = checked_k(k, dataset.n, among_others=of_points)
         shape, devices = Shape(dataset.d, k, method.metric.power), method.devices
         sizes = dataset.n, dataset.n if of_points else dataset.q
@@ -52,15 +49,13 @@ class Search:
 
             beside_parser(unprepared, devices.best, kernel, shape, *sizes)
 
-        loader = Loader(dataset, method)
+        loader = Loader(dataset, method._replace(devices=devices))
         points, self.labels = loader.points(0, dataset.n)
-        self._queries = loader.all_queries()
-        self.engine = method._replace(devices=devices).engine(points)
+        queries = loader.all_queries()  # a fault in them is one in the file
+        self._queries = None if of_points else queries
+        self._search = loader.search(points)
+        self.engine = self._search.engine
 
     def found(self, advance: Advance) -> Iterator[Found]:
-        assert self.engine
-        queries = None if self._of_points else self._queries
-        with self._dataset.naming_lines(of_points=self._of_points):
-            for place, keys in self.engine.batches(queries, self._k, advance):
-                distances = partial(self.engine.distances, keys)
-                yield Found(place.start, keys, self.labels[rows_of(keys)], distances)
+        for place, neighbours in self._search.batches(self._queries, self._k, advance):
+            yield Found(place.start, neighbours, self.labels[neighbours.rows])

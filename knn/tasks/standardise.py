@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from knn.arrays import LARGEST_FLOAT, Doubles, pieces
-from knn.tasks.dataset import Values
+from knn.arrays import LARGEST_FLOAT, Doubles, Values, pieces
 
 
 def standardiser(n: int, d: int, points: Callable[[slice], Values]) -> Callable[[Values], Doubles]:

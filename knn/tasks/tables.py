@@ -6,7 +6,7 @@ from collections import Counter
 
 import numpy as np
 
-from knn.arrays import Doubles, Labels
+from knn.arrays import Labels, Values, is_single
 from knn.errors import file_error
 from knn.formats.labels import encode_spellings
 from knn.formats.tables.reader import read_table
@@ -18,7 +18,7 @@ log = logging.getLogger("knn")
 
 LIKE_AN_ID = re.compile(r"(?i:(.*[\s_.-])?id|index|unnamed: 0)|.*[a-z](Id|ID)")
 
-Coordinates = tuple[Doubles, list[str] | None]  # with their rows' ids
+Coordinates = tuple[Values, list[str] | None]  # with their rows' ids
 
 
 def from_tables(training: str, columns: Columns, new: str | None = None) -> Dataset:
@@ -27,15 +27,16 @@ def from_tables(training: str, columns: Columns, new: str | None = None) -> Data
         raise file_error(table.name, None, "there are no rows to learn from")
     (classes, labels), features = _labels(table, columns), _features(table, columns)
     points, point_ids = _rows(table, features, columns.id)
+    points = points.astype(np.float32) if is_single(points) else points
     asked = table if new is None else read_table(new)
     queries, query_ids = np.empty((0, len(features))), None
     if new is not None:
         queries, query_ids = _matching(asked, table, features, columns.id)
     return Dataset(
-        len(points), len(features), len(queries), None,
+        table.name, len(points), len(features), len(queries), None,
         lambda first, last: (points[first:last], labels[first:last]),
         lambda first, last: queries[first:last],
-        table.error, asked.error, None, classes, point_ids, query_ids,
+        None, classes, point_ids, query_ids,
     )  # fmt: skip
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knn.arrays import Doubles, Floats, Integers
+from knn.arrays import Distances, Doubles, Integers
 
 WEIGHTINGS = ("uniform", "distance")
 FEW_VOTERS = 20  # up to here, comparing all pairs is quicker than sorting
@@ -64,10 +64,9 @@ def _sorted(labels: Integers) -> tuple[Integers, Integers]:
     return keys >> 32, keys & 0xFFFFFFFF
 
 
-def inverse_distances(distances: Floats) -> Doubles:
+def inverse_distances(distances: Distances) -> Doubles:
     """1 / distance. A query that coincides with some points listens to those alone."""
-    with np.errstate(divide="ignore"):
-        weights: Doubles = np.divide(1, distances, dtype=np.float64)
+    weights: Doubles = 1 / np.maximum(distances, 2.0**-960, dtype=np.float64)  # so sums are finite
     exact = distances[:, 0] == 0  # the nearest comes first
     weights[exact] = distances[exact] == 0
     return weights

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import knn
-from knn.formats.arrays import as_matrix
+from knn.formats.arrays import as_points
 from tests.support.searching import KERNELS
 
 D, K = 3, 5  # a shape that the contract's suite builds too
@@ -118,7 +118,7 @@ def test_what_is_no_matrix_of_numbers(rows, queries, message):
 
 def test_a_large_array_is_copied_whole_and_its_first_bad_row_is_named():
     values = np.arange(7_000_001, dtype=np.float64).reshape(-1, 1)
-    np.testing.assert_array_equal(as_matrix(values, "points"), values)
+    np.testing.assert_array_equal(as_points(values), values)
     values[[3_000_000, 3_600_000]] = np.inf
     with pytest.raises(knn.InputError, match="row 3000000 holds inf"):
-        as_matrix(values, "points")
+        as_points(values)

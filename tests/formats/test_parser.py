@@ -179,7 +179,6 @@ def test_any_range_can_be_read_after_a_shared_survey(form, end):
             queries = file.queries(first, last)
             np.testing.assert_array_equal(queries, values[3000:][first:last])
             assert all(array.ctypes.data % 128 == 0 for array in (points, queries) if array.size)
-    assert file.query_line(600) == (3602 if end == "\n" else 1)
 
 
 @both_kinds

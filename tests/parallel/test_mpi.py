@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 
 from knn.runtime.memory import free_memory
+from tests.support import truth
 from tests.support.cutting import spoil, tied, true_output, write_job
 from tests.support.programs import ROOT, command_line
 
@@ -143,7 +144,7 @@ telling(Engine, "__init__", lambda points, *rest: [len(points)])
     assert mpiexec(2, *patched(patch), "--split", split).returncode == 0
     held = 300 if split == "points" else 600
     told = {"survey 1 2", "points 300 600", "queries 20 40", f"__init__ {held}"}
-    assert set((tmp_path / "rank1").read_text().splitlines()) == told
+    assert set((tmp_path / "rank1").read_text().splitlines()) - {"points 0 0"} == told
 
 
 @pytest.mark.parametrize("lines", [(890,), (400, 890, 903), (955,)], ids=str)
@@ -156,12 +157,19 @@ def test_a_fault_in_any_part_gets_the_line_that_one_machine_gives(mpiexec, run, 
 
 
 @SPLITS
-def test_an_overflowing_query_is_refused_by_its_line(mpiexec, tmp_path, split):
-    points, queries = tied(900, 60)
-    queries[50] = 1e30
-    write_job(tmp_path / "in", points, queries)
-    line = refused(mpiexec(2, *KNN, "--split", split), tmp_path)
-    assert line.startswith("knn: in:952: query 51 ")
+@pytest.mark.parametrize("options", ["", "--standardise", "--metric cosine"])
+def test_doubts_are_settled_as_on_one_machine(mpiexec, run, tmp_path, split, options):
+    rng = np.random.default_rng(0)
+    rows = np.where(rng.random((960, 20)) < 0.06, 1e30, rng.random((960, 20))).astype(np.float32)
+    write_job(tmp_path / "in", rows[:900], rows[890:])
+    words = *options.split(), "--neighbours"
+    assert mpiexec(3, *KNN, "--split", split, *words, "many").returncode == 0
+    assert (tmp_path / "out").read_text() == run("knn", "in", "-", *words, "one").stdout
+    assert (tmp_path / "many").read_text() == (tmp_path / "one").read_text()
+    if not options:
+        found = pl.read_csv(tmp_path / "many")
+        columns = (found[name].to_numpy().reshape(70, -1) for name in ("distance", "row"))
+        truth.check(tuple(columns), truth.true_distances(rows[:900], rows[890:]))
 
 
 @pytest.mark.parametrize(
@@ -179,7 +187,7 @@ def test_a_device_that_fails_on_one_rank_stops_the_others_in_mid_search(mpiexec,
 import time
 from knn.errors import DeviceError
 from knn.search.engine import Engine
-def batches(engine, queries, k, advance, later):
+def batches(engine, queries, k, advance, *rest):
     while rank == 0:
         advance(0), time.sleep(0.01)
     raise DeviceError("the card has gone")

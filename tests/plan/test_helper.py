@@ -1,6 +1,7 @@
 """The process that specialises in the background, as real processes."""
 
 import fcntl
+import glob
 import os
 import signal
 import subprocess
@@ -32,12 +33,13 @@ class Machine:
         self.env = {"KNN_SPECIALISE": "auto", "KNN_CACHE_DIR": str(self.cache), "TMPDIR": str(root)}
 
     def helpers(self):
-        found = []
-        for process in Path("/proc").glob("[0-9]*"):
+        """The processes that hold the lock open."""
+        found = set()
+        for descriptor in glob.glob("/proc/[0-9]*/fd/*"):
             with suppress(OSError):
-                if f"helper.serve('{self.folder}'".encode() in (process / "cmdline").read_bytes():
-                    found.append(int(process.name))
-        return found
+                if os.readlink(descriptor) == str(self.folder / "helper.lock"):
+                    found.add(int(descriptor.split("/")[2]))
+        return sorted(found)
 
     def stopped_helper(self):
         (pid,) = self.helpers()
@@ -52,7 +54,11 @@ class Machine:
                 os.sched_setscheduler(pid, os.SCHED_OTHER, os.sched_param(0))
                 os.setpriority(os.PRIO_PROCESS, pid, 0)
                 Path(f"/proc/{pid}/autogroup").write_text("0")
-        until(lambda: not self.helpers())
+        until(self.is_free)
+
+    def is_free(self):
+        with open(self.folder / "helper.lock", "ab") as lock:
+            return self.helpers() == [os.getpid()] and helper._took(lock)
 
 
 @pytest.fixture
@@ -101,7 +107,7 @@ def test_killing_it_in_a_build_damages_nothing(run, machine, tmp_path, how):
     until(lambda: not list(machine.folder.glob("*.wish")))
     time.sleep(0.5)
     os.kill(pid, how)
-    until(lambda: not machine.helpers())
+    until(machine.is_free)
     assert not classify(run, "--kernel", "filter8", env=env)[0]["specialised"]
     machine.let_finish()
     assert classify(run, "--kernel", "filter8", env=env)[0]["specialised"]

@@ -9,7 +9,7 @@ import knn
 from codegen.shape import Shape
 from knn.runtime import reference
 from knn.runtime.keys import rows_of, values_of
-from tests.support.searching import KERNELS, engine_for
+from tests.support.searching import KERNELS, search_for
 
 # Each (kernel, d, k) costs a build, so most tests share these two shapes.
 D, K = 3, 5
@@ -38,11 +38,11 @@ def rng():
 def check(kernel, points, queries, k):
     """Holds a search to the reference, bit for bit, and to float64 within rounding."""
     points, queries = np.asarray(points, np.float32), np.asarray(queries, np.float32)
-    engine = engine_for(points, kernel=kernel)
-    keys = np.concatenate([keys for _, keys in engine.batches(queries, k)])
-    assert engine.used[1] == kernel
+    search = search_for(points, kernel=kernel)
+    points, queries = search.frame.placed(points), search.frame.placed(queries)
+    keys = np.concatenate([keys for _, keys in search.engine.batches(queries, k)])
+    assert search.engine.used[1] == kernel
 
-    points, queries = np.ldexp(points, engine.exponent), np.ldexp(queries, engine.exponent)
     expected = reference.search(points, queries, Shape(points.shape[1], k))
     np.testing.assert_array_equal(rows_of(keys), rows_of(expected))
     np.testing.assert_array_equal(values_of(keys), values_of(expected))
@@ -122,17 +122,18 @@ def test_one_huge_outlier_leaves_the_rest_alone(kernel, shape, rng):
     )
 
 
-def test_one_infinite_distance_sorts_last(kernel):
-    points = [[3e38, 0, 0], *([i, 0, 0] for i in range(K - 1))]
+def test_a_square_that_overflows_sorts_last_and_is_measured(kernel):
+    points = np.float32([[3e38, 0, 0], *([i, 0, 0] for i in range(K - 1))])
     distances, rows = knn.Index(points, kernel=kernel).search([[0, 0, 0]], K)
     assert rows.tolist() == [[1, 2, 3, 4, 0]]
-    assert distances.tolist() == [[0, 1, 2, 3, np.inf]]
+    assert distances.tolist() == [[0, 1, 2, 3, points[0, 0]]]
 
 
-def test_neighbours_that_all_overflow_are_refused(kernel, rng):
-    index = knn.Index(rng.random((300, D)), kernel=kernel)
-    with pytest.raises(knn.InputError, match=r"row 1 .* overflow"):
-        index.search([[0, 0, 0], [1e30, 0, 0]], K)
+def test_neighbours_whose_squares_all_overflow_are_told_apart(kernel, rng):
+    points = rng.random((900, D), np.float32)
+    points[-K:, 0] = np.arange(1, K + 1) * 1e29
+    _, rows = knn.Index(points, kernel=kernel).search(np.float32([[1e30, 0, 0]]), K)
+    assert rows.tolist() == [[899, 898, 897, 896, 895]]
 
 
 def test_a_point_is_at_exactly_zero_from_itself(kernel, shape, rng):

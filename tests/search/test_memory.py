@@ -19,7 +19,6 @@ from knn.plan.batch import Batch
 from knn.plan.budget import byte_count
 from knn.runtime.keys import rows_of
 from knn.search import launchers
-from knn.search.scale import DistanceOverflowError, scaled_queries
 from knn.search.shard import Shard
 from tests.support.cutting import D, K, all_keys, spoil, tied, true_keys, true_output, write_job
 from tests.support.programs import ROOT
@@ -71,9 +70,8 @@ def test_blocks_smaller_than_k(searches):
 def test_all_blocks_share_one_scale():
     points, queries = (rows * np.float32(1e-30) for rows in tied(2000, 30))
     points[:500] *= 1e-6
-    whole, cut = engine_for(points), engine_for(points, memory="48K")
-    assert whole.exponent == cut.exponent != 0
-    np.testing.assert_array_equal(all_keys(cut, queries), all_keys(whole, queries))
+    whole, cut = knn.Index(points), knn.Index(points, memory="48K")
+    np.testing.assert_array_equal(cut.search(queries, K), whole.search(queries, K))
 
 
 def test_blocks_beyond_one_buffer_stay_on_the_device(device, monkeypatch, searches):
@@ -213,12 +211,6 @@ def test_no_kernel_meets_2_to_the_31_neighbours(monkeypatch):
     assert q * k > 2**33 and 8 * max(sizes) * k < 2**31
     assert [place.start for place in places] + [q] == [0, *np.cumsum(sizes)]
     assert [place.stop for place in places] == list(np.cumsum(sizes))
-
-
-def test_a_query_past_2_to_the_31_is_refused_by_its_number():
-    queries = np.float32([[0, 0, 0], [1e30, 0, 0]])
-    with pytest.raises(DistanceOverflowError, match=f"row {2**33 + 1} "):
-        scaled_queries(queries, 100, 2**33)
 
 
 def test_rows_near_2_to_the_31_keep_their_numbers(device):

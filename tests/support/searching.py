@@ -7,6 +7,7 @@ from knn.plan.batch import Batch
 from knn.runtime.devices import Selection
 from knn.search import launchers
 from knn.search.engine import Engine
+from knn.search.exact import ExactSearch
 from knn.search.resident import Resident
 from knn.tasks.classify import Outputs, classify
 from knn.tasks.dataset import from_job
@@ -17,6 +18,10 @@ KERNELS = {kernel.name: kernel for kernel in kernels()}
 
 def engine_for(points, *, p=None, device=None, **options):
     return Engine(points, Metric("minkowski", p), Selection(device), **options)
+
+
+def search_for(points, *, p=None, **options):
+    return ExactSearch(points, Metric("minkowski", p), Selection(), **options)
 
 
 def launch(device, variant, points, queries, advance=float):

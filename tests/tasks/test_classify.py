@@ -138,7 +138,6 @@ def test_a_job_file_takes_the_options(knn):
     [
         ({"new": "x,id\n1,p\n"}, "new: there is no column 'y' among 'x', 'id'"),
         ({"new": "x,y\n1,2\n3,\n"}, "new:3: column 'y' has no value"),
-        ({"new": "x,y\n1,2\n3e38,0\n"}, "new:3: this row is so far"),
         ({"train": "id,x,town,kind\n1,2,Rome,a\n"}, "train:2: column 'town' .*--ignore"),
         ({"train": TRAIN + "1,2,3,\n"}, "train:5: column 'kind' has no value"),
         ({"train": TRAIN + '1,2,3,"a\nb"\n'}, "train:5: the label has a line break"),

@@ -35,8 +35,8 @@ def test_every_k_agrees_with_scikit_learn(weights, device, monkeypatch):
     monkeypatch.setattr("knn.tasks.evaluate.ROWS_AT_ONCE", 25)
     points, labels = load_wine(return_X_y=True)
     data = Dataset(
-        *points.shape, 0, None, lambda a, b: (points[a:b], labels[a:b]), lambda a, b: points[:0],
-        None, None, classes=["a", "b", "c"],
+        "wine", *points.shape, 0, None, lambda a, b: (points[a:b], labels[a:b]),
+        lambda a, b: points[:0], classes=["a", "b", "c"],
     )  # fmt: skip
     result = evaluate(
         data, Method(Selection(), Metric(), weights == "distance", kernel="naive"), 12
@@ -72,7 +72,7 @@ def test_the_picture_shows_the_most_confused_of_many_labels():
     ("options", "status", "message"),
     [
         ("", 1, "a table needs --label COLUMN"),
-        ("--label kind", 1, "t.csv:2: this is the only row"),
+        ("--label kind", 1, "t.csv: there is only one row"),
         ("--label kind --plot picture", 2, "must end in .png"),
         ("--label kind --plot none/picture.png", 1, "the folder none does not exist"),
     ],

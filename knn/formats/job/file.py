@@ -76,16 +76,6 @@ class JobFile:
         rows = range(self.header.n, self.header.n + self.header.q)[first:last]
         return self._records(rows.start, rows.start + len(rows), "queries")[0]
 
-    def query_line(self, query: int) -> int:
-        """The line on which a query begins. It reads the file again, so it is for messages."""
-        value = self.header.first_value(self.header.n + query)
-        offsets, values = self._surveyed()
-        part = int(np.searchsorted(values, value, "right")) - 1
-        start, stop = offsets[part : part + 2].tolist()
-        return self._text.line_at(
-            self._host_reader.offset_of(start, stop, value - int(values[part]))
-        )
-
     def survey(self, share: int = 0, shares: int = 1) -> Survey:
         """Counts the values in one of `shares` stretches of the file, and touches no other."""
         start, stop = self._outline.start, self._outline.stop

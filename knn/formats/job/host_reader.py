@@ -70,10 +70,6 @@ class HostReader:
         if cause:
             raise self.text.fault(part.offset(sound), cause)
 
-    def offset_of(self, start: int, stop: int, token: int) -> int:
-        """Where one of a part's values is written."""
-        return Part(self.text, self.outline, start, stop).offset(token)
-
     def _misplaced(self, part: Part, value: int) -> Iterator[Fault]:
         """The first token that is out of place, for each way of being so."""
         header, separator = self.outline.header, self.outline.dialect.separator

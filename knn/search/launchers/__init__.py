@@ -1,4 +1,4 @@
-"""The third step of a search: the launches. A module for each codegen.recipe.Launcher.
+"""The last step of a search: the launches. A module for each codegen.recipe.Launcher.
 
 Each has a function `search(run, queries)`, and keeps nothing between calls. One that needs only a
 single launch for a few queries also has `bind(run, most)`, which sets it up for many calls.
