@@ -17,6 +17,10 @@ class DeviceMemoryError(DeviceError):
     """A device ran out of memory. Smaller blocks may still fit."""
 
 
+class LimitError(DeviceError):
+    """A limit on the process or a full disk stops a device that is sound."""
+
+
 def file_error(name: str, line: int | None, cause: str) -> InputError:
     """The error `FILE:LINE: cause`, or `FILE: cause` where no line is to blame."""
     return InputError(f"{name}: {cause}" if line is None else f"{name}:{line}: {cause}")

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -29,6 +30,12 @@ def device():
     found = Selection().working
     assert found, "no OpenCL device: run `make`"
     return found[0]
+
+
+@pytest.fixture(autouse=True)
+def warnings_are_new():
+    if faults := sys.modules.get("knn.runtime.faults"):
+        faults.warn_once.cache_clear()
 
 
 @pytest.fixture

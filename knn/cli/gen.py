@@ -20,7 +20,7 @@ from knn.plan.planner import kernel_named
 from knn.plan.tuned import preferred
 from knn.runtime import cache as binaries
 from knn.runtime import health
-from knn.runtime.devices import NONE_WORKS, Selection, all_devices
+from knn.runtime.devices import Selection, all_devices
 from knn.runtime.folders import cache_folders, own_folder
 from knn.tasks.progress import ProgressBar
 
@@ -115,7 +115,7 @@ def devices() -> None:
     for fault in health.driver_faults():
         click.echo(f"-  {fault}")
     if all(faults):
-        raise DeviceError(NONE_WORKS)
+        raise DeviceError(Selection("auto").why_none)
 
 
 @command.command()

@@ -10,9 +10,10 @@ from importlib import import_module
 from typing import NoReturn
 
 from knn.errors import KnnError
-from knn.runtime import cleanup
+from knn.runtime import cleanup, memory
 
 CLOSED_PIPE = 141
+IMPORTS_BYTES = 112 << 20  # of address space, for NumPy and pyopencl
 MPI_RANKS = ("PMI_RANK", "PMIX_RANK")
 
 
@@ -45,6 +46,8 @@ def _start(program: str, module: str) -> NoReturn:
 
 
 def _run(program: str, module: str) -> int:
+    if not memory.has_address_space(IMPORTS_BYTES):  # a library would end the process, or not load
+        return _fail(f"{program}: {memory.too_tight()} to start", 1)
     import logging
 
     import click
@@ -72,7 +75,9 @@ def _run(program: str, module: str) -> int:
     except (KnnError, click.ClickException) as error:
         return _fail(f"{program}: {error}", 1)
     except MemoryError:
-        return _fail(f"{program}: out of memory", 1)
+        return _fail(
+            f"{program}: out of memory" + f": {memory.too_tight()}" * memory.is_limited(), 1
+        )
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"{program}: {where}{error.strerror or error}", 1)

@@ -18,7 +18,7 @@ from knn.plan.tuned import preferred
 from knn.runtime.builders import build_all, built_meanwhile
 from knn.runtime.cache import CAPACITY_BYTES
 from knn.runtime.device import Device
-from knn.runtime.devices import NONE_WORKS, Selection
+from knn.runtime.devices import Selection
 from knn.runtime.folders import own_folder
 
 Watch = Callable[[Iterator[Program], int], Iterable[Program]]  # wraps that many builds
@@ -56,7 +56,7 @@ def for_shapes(
             except DeviceError as error:
                 devices.give_up(device, error)
     if not kinds:
-        raise DeviceError(NONE_WORKS)
+        raise DeviceError(devices.why_none)
 
 
 def beside_parser(

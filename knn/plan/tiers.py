@@ -1,9 +1,10 @@
 """Chooses between a kernel's general tier and its specialised one. Both give the same bits."""
 
 import os
+from collections.abc import Iterator
 
 from codegen.family import Family, Kernel
-from codegen.kernels import BASELINE, SPECIALISED_BASELINE
+from codegen.kernels import BASELINE, SPECIALISED_BASELINE, brute_force
 from codegen.shape import Shape
 from knn.errors import InputError
 from knn.plan.planner import Plan
@@ -14,6 +15,7 @@ MODES = "auto", "now", "never"
 # Specialising takes about two seconds, and saves up to a tenth of a search.
 WORTH_WAITING_SECONDS = 20
 
+Choice = tuple[Kernel, Family]
 Wish = tuple[Device, Kernel, Shape]
 _wishes: dict[Wish, None] = {}  # that the helper has not been told of
 
@@ -25,9 +27,7 @@ def mode() -> str:
     return word
 
 
-def in_best_tier(
-    plan: Plan, shape: Shape, device: Device, searches: float = 1
-) -> tuple[Kernel, Family]:
+def in_best_tier(plan: Plan, shape: Shape, device: Device, searches: float = 1) -> Choice:
     """What to run for a job of so many `searches`. If that is general, a wish is noted."""
     when, kernel = mode(), plan.kernel
     special = SPECIALISED_BASELINE if kernel is BASELINE and not plan.named else kernel
@@ -40,6 +40,18 @@ def in_best_tier(
             return special, variant
         _wishes[device, special, shape] = None
     return kernel, kernel.general(shape, device.target)
+
+
+def with_stand_ins(plan: Plan, shape: Shape, device: Device, searches: float) -> Iterator[Choice]:
+    """`in_best_tier`, and then what may take its place if it fails: ever plainer programs."""
+    yield in_best_tier(plan, shape, device, searches)
+    plainer = (
+        []
+        if plan.named or plan.kernel is BASELINE
+        else [brute_force(shape, device.target), BASELINE]
+    )
+    for kernel in (plan.kernel, *plainer):
+        yield kernel, kernel.general(shape, device.target)
 
 
 def specialise_later() -> None:

@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -52,13 +52,13 @@ class Device:
         self.memory = handle.global_mem_size
         self.max_buffer = handle.max_mem_alloc_size
         self.shares_memory = self.target.kind == "cpu"
-        self.fault: str | None = None  # why it is no longer chosen
         self.usage = Usage()
         self.identity = compiler_identity(handle)
         self._process = os.getpid()
         self._lock = threading.RLock()
-        # Launches under way, each with its arguments: a CPU works on the arrays behind them.
-        self._pending: deque[tuple[Event, object]] = deque()
+        # Each thread's launches under way, with their arguments: a CPU works on the arrays behind
+        # them. A failure is raised only in the thread that it belongs to.
+        self._pending: defaultdict[int, deque[tuple[Event, object]]] = defaultdict(deque)
 
     def build(self, program: Program, *, afresh: bool = False) -> None:
         """Loads or compiles a program. `afresh` goes past every cache, to try the compiler."""
@@ -121,7 +121,7 @@ class Device:
             kernel = self._programs.kernel(launch.program, launch.function)
             arguments = set_arguments(kernel, launch, values)
             event = cl.enqueue_nd_range_kernel(self._queue, kernel, *geometry(launch, values))
-            self._pending.append((event, arguments))
+            self._pending[threading.get_ident()].append((event, arguments))
             self._queue.flush()
         return event
 
@@ -133,7 +133,7 @@ class Device:
     def keep(self, event: Event, memory: object) -> None:
         """Holds on to what a launch works on, until it has ended."""
         with self._using():
-            self._pending.append((event, memory))
+            self._pending[threading.get_ident()].append((event, memory))
 
     @functools.cached_property
     def works_in_place(self) -> bool:
@@ -145,9 +145,10 @@ class Device:
         return not array.any()
 
     def wait(self) -> None:
-        """Returns when every launch so far has ended. Other threads may go on meanwhile."""
+        """Returns when this thread's launches have ended. Other threads may go on meanwhile."""
         with self._using():
-            last = self._pending[-1][0] if self._pending else None
+            own = self._pending.get(threading.get_ident())
+            last = own[-1][0] if own else None
         if last:
             try:
                 with self.translating():
@@ -162,21 +163,24 @@ class Device:
         return buffer
 
     def _account(self) -> None:
-        """Counts the launches that have ended, and lets go of their buffers."""
+        """Counts this thread's launches that have ended, and lets go of their buffers."""
         worst = 0  # an event's status is negative after a failure
         with self._using():
-            while self._pending and self._pending[0][0].command_execution_status <= 0:
-                event, _ = self._pending.popleft()
+            own = self._pending[thread := threading.get_ident()]
+            while own and own[0][0].command_execution_status <= 0:
+                event, _ = own.popleft()
                 worst = min(worst, event.command_execution_status)
                 self.usage.kernel_s += 0 if worst else seconds(event)
+            if not own:
+                del self._pending[thread]
         if worst:
             names = (name for name, code in vars(cl.status_code).items() if code == worst)
             raise self._error(f"a kernel failed: {next(names, worst)}")
 
     def _drain(self) -> None:
         """An interrupted search leaves a launch running, on memory that Python is about to free."""
-        with suppress(DeviceError):
-            self.wait()
+        with suppress(DeviceError), self.translating():
+            self._queue.finish()
 
     @functools.cached_property
     def _context(self) -> cl.Context:

@@ -1,25 +1,22 @@
 """Finds the devices and picks among them."""
 
 import copy
-import logging
 import os
 import threading
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from functools import cached_property
 
-from knn.errors import DeviceError
+from knn.errors import DeviceError, LimitError
 from knn.runtime import cards, memory, pocl
 from knn.runtime.device import Device, check_process
+from knn.runtime.faults import Faults, warn_once
 from knn.runtime.opencl import cl
-
-log = logging.getLogger("knn")
 
 HOW_TO_GET_A_RUNTIME = (
     "install your GPU's driver, or PoCL (apt install pocl-opencl-icd), "
     "or Intel's CPU runtime (pip install intel-opencl-rt intel-cmplr-lib-rt)"
 )
-NONE_WORKS = f"no OpenCL device works; {HOW_TO_GET_A_RUNTIME}"
 
 _lock = threading.Lock()
 _found: tuple[int, list[Device]] | None = None  # the process that listed them, and the list
@@ -49,6 +46,7 @@ class Selection:
         context = os.environ.get("PYOPENCL_CTX", "").strip()
         context += ":" if context and ":" not in context else ""
         self.spec = spec or os.environ.get("KNN_DEVICE") or context or "auto"
+        self.faults = Faults()
         self.named = self.spec.lower() not in ("auto", "all")  # or else the choice is ours
 
     @cached_property
@@ -64,7 +62,7 @@ class Selection:
         """Those to try, in order. A name that matches none is an error."""
         if self.named and self.together:
             return self._members
-        sound = [device for device in self._members if device.fault is None]
+        sound = [device for device in self._members if device not in self.faults.devices]
         if not (sound or self.on_host) and (platforms := cards.withheld_platforms()):
             all_devices().extend(_devices_of(map(cl.Platform.from_int_ptr, platforms), "card "))
             return self.working
@@ -75,8 +73,17 @@ class Selection:
     @property
     def best(self) -> Device:
         if not self.working:
-            raise DeviceError(NONE_WORKS)
+            raise DeviceError(self.why_none)
         return self.working[0]
+
+    @property
+    def why_none(self) -> str:
+        """Why no device works, and what to do about it."""
+        if not self._members and not memory.lets_drivers_start(loaded=False):
+            return f"{memory.too_tight()} to start OpenCL"
+        if any(isinstance(error, LimitError) for error in self.faults.devices.values()):
+            return "no OpenCL device works within that limit"
+        return f"no OpenCL device works; {HOW_TO_GET_A_RUNTIME}"
 
     def beginning_with(self, device: Device) -> "Selection":
         other = copy.copy(self)
@@ -98,9 +105,8 @@ class Selection:
         """Stops choosing a device that failed, and says so. Raises if it was asked for by name."""
         if self.named and (self.together or len(self.working) == 1):
             raise error
-        if device.fault is None:
-            device.fault = str(error)
-            log.warning("%s; going on without this device", error)
+        self.faults.note(device, error)
+        warn_once(f"{error}; going on without this device")
 
     @cached_property
     def _members(self) -> list[Device]:
@@ -123,7 +129,7 @@ def _discover() -> list[Device]:
     platforms = []
     with suppress(cl.Error):  # having none is reported as an error
         platforms = cl.get_platforms()
-    return _devices_of(platforms) if memory.lets_drivers_start(loaded=bool(platforms)) else []
+    return _devices_of(platforms) if memory.lets_drivers_start(loaded=True) else []
 
 
 def _devices_of(platforms: Iterable[cl.Platform], prefix: str = "") -> list[Device]:

@@ -1,6 +1,5 @@
 """How much memory the process has, and living under `ulimit -v`."""
 
-import logging
 import os
 import resource
 from collections.abc import Iterator
@@ -8,11 +7,9 @@ from contextlib import suppress
 
 from knn.errors import InputError
 
-log = logging.getLogger("knn")
-
-TIGHT = "`ulimit -v` leaves too little room"
 M_ARENA_MAX = -8  # of glibc's mallopt
 THREAD_BYTES = 32 << 20  # of address space: a stack, and PoCL's buffers
+LIBRARY_BYTES = 512 << 20  # and for a driver with its compiler
 OWN_GROUPS, GROUPS = "/proc/self/cgroup", "/sys/fs/cgroup"
 LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # versions 2 and 1
 
@@ -53,12 +50,18 @@ def require_memory(size: int, what: str) -> None:
 
 def has_address_space(size: int) -> bool:
     """Drivers reserve far more than they use, and check none of it."""
-    return not _limited() or free_memory() >= size
+    return not is_limited() or free_memory() >= size
+
+
+def too_tight() -> str:
+    """What to say when `has_address_space` says no."""
+    cap, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return f"`ulimit -v` is {cap >> 20:,} MiB, which is too little"
 
 
 def economise() -> None:
     """Stops malloc from reserving 64 MiB for every thread."""
-    if _limited():
+    if is_limited():
         import ctypes
 
         if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
@@ -66,13 +69,12 @@ def economise() -> None:
 
 
 def lets_drivers_start(loaded: bool) -> bool:
-    """Whether the drivers' threads fit beside their libraries. PoCL aborts if they do not."""
-    if loaded and has_address_space(THREAD_BYTES * (os.cpu_count() or 1)):
-        return True
-    if not has_address_space(THREAD_BYTES * (os.cpu_count() or 1) + (512 << 20)):
-        log.warning("%s to start OpenCL", TIGHT)
-    return False
+    """Whether the drivers' threads fit, and their libraries if those are not `loaded`.
+
+    PoCL aborts if they do not.
+    """
+    return has_address_space(THREAD_BYTES * (os.cpu_count() or 1) + LIBRARY_BYTES * (not loaded))
 
 
-def _limited() -> bool:
+def is_limited() -> bool:
     return resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY

@@ -6,6 +6,7 @@ device if it cannot make that folder, and aborts if the folder is full or a file
 
 import os
 import re
+import resource
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -15,6 +16,7 @@ from knn.runtime import folders
 
 PLATFORM = "Portable Computing Language"
 LEAST_ROOM_BYTES = 1 << 18  # a few programs
+COMPILING_BYTES = 4 << 20  # of files during a build, with room to spare
 HEADER = re.compile(rb"poclbin\0.{0,64}?([A-P]{2}/[A-P]{30,})\0", re.DOTALL)  # names its folder
 CODE = b"\x7fELF", b"BC\xc0\xde"  # how a library and LLVM's bitcode begin
 TOO_OLD = "this PoCL is older than the processor"
@@ -33,12 +35,26 @@ def folder() -> Path | None:
     """PoCL's usual folder, or another where that one will not do."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     usual = os.environ.get("POCL_CACHE_DIR") or f"{home}/pocl/kcache"
-    if not usual.startswith("~") and _will_do(Path(usual).absolute()):
-        return Path(usual).absolute()
-    for find_root in (folders.temporary_folder, folders.own_folder):
-        if (root := find_root()) and _will_do(root / "pocl"):
-            return root / "pocl"
+    for room in (COMPILING_BYTES, LEAST_ROOM_BYTES):
+        if not usual.startswith("~") and _will_do(Path(usual).absolute(), room):
+            return Path(usual).absolute()
+        for find_root in (folders.temporary_folder, folders.own_folder):
+            if (root := find_root()) and _will_do(root / "pocl", room):
+                return root / "pocl"
     return None
+
+
+def lack_of_room(binary: bytes | None = None) -> str | None:
+    """Why PoCL could not write its files, for a build or for a binary that is new to it."""
+    root, header = folder(), HEADER.match(binary or b"")
+    if root and header and os.path.isdir(f"{root}/{header[1].decode()}"):
+        return None
+    size = 2 * len(binary) if binary else COMPILING_BYTES
+    if root and folders.has_room(root, size):
+        return None
+    if 0 <= (limit := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) < max(size, LEAST_ROOM_BYTES):
+        return f"`ulimit -f` is {limit >> 10:,} KiB, which is too little"
+    return f"there is no room in {root or 'any cache'}"
 
 
 @contextmanager
@@ -86,10 +102,11 @@ def _packed(binary: bytes, name: bytes) -> bytes:
     return rest[4 : 4 + int.from_bytes(rest[:4], "little")]
 
 
-def _will_do(path: Path) -> bool:
+def _will_do(path: Path, room: int) -> bool:
     if not (folders.make_folder(path) and folders.is_trusted(path)):
         return False
     with suppress(OSError):
-        if not os.statvfs(path).f_flag & getattr(os, "ST_NOEXEC", 0):
+        disk = os.statvfs(path)
+        if not disk.f_flag & getattr(os, "ST_NOEXEC", 0) and disk.f_bavail * disk.f_frsize >= room:
             return folders.has_room(path, LEAST_ROOM_BYTES)
     return False

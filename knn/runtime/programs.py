@@ -5,7 +5,7 @@ import warnings
 from time import perf_counter
 
 from codegen.program import Program
-from knn.errors import DeviceError
+from knn.errors import LimitError
 from knn.runtime import cache, memory, pocl
 from knn.runtime.opencl import cl
 
@@ -57,8 +57,7 @@ class Programs:
 
     def compile(self, program: Program) -> None:
         """Compiles a program without a look at any cache."""
-        built = _built(cl.Program(self._context, program.render()), afresh=True)
-        self._ready[program.identity] = built
+        self._ready[program.identity] = self._from_source(program.render())
 
     def _name(self, program: Program) -> str:
         return cache.entry_name(program, self._compiler)
@@ -66,20 +65,16 @@ class Programs:
     def _load(self, name: str) -> cl.Program | None:
         if (found := cache.load(name)) is None:
             return None
-        pocl.repair(binary := found[1])
+        self._require_room(binary := found[1])
+        pocl.repair(binary)
         try:
             return _built(cl.Program(self._context, [self._handle], [binary]))
         except cl.Error:
             return None  # the driver no longer takes it
 
     def _compile(self, program: Program, name: str) -> cl.Program:
-        needed = COMPILING_BYTES + COMPILER_BYTES * (not self._usage.compiled)
-        if not memory.has_address_space(needed):
-            raise DeviceError(f"{self._handle.name.strip()}: cannot build: {memory.TIGHT}")
         start = perf_counter()
-        source = program.render()
-        # What damaged this program's entry may have reached the driver's own cache too.
-        built = _built(cl.Program(self._context, source), afresh=cache.exists(name))
+        built = self._from_source(source := program.render())
         _generate_code(built)
         binary = bytes(built.binaries[0])
         self._usage.compiled += 1
@@ -87,12 +82,24 @@ class Programs:
         cache.store(name, self._handle.name.strip(), binary, source)
         return built
 
+    def _from_source(self, source: str) -> cl.Program:
+        needed = COMPILING_BYTES + COMPILER_BYTES * (not self._usage.compiled)
+        if not memory.has_address_space(needed):
+            raise LimitError(f"{self._handle.name.strip()}: cannot build: {memory.too_tight()}")
+        self._require_room(None)
+        # With this, no entry of the driver's own cache matches. A damaged one aborts the process.
+        return _built(cl.Program(self._context, source), f"-DBUILD_{os.urandom(8).hex()}")
 
-def _built(program: cl.Program, afresh: bool = False) -> cl.Program:
-    unseen = [f"-DBUILD_{os.urandom(8).hex()}"] if afresh else []
+    def _require_room(self, binary: bytes | None) -> None:
+        """LLVM ends the process if it cannot write a file."""
+        if self._handle.platform.name == pocl.PLATFORM and (cause := pocl.lack_of_room(binary)):
+            raise LimitError(f"{self._handle.name.strip()}: cannot build: {cause}")
+
+
+def _built(program: cl.Program, *options: str) -> cl.Program:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        program.build([*BUILD_OPTIONS, *unseen])
+        program.build([*BUILD_OPTIONS, *options])
     return program
 
 

@@ -13,7 +13,8 @@ from knn.plan.batch import Advance, Batch
 from knn.plan.budget import byte_count, largest_batch
 from knn.plan.planner import kernel_named
 from knn.runtime.device import check_process
-from knn.runtime.devices import NONE_WORKS, Selection
+from knn.runtime.devices import Selection
+from knn.runtime.faults import warn_once
 from knn.search.shard import Shard
 
 log = logging.getLogger("knn")
@@ -62,6 +63,12 @@ class Engine:
     def specialised(self) -> list[bool]:
         """For each device of the latest search, whether its kernel was built for that d and k."""
         return [shard.used[1].specialised for shard in self._shards if shard.used]
+
+    def begin_call(self) -> None:
+        """Gives another try to what failed in an earlier call."""
+        if self._devices.faults.forget_if_due():
+            with self._lock:
+                self._open_shards()
 
     def among(self, points: RowSource) -> "Engine":
         """An engine for other points, in the same places and under the same power."""
@@ -137,7 +144,8 @@ class Engine:
         cap = self._memory and self._memory // max(len(chosen), 1)
         known = {shard.device: shard for shard in self._shards}
         self._shards = [
-            known.get(device) or Shard(device, self._searched, self._kernel, cap)
+            known.get(device)
+            or Shard(device, self._searched, self._kernel, cap, self._devices.faults)
             for device in chosen
         ]
         if len(chosen) > 1:
@@ -147,6 +155,8 @@ class Engine:
             self._team = Team(self._shards)
         elif not chosen:
             if self._kernel:
-                raise DeviceError(f"the kernel {self._kernel.name} cannot run: {NONE_WORKS}")
+                raise DeviceError(
+                    f"the kernel {self._kernel.name} cannot run: {self._devices.why_none}"
+                )
             if not self._devices.on_host:
-                log.warning("searching slowly with NumPy, because %s", NONE_WORKS)
+                warn_once(f"searching slowly with NumPy, because {self._devices.why_none}")

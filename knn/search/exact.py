@@ -116,6 +116,7 @@ class ExactSearch:
         """
         k, asked = self.checked_k(queries, k), self.points if queries is None else queries
         k += queries is None
+        self.engine.begin_call()
         latest: list[Values] = []
 
         def read(place: slice) -> Floats:

@@ -9,15 +9,16 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from codegen.family import Family, Kernel
+from codegen.family import Kernel
 from codegen.shape import Shape, ceil_div
 from knn.arrays import Floats, Keys, RowSource
 from knn.errors import DeviceError, DeviceMemoryError
 from knn.plan.batch import Batch, Span
 from knn.plan.budget import Budget, even_parts, in_words, least_bytes, point_bytes, query_bytes
 from knn.plan.planner import FEW_QUERIES, Plan, Planner
-from knn.plan.tiers import in_best_tier
+from knn.plan.tiers import Choice, with_stand_ins
 from knn.runtime.device import Device
+from knn.runtime.faults import Faults, warn_once
 from knn.runtime.keys import merged
 from knn.search import launchers
 from knn.search.launchers.run import Search
@@ -36,7 +37,7 @@ MOST_KEPT = 16
 class Kept(NamedTuple):
     """What serves small calls of one size, until the planner has served so many queries."""
 
-    used: tuple[Kernel, Family]
+    used: Choice
     search: Search
     planner: Planner
     until: int
@@ -46,10 +47,16 @@ class Shard:
     """Points that fit stay on the device. Otherwise they pass through it for every batch."""
 
     def __init__(
-        self, device: Device, points: RowSource, kernel: Kernel | None, cap: int | None
+        self,
+        device: Device,
+        points: RowSource,
+        kernel: Kernel | None,
+        cap: int | None,
+        faults: Faults | None = None,
     ) -> None:
         self.device, self.points, self.kernel = device, points, kernel
-        self.used: tuple[Kernel, Family] | None = None  # by the latest search
+        self._faults = faults or Faults()
+        self.used: Choice | None = None  # by the latest search
         self._given: Plan | None = None  # for the rest of this batch's blocks
         self.failure: Exception | None = None
         point = point_bytes(d := points.shape[1])
@@ -75,9 +82,8 @@ class Shard:
                     return keys
                 return merged(self._each_block(batch, rows), batch.shape.k)
             except (DeviceError, MemoryError) as error:
-                with suppress(DeviceError):
-                    self.device.wait()  # a launch holds its buffers until it has been waited for
-                self.failure, self._blocks, self._kept = error, {}, {}
+                self._settle_down()
+                self.failure, self._blocks = error, {}
                 raise
 
     def again(self, queries: Floats, k: int) -> Keys | None:
@@ -145,15 +151,29 @@ class Shard:
         )
         if not stay and resident.points.nbytes < WORTH_A_PLAN_BYTES:
             self._given = plan
-        kernel, variant = used = in_best_tier(plan, batch.shape, self.device, searches)
-        if self.used is None or kernel is not self.used[0]:
-            tier = "specialised" if variant.specialised else "general"
-            log.info("%s on %s: %s (%s)", kernel.name, self.device.name, plan.reason, tier)
-        if is_regular:
-            keys = self._keep(used, resident, planner, q)(batch.queries)
-            batch.advance(q)
+        errors: list[DeviceError] = []
+        for used in with_stand_ins(plan, batch.shape, self.device, searches):
+            if error := self._faults.programs.get((self.device, used[1].identity)):
+                errors.append(error)
+                continue
+            self._tell(used, plan)
+            try:
+                if is_regular:
+                    keys = self._keep(used, resident, planner, q)(batch.queries)
+                    batch.advance(q)
+                else:
+                    keys = launchers.search(used[1], resident, batch)
+                break
+            except DeviceMemoryError:
+                raise
+            except DeviceError as fault:
+                self._settle_down()
+                self._faults.note(self.device, fault, used[1].identity)
+                errors.append(fault)
         else:
-            keys = launchers.search(variant, resident, batch)
+            raise errors[0]
+        if errors:
+            warn_once(f"{errors[0]}; going on with {used[0].name}")
         self.used = used
         # A kept search holds its layout, and must not outlive it.
         for key, kept in list(self._kept.items()):
@@ -161,9 +181,18 @@ class Shard:
                 del self._kept[key]
         return keys + span[0] if span[0] else keys
 
-    def _keep(
-        self, used: tuple[Kernel, Family], resident: Resident, planner: Planner, q: int
-    ) -> Search:
+    def _tell(self, used: Choice, plan: Plan) -> None:
+        if self.used is None or used[0] is not self.used[0]:
+            tier = "specialised" if used[1].specialised else "general"
+            log.info("%s on %s: %s (%s)", used[0].name, self.device.name, plan.reason, tier)
+
+    def _settle_down(self) -> None:
+        """After a failure. A launch holds its buffers until it has been waited for."""
+        self._kept = {}
+        with suppress(DeviceError):
+            self.device.wait()
+
+    def _keep(self, used: Choice, resident: Resident, planner: Planner, q: int) -> Search:
         """The search for about q queries, which the next calls take without a plan of their own."""
         bits = (q - 1).bit_length()
         old = self._kept.pop(key := (used[1].shape.k, bits), None)

@@ -17,6 +17,7 @@ from knn.errors import DeviceMemoryError
 from knn.metrics import Metric
 from knn.plan.batch import Batch
 from knn.plan.budget import byte_count
+from knn.runtime.devices import Selection
 from knn.runtime.keys import rows_of
 from knn.search import launchers
 from knn.search.shard import Shard
@@ -195,7 +196,7 @@ def test_a_named_device_without_any_memory_fails_clearly(device, monkeypatch):
     monkeypatch.setattr(device, "max_buffer", 100)
     with pytest.raises(DeviceMemoryError, match="no buffer can hold"):
         all_keys(engine, queries)
-    assert device.fault is None
+    assert device in Selection().working
 
 
 def test_no_kernel_meets_2_to_the_31_neighbours(monkeypatch):
