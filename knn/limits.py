@@ -1,4 +1,4 @@
-"""The largest job that knn takes, and the check of a count."""
+"""The largest input that knn takes, and the check of a count."""
 
 import operator
 from typing import Any
@@ -11,6 +11,13 @@ MAX_NEIGHBOURS = 100_000_000
 MAX_QUERIES = 1_000_000_000_000
 MAX_LABELS = 2**31
 MAX_NUMBER_CHARACTERS = 1_100  # any double, written out in full
+MAX_LINE_BYTES = 32 << 20  # a million numbers, as numpy.savetxt writes them
+MAX_COLUMNS = 250_000  # of a table
+MAX_BLANK_ROWS = 1_500_000  # of a table, beyond ten for each row; a spreadsheet has 1,048,576
+MAX_TEXT_CHARACTERS = 2_000_000  # in a sentence, or in a word of a corpus
+# A file that unpacks to more than the first may grow only by the second. Real data stays far below.
+FREELY_UNPACKED_BYTES, MAX_EXPANSION = 32 << 20, 300
+LINE_RULE = f"this line is longer than {MAX_LINE_BYTES >> 20} MiB"
 
 
 def whole_number(value: Any, name: str, least: int | None = None) -> int:

@@ -34,6 +34,9 @@ def knn_text() -> NoReturn:
 
 
 def _start(program: str, module: str) -> NoReturn:
+    if not memory.has_address_space(IMPORTS_BYTES):  # a library would end the process, or not load
+        sys.exit(f"{program}: {memory.too_tight()} to start")
+    memory.economise()
     _watch_for_signals()
     gc.disable()  # imports make many objects and no garbage
     # OpenBLAS's threads take time to start, and then spin on the cores that the kernels need.
@@ -46,8 +49,6 @@ def _start(program: str, module: str) -> NoReturn:
 
 
 def _run(program: str, module: str) -> int:
-    if not memory.has_address_space(IMPORTS_BYTES):  # a library would end the process, or not load
-        return _fail(f"{program}: {memory.too_tight()} to start", 1)
     import logging
 
     import click

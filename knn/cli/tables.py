@@ -77,7 +77,7 @@ def read(training: str, columns: Columns | None, new: str | None, method: Method
         return from_job(training, method.devices)
     from knn.tasks.tables import from_tables
 
-    return from_tables(training, columns, new)
+    return from_tables(training, columns, new, method.memory)
 
 
 @contextmanager

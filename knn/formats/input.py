@@ -6,12 +6,14 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple
 
 from knn.errors import file_error
+from knn.limits import FREELY_UNPACKED_BYTES, MAX_EXPANSION
 
 GZIP = b"\x1f\x8b"
 HEAD_BYTES = 64  # tell the format and the encoding
+PIECE_BYTES = 1 << 20  # read at once
 
 
 class Input(NamedTuple):
@@ -46,15 +48,47 @@ def open_input(path: str) -> Iterator[Input]:
         raise
 
 
+def reopened(source: Input) -> IO[bytes]:
+    """The input as a file that can be sought in, and stays open. A stream is copied to TMPDIR."""
+    if source.mappable:
+        return open(os.dup(source.stream.fileno()), "rb")
+    import shutil
+    import tempfile
+
+    try:
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        shutil.copyfileobj(source.stream, copy)
+        copy.flush()
+    except OSError as error:
+        cause = f"cannot keep a copy in TMPDIR: {error.strerror}"
+        raise file_error(source.name, None, cause) from error
+    return copy
+
+
+def check_expansion(name: str, packed: int, unpacked: int) -> None:
+    """Refuses a small file that would fill the memory or the disk."""
+    if unpacked > max(FREELY_UNPACKED_BYTES, MAX_EXPANSION * packed):
+        cause = f"this unpacks to over {MAX_EXPANSION} times its size; if that is meant, store it unpacked"
+        raise file_error(name, None, cause)
+
+
 def _unpacked(source: Input) -> Input:
     import gzip
     import zlib
 
-    file = gzip.GzipFile(fileobj=source.stream, mode="rb")
+    packed = 0
+
+    def read_packed(size: int) -> bytes:
+        nonlocal packed
+        packed += len(data := source.stream.read(size))
+        return data
+
+    file = gzip.GzipFile(fileobj=_rewound(b"", read_packed), mode="rb")
 
     def read(size: int) -> bytes:
+        check_expansion(source.name, packed, file.tell())
         try:
-            return file.read(size)
+            return file.read(min(size, PIECE_BYTES))
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             cause = "cut short" if isinstance(error, EOFError) else "damaged"
             raise file_error(source.name, None, f"the gzip data is {cause}") from error

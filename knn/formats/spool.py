@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from knn.arrays import RangeRows, aligned_empty
+from knn.arrays import RangeRows, RowSource, aligned_empty
 from knn.errors import InputError
 
 
@@ -25,8 +25,12 @@ class Spool(RangeRows):
         with self._blaming():
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-            if hasattr(os, "posix_fallocate"):
+            if len(self) and hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(self._file.fileno(), 0, len(self) * self._row_bytes)
+
+    def append(self, rows: NDArray[Any]) -> None:
+        self[len(self) : len(self) + len(rows)] = rows
+        self.shape = len(self) + len(rows), *self.shape[1:]
 
     def __setitem__(self, place: slice, rows: NDArray[Any]) -> None:
         rest, offset = (
@@ -61,3 +65,31 @@ class Spool(RangeRows):
         except OSError as error:
             what = f"{len(self) * self._row_bytes >> 20:,} MiB of points do not fit in memory"
             raise InputError(f"{what}, nor in TMPDIR: {error.strerror}") from error
+
+
+class Pile:
+    """Rows whose number is not known ahead: in memory up to `room` bytes, and then in a Spool."""
+
+    def __init__(self, row: tuple[int, ...], dtype: DTypeLike, room: int) -> None:
+        self._parts, self._room = [np.empty((0, *row), dtype)], room
+        self._spool: Spool | None = None
+
+    def append(self, rows: NDArray[Any]) -> None:
+        self._parts.append(rows)
+        self._room -= rows.nbytes
+        if self._room < 0:
+            if self._spool is None:
+                self._spool = Spool(self._parts[0].shape, self._parts[0].dtype)
+            while self._parts:
+                self._spool.append(self._parts.pop(0))
+
+    def rows(self, dtype: DTypeLike) -> RowSource:
+        """All of them, in a type that holds them. The pile is then used up."""
+        if (spool := self._spool) is not None:
+            return RangeRows(spool.shape, lambda place: spool[place].astype(dtype, copy=False))
+        shape = sum(map(len, self._parts)), *self._parts[0].shape[1:]
+        rows, last = aligned_empty(shape, dtype), shape[0]
+        while self._parts:  # so that no more than one part is held twice
+            part = self._parts.pop()
+            rows[last - len(part) : last], last = part, last - len(part)
+        return rows

@@ -50,7 +50,7 @@ def classify(
 
                 lines = spelled_lines(paths.labels, dataset.classes) if dataset.classes else lines
             if paths.neighbours is not None:
-                table = NeighbourTable(dataset.classes, dataset.query_ids, dataset.point_ids)
+                table = NeighbourTable(dataset.classes, *dataset.ids())
         search = start_search(dataset, method, k or dataset.k or DEFAULT_K)
         parse_s = stats.seconds_without_compiling(start)
 

@@ -7,6 +7,8 @@ from knn.arrays import Labels, RangeRows, RowSource, Values
 from knn.formats.job.file import JobFile, open_job
 from knn.runtime.devices import Selection
 
+Ids = list[str] | None
+
 
 class Columns(NamedTuple):
     """The columns of a training table that are not coordinates."""
@@ -32,8 +34,7 @@ class Dataset(NamedTuple):
     queries: Callable[[int, int], Values]
     job: JobFile | None = None
     classes: list[str] | None = None  # how each label is spelled, unless as its own number
-    point_ids: list[str] | None = None
-    query_ids: list[str] | None = None
+    ids: Callable[[], tuple[Ids, Ids]] = lambda: (None, None)  # reads the queries' and the points'
 
     def all_points(self) -> RowSource:
         """The points, read from the file whenever they are asked for."""

@@ -20,7 +20,7 @@ LINES_AT_ONCE = 4096  # their vectors take 32 MiB at most
 
 
 def learn_file(corpus: str, folder: str, vocab_size: int, options: Options) -> None:
-    words = training.count_words(read_lines(corpus), options)
+    words = training.count_words(read_lines(corpus, cut=True), options)
     try:
         vocab, merges = training.learn_merges(words, vocab_size)
     except InputError as error:

@@ -4,8 +4,9 @@ import logging
 import unicodedata
 
 from knn.errors import file_error
-from knn.formats.tables.reader import read_table
+from knn.formats.tables.reader import TableFile
 from knn.formats.tables.table import Table
+from knn.limits import MAX_TEXT_CHARACTERS
 from knn.text.words import split_whitespace
 
 log = logging.getLogger("knn")
@@ -15,7 +16,7 @@ USUAL_NAMES = ("text", "sentence")
 
 def read_labelled(path: str, label: str, text: str | None) -> tuple[list[str], list[str]]:
     """The sentences and their labels."""
-    table = read_table(path)
+    table = TableFile(path).whole()
     label = table.find(label)
     if not len(table):
         raise file_error(table.name, None, "there are no rows to learn from")
@@ -23,6 +24,8 @@ def read_labelled(path: str, label: str, text: str | None) -> tuple[list[str], l
     if text == label:
         raise file_error(table.name, None, f"column {label!r} cannot be both text and label")
     texts, labels = table.text(text, required=False), table.labels(label)
+    for row in (row for row, each in enumerate(texts) if len(each) > MAX_TEXT_CHARACTERS):
+        raise table.error(row, f"the text has more than {MAX_TEXT_CHARACTERS:,} characters")
     if not any(map(split_whitespace, texts)):
         raise file_error(table.name, None, f"column {text!r} is empty")
     _warn_of_look_alikes(labels)

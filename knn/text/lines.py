@@ -6,21 +6,35 @@ from collections.abc import Iterable, Iterator
 
 from knn.errors import file_error
 from knn.formats.input import name_of, open_input
+from knn.limits import MAX_TEXT_CHARACTERS
 
-BATCH_CHARACTERS = 1 << 22
+BATCH_CHARACTERS = 1 << 20
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # surrogates stand for bytes that did not decode
 
 
-def read_lines(path: str) -> Iterator[str]:
-    """The lines of a Unicode file, or of standard input for `-`, without their line ends."""
-    cause = "this is not UTF-8 text: save the file as UTF-8"
+def read_lines(path: str, *, cut: bool = False) -> Iterator[str]:
+    """The lines of a Unicode file, or of standard input for `-`, without their line ends.
+
+    With `cut`, a line may have any length, and comes in pieces that end between words.
+    """
+    cause, number, rest = "this is not UTF-8 text: save the file as UTF-8", 1, ""
     try:
         with open_input(path) as source:
             text = io.TextIOWrapper(source.stream, source.encoding, "surrogateescape")
-            for number, line in enumerate(text, 1):
+            while line := rest + text.readline(MAX_TEXT_CHARACTERS + 1 - len(rest)):
                 if ("\0" in line or not line.isascii()) and _NOT_TEXT.search(line):
                     raise file_error(name_of(path), number, cause)
-                yield line.removesuffix("\n")
+                if len(line) <= MAX_TEXT_CHARACTERS or line[-1] == "\n":
+                    number, rest = number + 1, ""
+                    yield line.removesuffix("\n")
+                elif cut and (end := max(line.rfind(" "), line.rfind("\t")) + 1):
+                    rest = line[end:]
+                    yield line[:end]
+                else:
+                    rule = f"has more than {MAX_TEXT_CHARACTERS:,} characters"
+                    raise file_error(
+                        name_of(path), number, f"{'a word' if cut else 'this line'} {rule}"
+                    )
     except UnicodeError as error:
         raise file_error(name_of(path), None, cause) from error
 

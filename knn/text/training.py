@@ -3,9 +3,10 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice, pairwise
+from itertools import pairwise
 
 from knn.errors import InputError
+from knn.text.lines import in_batches
 from knn.text.storage import COMMENT, UNKNOWN, Merge
 from knn.text.words import Options, split_whitespace
 
@@ -15,8 +16,7 @@ GAP = 0  # stands between words, and where a token was absorbed. It is <unk>'s i
 
 def count_words(texts: Iterable[str], options: Options) -> Counter[str]:
     runs: Counter[str] = Counter()
-    remaining = iter(texts)
-    while some := list(islice(remaining, TEXTS_AT_ONCE)):
+    for some in in_batches(texts, TEXTS_AT_ONCE):
         runs.update(split_whitespace(" ".join(some)))
     if options == Options():
         return runs

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from knn import InputError
-from knn.formats.tables.reader import read_table
+from knn.formats.tables import reader
 
 CLEAN = "x,y,kind\n1.5,-2,007\n3,4.25,Zoë\n"
 SAVED = {
@@ -29,6 +29,25 @@ SAVED = {
     "trailing separators below the header": CLEAN.replace("7\n", "7,\n").encode(),
     "padded": 'X , Y , Kind\n 1.5 , −2, "007"\n3, 425e-2, Zoë \n'.encode(),
 }
+
+
+class read_table:
+    """A whole table, as its parts give it."""
+
+    def __init__(self, path):
+        self.file = reader.TableFile(path)
+
+    def numbers(self, columns):
+        return np.concatenate([values for _, values in self.file.numbers(columns)])
+
+    def __getattr__(self, name):
+        return getattr(self.file.whole(), name)
+
+
+@pytest.fixture(autouse=True, params=[None, 1, 9], ids=["whole", "by lines", "by nine bytes"])
+def part_bytes(request, monkeypatch):
+    if request.param:
+        monkeypatch.setattr(reader.TableFile, "_part_bytes", lambda *_: request.param)
 
 
 @pytest.fixture
@@ -68,7 +87,7 @@ def test_names_are_not_patterns(table):
     ("data", "message"),
     [
         ("x,y\n1,2\n\n3,\n", "t:4: column 'y' has no value"),
-        ("x,y\n1,2\n3\n", "t:3: column 'y' has no value"),
+        ("x,y\n1,2\n3\n", "t:3: 1 cell, but the header names 2"),
         ("x\n1\n\n2\n", "t:3: column 'x' has no value"),
         ("x,y\n1,2\n3,4,5\n6,7\n", "t:3: 3 cells, but the header names 2"),
         ("x,y\n1,2,0\n3,4,5\n", "t:2: 3 cells, but the header names 2"),
@@ -118,3 +137,7 @@ def test_npy(tmp_path, dtype):
     found = read_table(str(tmp_path / "t.npy"))
     assert found.numbers(["1"]).tolist() == [[0.5], [2]]
     assert found.text("0") == ["3", "10"]
+
+
+def test_a_mark_late_in_the_file_decides_for_all_of_it(table):
+    assert table("x\ty\n1,234\t1\n2\t2\n0,5\t3\n").numbers(["x"]).tolist() == [[1.234], [2], [0.5]]

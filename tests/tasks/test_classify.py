@@ -101,7 +101,7 @@ def test_arrays_are_matched_by_place(knn):
     with pytest.raises(InputError, match=r"all\.npy: 3 columns, but the points have 2"):
         knn("all.npy out --train x.npy --labels y.npy")
     with pytest.raises(InputError, match=r"y\.npy: 2 labels, but train has 3 rows"):
-        knn("new out --train train --labels y.npy")
+        knn("new out --train train --labels y.npy --ignore kind")
 
 
 def test_row_names_are_left_out_and_an_id_is_pointed_out(knn, caplog):

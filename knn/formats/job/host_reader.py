@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from knn.formats.job import numbers
 from knn.formats.job.dialect import WHITE_SPACE, are_among, cleaned, tokens_in
-from knn.formats.job.outline import Outline, spans, stream_spans
+from knn.formats.job.outline import Outline, check_length, spans, stream_spans
 from knn.formats.job.records import Records
 from knn.formats.job.text import Text
 from knn.limits import MAX_NUMBER_CHARACTERS
@@ -54,7 +54,10 @@ class HostReader:
     def cuts(self, start: int, stop: int, size: int) -> list[int]:
         """Where each part of a range of lines ends, if they are to have about `size` bytes."""
         if self.outline.lined:
-            return [last for _, last in spans(self.text, start, stop, size)]
+            parts = list(spans(self.text, start, stop, size))
+            for part in parts:
+                check_length(self.text, *part, size)
+            return [last for _, last in parts]
         separator = self.outline.dialect.separator
         return [last for _, last in stream_spans(self.text, start, stop, size, separator)]
 

@@ -74,8 +74,7 @@ def read_outline(text: Text, *, glance: bool = True) -> Outline:
     header = _header(text, header_start, tokens, width)
     stop = len(text.data) - (text.data[-1:] == b"\x1a")  # DOS's end of file
     lined = width == len(tokens)
-    lines = (line for _, line in _lines(text, start if lined else header_start, stop))
-    separator = separator_of(next((line for line in lines if line.strip(b" \t,;|")), b""))
+    separator = separator_of(_first_filled_line(text, start if lined else header_start, stop))
     mark = _decimal_mark(text, separator, start, stop, glance)
     return Outline(header, Dialect(separator, mark), lined, header_start, width, start, stop)
 
@@ -112,20 +111,36 @@ def stream_spans(
     cut = re.compile(rb"[ \t%b](?=[-+.\d])" % separator)
     for first, last in spans(text, start, stop, size):
         while last - first > 2 * size:
-            found = cut.search(text.data, first + size, last)
+            found = cut.search(text.data, first + size, min(last, first + limits.MAX_LINE_BYTES))
             part = text.data[first : found.end()] if found else b""
             if not found or has_comment(part) or (b'"' in part and part.count(b'"') % 2):
                 break
             yield first, (first := found.end())
+        check_length(text, first, last, size)
         yield first, last
+
+
+def check_length(text: Text, first: int, last: int, size: int) -> None:
+    """Refuses a part that was to have `size` bytes, and could not be cut for far longer."""
+    if last - first > size + limits.MAX_LINE_BYTES:
+        raise text.fault(first + size, limits.LINE_RULE)
+
+
+def _first_filled_line(text: Text, start: int, stop: int) -> bytes:
+    """Its cleaned beginning."""
+    for first, last in spans(text, start, stop, GLANCE_BYTES):
+        part = cleaned(text.data[first : min(last, first + 2 * GLANCE_BYTES)])
+        if rest := len(part.lstrip(b" \t,;|\r\n")):
+            begin = max(part.rfind(end, 0, -rest) for end in (b"\r", b"\n")) + 1
+            return LINE_END.split(part[begin:], maxsplit=1)[0]
+    return b""
 
 
 def _lines(text: Text, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
     """Each line that is not empty: its offset and its cleaned beginning."""
-    filled = re.compile(rb"[^\r\n]")
+    filled = re.compile(rb"[^\r\n]{1,%d}" % GLANCE_BYTES)
     while found := filled.search(text.data, start, stop):
-        first = found.start()
-        line = LINE_END.split(text.data[first : min(first + GLANCE_BYTES, stop)], maxsplit=1)[0]
+        first, line = found.start(), found[0]
         yield first, cleaned(line)
         start = line_start(text, first + len(line) + 1, first, stop)
 
@@ -134,7 +149,7 @@ def _find_header(text: Text) -> tuple[int, list[bytes], int, int]:
     """Where the header begins, its tokens, the width of its first line, and where it ends."""
     tokens: list[bytes] = []
     header_start = width = 0
-    for offset, line in _lines(text, 0, len(text.data)):
+    for offset, line in _lines(text, 0, min(len(text.data), MAX_PREAMBLE_BYTES + GLANCE_BYTES)):
         if offset > MAX_PREAMBLE_BYTES:
             break
         if b"\0" in line:
@@ -152,7 +167,9 @@ def _find_header(text: Text) -> tuple[int, list[bytes], int, int]:
     if tokens:
         raise text.fault(header_start, HEADER_RULE)
     if not cleaned(text.data[:MAX_PREAMBLE_BYTES]).strip():
-        raise file_error(text.name, 1, "the file is empty")
+        is_long = len(text.data) > MAX_PREAMBLE_BYTES
+        cause = "there is no header in the first MiB" if is_long else "the file is empty"
+        raise file_error(text.name, 1, cause)
     if re.search(rb"[\0-\x08]", text.data[:GLANCE_BYTES]):
         raise text.fault(0, BINARY)
     raise file_error(text.name, 1, f"no line begins with a number; {HEADER_RULE}")

@@ -11,9 +11,8 @@ from typing import IO
 import numpy as np
 
 from knn.errors import InputError, file_error
-from knn.formats.input import open_input
+from knn.formats.input import PIECE_BYTES, open_input
 
-PIECE_BYTES = 1 << 20  # read at once
 SCANNED_BYTES = 1 << 17  # compared at once, and stay in cache
 HELD_BYTES = 64 << 20  # of a stream; a longer one goes to a temporary file
 OTHER_FORMATS = {

@@ -1,172 +1,196 @@
-"""Delimited text as spreadsheets save it -> named columns of text.
+"""Delimited text as spreadsheets save it -> columns of text, some rows at a time.
 
-Polars reads the body of a regular file. Python's csv module finds the header, and takes over
-where Polars refuses, since it forgives stray quotes and can say which line is at fault.
+Polars reads a regular stretch: one in which every line has all its cells, and quotes stand only
+round them. Python's csv module takes any other.
 """
 
-import csv
 import io
 import logging
-import re
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
+from contextlib import closing
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from knn.errors import InputError, file_error
+from knn.arrays import Longs
+from knn.errors import file_error
+from knn.formats.input import PIECE_BYTES
+from knn.formats.tables.header import SAMPLE_RECORDS, find_header, records
+from knn.limits import LINE_RULE, MAX_BLANK_ROWS, MAX_COLUMNS, MAX_LINE_BYTES
 
 log = logging.getLogger("knn")
 
-SEPARATORS = "\t;,|"  # where two fit equally, the other's marks are more likely data
-SAMPLE_RECORDS = 50
-MOST_CELL_CHARACTERS = 1 << 30
+TITLE_LINES = 10_000  # among which the header is looked for
+QUOTE, FEED = b'"\n'
 
 
-class Record(NamedTuple):
-    line: int  # where it starts
-    cells: list[str]
-
-
-class Cells(NamedTuple):
-    header: list[str]
+class Rows(NamedTuple):
     frame: pl.DataFrame  # a column for each name in the header; an empty cell may be null
-    lines: NDArray[np.int64]  # where each row starts
-    separator: str
+    lines: Longs  # where each row starts
 
 
-def read_cells(data: bytes, encoding: str, name: str) -> Cells:
-    data = _as_utf8(data, encoding, name)
-    csv.field_size_limit(MOST_CELL_CHARACTERS)
-    separator, header = _find_header(data, name)
-    width = len(header.cells)
-    frame, lines = _regular_body(data, separator, header) or _any_body(
-        data, separator, header, name
-    )
+class _Lines:
+    """A text's lines, counted, and checked for what no table holds."""
+
+    def __init__(self, path: str, encoding: str, name: str) -> None:
+        self._text, self._name = open(path, encoding=encoding, errors="replace"), name  # noqa: SIM115
+        self.next = 1
+
+    def read(self, size: int = 0) -> str:
+        """`size` characters and the rest of their line, with a line feed at its end."""
+        block, end = self._text.read(size), self._text.readline(MAX_LINE_BYTES + 1)
+        if len(end) > MAX_LINE_BYTES:
+            raise file_error(self._name, self.next + block.count("\n"), LINE_RULE)
+        block += end
+        if (nul := block.find("\0")) >= 0:
+            cause = "a NUL byte: the file is damaged, or is not a table"
+            raise file_error(self._name, self.next + block.count("\n", 0, nul), cause)
+        block += "\n" * (block[-1:] not in "\n")
+        self.next += block.count("\n")
+        return block
+
+    def close(self) -> None:
+        self._text.close()
+
+
+class Delimited:
+    """A text file whose header has been found. Its rows can be read any number of times."""
+
+    def __init__(self, path: str, encoding: str, name: str) -> None:
+        self._path, self._name = path, name
+        self._encoding = _checked_encoding(path, encoding, name)
+        head: list[str] = []
+        with closing(_Lines(path, self._encoding, name)) as lines:
+            filled = size = 0
+            while filled <= SAMPLE_RECORDS and size < 4 * PIECE_BYTES and len(head) < TITLE_LINES:
+                if not (line := lines.read()):
+                    break
+                if max(map(line.count, ",;\t|")) >= MAX_COLUMNS:
+                    raise file_error(
+                        name, len(head) + 1, f"there are more than {MAX_COLUMNS:,} columns"
+                    )
+                head.append(line)
+                # A cell in quotes may run over many lines.
+                filled, size = (
+                    filled + ('"' not in line and line.strip(" \t,;|\n") != ""),
+                    size + len(line),
+                )
+        self.separator, self._header = find_header(head, name)
+        self.titles = [cell.strip() for cell in self._header.cells]
+        self._schema = pl.Schema({str(place): pl.String() for place in range(len(self.titles))})
+
+    def rows(self, size: int) -> Iterator[Rows]:
+        """Those that are not blank, from about `size` characters at a time, and at least once."""
+        filled = blank = 0
+        waiting = np.empty(0, np.int64)  # blank lines that no value has followed yet
+        with closing(_Lines(self._path, self._encoding, self._name)) as lines:
+            while lines.next < self._header.line + self._header.height and lines.read():
+                pass
+            first, block = lines.next, lines.read(size)
+            while True:
+                found, empty = self._regular(block.encode(), first) or self._irregular(
+                    block, first, lines
+                )
+                found, spaces = _without_blank_rows(found)
+                filled, blank = filled + len(found.lines), blank + len(empty) + len(spaces)
+                self._check_blanks(first, blank, filled)
+                if len(self.titles) == 1:  # a blank line between two values is then a missing value
+                    found, waiting = _with_gaps(found, np.concatenate([waiting, empty, spaces]))
+                yield found
+                first, block = lines.next, lines.read(size)
+                if not block:
+                    return
+
+    def _check_blanks(self, line: int, blank: int, filled: int) -> None:
+        if blank > MAX_BLANK_ROWS + 10 * filled:
+            raise file_error(self._name, line, f"more than {MAX_BLANK_ROWS:,} rows are blank")
+
+    def _regular(self, data: bytes, first: int) -> tuple[Rows, Longs] | None:
+        """The rows, and the lines that are empty."""
+        codes, separator = np.frombuffer(data, np.uint8), ord(self.separator)
+        feeds, marks = codes == FEED, codes == separator
+        ends = np.flatnonzero(feeds)
+        numbers = np.arange(first, first + len(ends) + 1)  # of the line after each end
+        if QUOTE in data:
+            quotes = np.flatnonzero(is_quote := codes == QUOTE)
+            beside = codes[np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])]
+            if len(quotes) % 2 or not np.isin(beside, [separator, FEED, QUOTE]).all():
+                return None
+            outside = ~np.logical_xor.accumulate(is_quote)
+            marks &= outside
+            ends, numbers = ends[outside[ends]], numbers[np.append(True, outside[ends])]
+        is_empty, starts = np.diff(ends, prepend=-1) == 1, numbers[:-1]
+        if is_empty.all():
+            return Rows(pl.DataFrame(schema=self._schema), starts[:0]), starts
+        widths = np.add.reduceat(marks, np.append(0, ends[:-1] + 1), dtype=np.int32)[~is_empty] + 1
+        if (widths != len(self.titles)).any():
+            return None
+        if is_empty.any():
+            data = np.delete(codes, ends[is_empty]).tobytes()
+        try:
+            frame = pl.read_csv(
+                data, has_header=False, separator=self.separator, schema=self._schema
+            )
+        except pl.exceptions.PolarsError:
+            return None
+        return (
+            (Rows(frame, starts[~is_empty]), starts[is_empty])
+            if len(frame) == len(widths)
+            else None
+        )
+
+    def _irregular(self, block: str, first: int, lines: _Lines) -> tuple[Rows, Longs]:
+        """The same. It reads on past the block, to the end of the last record."""
+        width, last = len(self.titles), lines.next
+        named = max((place + 1 for place, title in enumerate(self.titles) if title), default=0)
+        rows, starts, empty = [], [], []
+        source = chain(io.StringIO(block, "\n"), iter(lines.read, ""))
+        for line, cells, height in records(source, self.separator, self._name, first):
+            if not any(map(str.strip, cells)):
+                empty.append(line)
+            elif len(cells) < named or any(map(str.strip, cells[width:])):
+                count = f"{len(cells)} cell{'s' * (len(cells) != 1)}"
+                wanted = width if len(cells) > width else named
+                raise file_error(self._name, line, f"{count}, but the header names {wanted}")
+            else:
+                rows.append(cells[:width] + [""] * (width - len(cells)))
+                starts.append(line)
+            if line + height >= last:
+                break
+        frame = pl.DataFrame(rows, self._schema, orient="row")
+        return Rows(frame, np.array(starts, np.int64)), np.array(empty, np.int64)
+
+
+def _checked_encoding(path: str, encoding: str, name: str) -> str:
+    """That of Unicode's forms, if all of the file is in it."""
+    try:
+        with open(path, encoding=encoding, newline="") as file:
+            while file.read(PIECE_BYTES):
+                pass
+    except UnicodeDecodeError as error:
+        if b"\0" not in error.object:
+            log.warning("%s is not UTF-8; reading it as Windows-1252", name)
+        return "cp1252"
+    return encoding
+
+
+def _without_blank_rows(found: Rows) -> tuple[Rows, Longs]:
+    """Those that hold more than spaces and separators, and the lines of the others."""
+    frame, lines = found
     keep = np.zeros(frame.height, bool)
     for column in frame:  # seldom more than the first is needed
         unknown = np.flatnonzero(~keep)
         keep[unknown] = column.gather(unknown).str.contains(r"\S").fill_null(False).to_numpy()
         if keep.all():
-            break
-    if width == 1:  # a blank line between two values is then a missing value
-        keep = np.logical_or.accumulate(keep[::-1])[::-1]
-    if not keep.all():
-        frame, lines = frame.filter(pl.Series(keep)), lines[keep]
-    return Cells([cell.strip() for cell in header.cells], frame, lines, separator)
+            return found, lines[:0]
+    return Rows(frame.filter(pl.Series(keep)), lines[keep]), lines[~keep]
 
 
-def _as_utf8(data: bytes, encoding: str, name: str) -> bytes:
-    """The text in UTF-8, with no byte order mark, and a line feed at the end of each line."""
-    if encoding != "utf-8" or not data.isascii():
-        try:
-            data = data.decode(encoding).encode()
-        except UnicodeDecodeError:
-            if b"\0" not in data:
-                log.warning("%s is not UTF-8; reading it as Windows-1252", name)
-            data = data.decode("cp1252", "replace").encode()
-    if (nul := data.find(b"\0")) >= 0:
-        line = data.count(b"\n", 0, nul) + 1
-        raise file_error(name, line, "a NUL byte: the file is damaged, or is not a table")
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return data if data.endswith(b"\n") else data + b"\n"
-
-
-def _records(data: bytes, separator: str, name: str) -> Iterator[Record]:
-    text = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="\n")
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for cells in reader:
-            yield Record(line, cells)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise file_error(name, line, "a quoted cell does not end with its quote") from error
-
-
-def _find_header(data: bytes, name: str) -> tuple[str, Record]:
-    """The separator, and the first record that is not a title, a comment or blank."""
-    hint = re.match(rb'"?sep=([!-~\t])"?\n', data)
-    samples = {
-        separator: _sample(data, separator, name)[bool(hint) :]
-        for separator in (hint[1].decode() if hint else SEPARATORS)
-    }
-    separator = max(samples, key=lambda separator: _usual_width(samples[separator])[1])
-    width, _ = _usual_width(samples[separator])
-    for number, record in enumerate(samples[separator] if width > 1 else []):
-        first, *rest = record.cells
-        if any(map(str.strip, rest)) and (first[:1] != "#" or len(record.cells) == width):
-            if number and all(re.fullmatch(r"[-+\d.]+", cell) for cell in record.cells):
-                break  # what looked like a title names one column of numbers with commas
-            return separator, record._replace(cells=[first.removeprefix("# "), *rest])
-
-    # One column, unless the rows disagree about their width: then the first one decides.
-    for separator, sample in samples.items():
-        if sample and len(sample[0].cells) > 1:
-            return separator, sample[0]
-    for record in samples[separator := next(iter(samples))]:
-        if not record.cells[0].startswith("#"):
-            return separator, record
-    raise file_error(name, None, "there is no row of column names")
-
-
-def _sample(data: bytes, separator: str, name: str) -> list[Record]:
-    """The first records that are not blank."""
-    sample = []
-    with suppress(InputError):  # perhaps only this separator's fault
-        records = (r for r in _records(data, separator, name) if any(map(str.strip, r.cells)))
-        for record in islice(records, SAMPLE_RECORDS):
-            sample.append(record)
-    return sample
-
-
-def _usual_width(sample: list[Record]) -> tuple[int, int]:
-    """The number of cells in a row, and how many rows agree. None do on a single cell."""
-    widths = Counter(len(record.cells) for record in sample)
-    width = max(widths, key=lambda width: (widths[width], width), default=1)
-    return width, widths[width] if width > 1 else 0
-
-
-def _schema(header: Record) -> pl.Schema:
-    return pl.Schema({str(place): pl.String() for place in range(len(header.cells))})
-
-
-def _regular_body(
-    data: bytes, separator: str, header: Record
-) -> tuple[pl.DataFrame, NDArray[np.int64]] | None:
-    quoted = b'"' in data
-    if quoted and f'{separator} "'.encode() in data:  # Polars would take these quotes as text
-        return None
-    try:
-        frame = pl.read_csv(
-            data, separator=separator, skip_lines=header.line - 1, infer_schema=False,
-            has_header=False,
-        )  # fmt: skip
-    except pl.exceptions.PolarsError:
-        return None
-    if frame.width != len(header.cells):
-        return None
-    frame.columns = _schema(header).names()
-    heights = np.ones(frame.height, np.int64)
-    if quoted:
-        breaks = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))
-        heights += frame.select(breaks).to_series().to_numpy()
-    return frame[1:], header.line + heights.cumsum()[:-1]
-
-
-def _any_body(
-    data: bytes, separator: str, header: Record, name: str
-) -> tuple[pl.DataFrame, NDArray[np.int64]]:
-    width, rows, lines = len(header.cells), [], []
-    for line, cells in _records(data, separator, name):
-        if line > header.line:
-            if any(map(str.strip, cells[width:])):
-                raise file_error(name, line, f"{len(cells)} cells, but the header names {width}")
-            rows.append(cells[:width] + [""] * (width - len(cells)))
-            lines.append(line)
-    return pl.DataFrame(rows, _schema(header), orient="row"), np.array(lines, np.int64)
+def _with_gaps(found: Rows, blank: Longs) -> tuple[Rows, Longs]:
+    """Puts a null in the place of each blank line before the last row, and returns the rest."""
+    is_gap = blank < found.lines.max(initial=0)
+    lines = np.concatenate([found.lines, blank[is_gap]])
+    frame = pl.concat([found.frame, found.frame.clear(int(is_gap.sum()))])
+    return Rows(frame[order := lines.argsort()], lines[order]), blank[~is_gap]

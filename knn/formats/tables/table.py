@@ -1,10 +1,11 @@
-"""A table's named columns, as text or as numbers."""
+"""Some rows of a table: their named columns, as text or as numbers."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ from knn.errors import InputError, file_error
 SPREADSHEET_ERROR = r"^#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)$"
 MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 NAMES_SHOWN = 8
+COMMA = pl.all().str.contains(",", literal=True)
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Table:
     lines: NDArray[np.int64] | None = None  # where each row starts, in a text file
     separator: str | None = None
     named: bool = True  # or else the columns are called 0, 1, 2 and so on
+    first: int = 0  # the row of the file that this begins with, where there are no lines
 
     def __len__(self) -> int:
         return self.frame.height
@@ -62,7 +65,7 @@ class Table:
     def error(self, row: int, cause: str) -> InputError:
         """The error for a row, counted from 0. It names the line, where the file has lines."""
         if self.lines is None:
-            return file_error(self.name, None, f"row {row + 1}: {cause}")
+            return file_error(self.name, None, f"row {self.first + row + 1}: {cause}")
         return file_error(self.name, int(self.lines[row]), cause)
 
     def text(self, column: str, *, required: bool = True) -> list[str]:
@@ -80,24 +83,28 @@ class Table:
             raise self.error(broken.arg_true()[0], "the label has a line break in it")
         return self.text(column)
 
+    def spelled(self, column: str, values: list[Any]) -> list[str]:
+        """Values of a column as `text` gives them. Floats lose their point if all are whole."""
+        if not (dtype := self.frame[column].dtype).is_float():
+            return values
+        return replace(self, frame=pl.DataFrame({"x": pl.Series(values, dtype=dtype)})).text("x")
+
     def counts_rows(self, column: str) -> bool:
         """Whether a column holds whole numbers that are all different, as ids are."""
         whole = self._cells(column).cast(pl.Int64, strict=False)
         return not whole.has_nulls() and whole.n_unique() == len(self)
 
-    def renamed(self, columns: Sequence[str]) -> "Table":
-        names = dict(zip(self.columns, columns, strict=True))
-        return replace(self, frame=self.frame.rename(names))
-
-    def numbers(self, columns: Sequence[str]) -> NDArray[np.float64]:
-        """The columns as a matrix whose values single precision can hold."""
+    def numbers(
+        self, columns: Sequence[str], has_decimal_commas: Callable[[], bool]
+    ) -> NDArray[np.float64]:
+        """The columns as a matrix, with values in the range of single precision."""
         frame = self.frame[[self.find(column) for column in columns]]
         for column, kind in frame.schema.items():
             if not (kind.is_numeric() or kind in (pl.String, pl.Boolean)):
                 frame = frame.with_columns(self._cells(column))
         values = frame.cast(pl.Float64, strict=False)
         if loose := [column.name for column in values if column.has_nulls()]:
-            values = values.with_columns(self._loosely_spelled(loose, frame))
+            values = values.with_columns(self._loosely_spelled(loose, has_decimal_commas))
         matrix = values.to_numpy(order="c")  # a null becomes NaN
         with np.errstate(over="ignore"):
             usable = np.isfinite(matrix.astype(np.float32))
@@ -117,25 +124,25 @@ class Table:
             cause = f"column {column!r} holds {cells.dtype}, not numbers or text"
             raise file_error(self.name, None, cause) from error
 
-    def _loosely_spelled(self, columns: list[str], frame: pl.DataFrame) -> pl.DataFrame:
+    def _loosely_spelled(
+        self, columns: list[str], has_decimal_commas: Callable[[], bool]
+    ) -> pl.DataFrame:
         """Numbers with spaces around them, decimal commas, a typographic minus, true or false."""
         cells = pl.DataFrame([self._cells(column) for column in columns])
         spelling = pl.all().str.to_lowercase().str.replace("−", "-", literal=True)
-        if self.separator and self._has_decimal_commas(cells, frame):
+        if self.separator and _anywhere(cells, COMMA) and has_decimal_commas():
             spelling = spelling.str.replace(",", ".", literal=True)
         spelling = spelling.replace({"true": "1", "false": "0"})
         return cells.select(spelling.cast(pl.Float64, strict=False))
 
-    def _has_decimal_commas(self, cells: pl.DataFrame, frame: pl.DataFrame) -> bool:
-        """Whether a comma can only be a decimal mark: 1,234 alone could be a thousand."""
-
-        def anywhere(among: pl.DataFrame, test: pl.Expr) -> bool:
-            return bool(among.select(pl.any_horizontal(test).any()).item())
-
-        comma = pl.all().str.contains(",", literal=True)
+    def decimal_marks(self, columns: Sequence[str]) -> set[str]:
+        """Those that these columns of text surely use: 1,234 alone could be a thousand."""
+        frame = self.frame[[self.find(column) for column in columns]]
+        comma = COMMA
         if self.separator != ";":
-            comma &= ~pl.all().str.contains(MAYBE_THOUSANDS)
-        return anywhere(cells, comma) and not anywhere(frame, pl.all().str.contains(r"\d\.\d"))
+            comma &= ~pl.all().str.strip_chars().str.contains(MAYBE_THOUSANDS)
+        tests = {",": comma, ".": pl.all().str.contains(r"\d\.\d")}
+        return {mark for mark, test in tests.items() if _anywhere(frame, test)}
 
     def _not_a_number(self, row: int, column: str, values: NDArray[np.float64]) -> InputError:
         cell = self._cells(column)[row]
@@ -149,6 +156,10 @@ class Table:
         else:
             cause = "which is not a number" + "; --ignore leaves a column out" * only_text
         return self.error(row, f"column {column!r} holds {cell[:40]!r}, {cause}")
+
+
+def _anywhere(frame: pl.DataFrame, test: pl.Expr) -> bool:
+    return bool(frame.select(pl.any_horizontal(test).any()).item())
 
 
 def _folded(name: str) -> str:
