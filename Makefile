@@ -31,6 +31,8 @@ bench: bench-tools
 	$(IN_SOURCE) -m bench.program
 	$(IN_SOURCE) -m bench.parsing
 	$(IN_SOURCE) -m bench.startup
+	$(IN_SOURCE) -m bench.latency
+	$(IN_SOURCE) -m bench.first_run
 
 fuzz: test-tools
 	$(IN_SOURCE) -m tests.fuzz $(ARGS)

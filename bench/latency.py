@@ -1,56 +1,105 @@
-"""One query at a time on a built index, beside scikit-learn and SciPy.
+"""Small calls on a built index, and a grid search on small data, each beside its usual peer."""
 
-The target is twice scikit-learn's time.
-"""
-
+import os
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.spatial import cKDTree
-from sklearn.neighbors import NearestNeighbors
 
-import knn
-import knn.sklearn
 from bench.jobs import JOBS, Job
-from bench.timing import interleaved, markdown, save
+from bench.peers import best_environment
+from bench.timing import hold_to, interleaved, markdown, save
 
-QUERIES = 400
-WAYS = ("`Index.search`", "`knn.sklearn`", "scikit-learn", "SciPy's cKDTree")
+SMALL, LARGE = Job("small", 2_500, 1_000, 384, 10), Job("large", 200_000, 1_000, 128, 10)
+# The job, the queries in a call, the calls in a round, the peer, and the target.
+CASES = [
+    (JOBS["d3"], 1, 1000, "SciPy", 0.5),
+    (JOBS["d3"], 100, 200, "SciPy", 1),
+    (SMALL, 1, 500, "FAISS", 0.7),
+    (LARGE, 1, 10, "FAISS", 8),
+]
+GRID_TARGET = 0.7
+ROUNDS = 15
 
 
-def measure(job: Job) -> dict[str, float]:
-    """Seconds per query. The index has seen no batch, only earlier single queries."""
+def peer_search(name: str, points: Any) -> Callable[..., Any]:
+    if name == "SciPy":
+        from scipy.spatial import cKDTree
+
+        return cKDTree(points).query
+    import faiss
+
+    (index := faiss.IndexFlatL2(points.shape[1])).add(points)
+    return index.search
+
+
+def calls(job: Job, size: int, count: int, peer: str) -> dict[str, float]:
+    """Seconds for one. The index has seen no batch, only earlier calls like it."""
+    import knn
+
     points, queries = job.arrays()
-    ours, theirs = (
-        kind(n_neighbors=job.k).fit(points).kneighbors
-        for kind in (knn.sklearn.NearestNeighbors, NearestNeighbors)
-    )
-    searches = (
-        partial(knn.Index(points).search, k=job.k),
-        ours,
-        theirs,
-        partial(cKDTree(points).query, k=job.k),
-    )
 
     def one_by_one(search: Any) -> Any:
-        return [search(queries[row : row + 1])[0] for row in range(QUERIES)]
+        return [
+            search(queries[first : first + size], job.k)[1]
+            for first in range(0, size * count, size)
+        ]
 
-    runs = {way: partial(one_by_one, search) for way, search in zip(WAYS, searches, strict=True)}
-    *found, expected = (run() for run in runs.values())
-    np.testing.assert_allclose(found, [expected] * len(found), rtol=1e-5)
-    return {way: seconds / QUERIES for way, seconds in interleaved(runs).items()}
+    searches = {"knn": knn.Index(points).search, "peer": peer_search(peer, points)}
+    runs = {name: partial(one_by_one, search) for name, search in searches.items()}
+    ours, theirs = (np.sort(run()) for run in runs.values())
+    assert np.mean(ours != theirs) < 0.01
+    return {name: seconds / count for name, seconds in interleaved(runs, ROUNDS).items()}
+
+
+def grid_search() -> dict[str, float]:
+    from sklearn import datasets, model_selection, neighbors
+
+    import knn.sklearn
+
+    def search(module: Any) -> float:
+        grid = model_selection.GridSearchCV(
+            module.KNeighborsClassifier(), {"n_neighbors": range(1, 16)}
+        )
+        return float(grid.fit(*digits).best_score_)
+
+    digits, os.environ["KNN_SPECIALISE"] = datasets.load_digits(return_X_y=True), "never"
+    runs = {"knn": partial(search, knn.sklearn), "peer": partial(search, neighbors)}
+    assert abs(runs["knn"]() - runs["peer"]()) < 0.005  # ties fall differently
+    return interleaved(runs, 7, pause=0.2)
 
 
 def table(record: dict[str, Any]) -> str:
+    def shown(seconds: float) -> str:
+        return f"{seconds * 1e6:,.0f} µs" if seconds < 0.1 else f"{seconds:.2f} s"
+
     rows = [
-        [name, *(f"{seconds[way] * 1e6:,.0f} µs" for way in WAYS)]
-        for name, seconds in record["figures"].items()
+        [
+            what,
+            shown(case["knn"]),
+            case["name"],
+            shown(case["peer"]),
+            f"**{case['peer'] / case['knn']:.2f}×**",
+        ]
+        for what, case in record["figures"].items()
     ]
-    return markdown(["job", *WAYS], rows)
+    return markdown(["call", "knn", "peer", "its time", "ratio"], rows)
+
+
+def main() -> None:
+    os.environ.update(best_environment())
+    figures = {}
+    for job, size, count, peer, target in CASES:
+        what = f"{size} quer{'y' if size == 1 else 'ies'}, {job.n:,} × {job.d}"
+        figures[what] = calls(job, size, count, peer) | {"name": peer, "target": target}
+    grid = grid_search() | {"name": "scikit-learn", "target": GRID_TARGET}
+    figures["`GridSearchCV` on the digits, nothing specialised"] = grid
+    for what, case in figures.items():
+        hold_to(case.pop("target"), what, case["peer"] / case["knn"])
+    save("latency", figures)
+    print(table({"figures": figures}))
 
 
 if __name__ == "__main__":
-    figures = {name: measure(JOBS[name]) for name in ("d3", "d8")}
-    save("latency", figures)
-    print(table({"figures": figures}))
+    main()

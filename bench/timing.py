@@ -17,12 +17,19 @@ RESULTS = Path(__file__).parent / "results"
 
 
 def interleaved(
-    runs: Mapping[str, Callable[[], object]], rounds: int = 5, pause: float = 0
+    runs: Mapping[str, Callable[[], object]],
+    rounds: int = 5,
+    pause: float = 0,
+    before: Callable[[str], object] = str,
 ) -> dict[str, float]:
-    """Each run's median seconds. They take turns, so that noise falls on all alike."""
+    """Each run's median seconds. They take turns, so that noise falls on all alike.
+
+    `before` is told the name of each, and is not timed.
+    """
     seconds: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
         for name, run in runs.items():
+            before(name)
             time.sleep(pause)
             start = time.perf_counter()
             run()

@@ -1,6 +1,7 @@
 """A program is a template with its parameters. Naming one is cheap; only rendering loads Mako."""
 
 import hashlib
+import os
 import re
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -87,8 +88,11 @@ class Shaped(Program):
 def generator_digest() -> str:
     """Changes whenever a template or the generator does."""
     digest = hashlib.sha256()
-    for path in (*sorted(_PACKAGE.rglob("*.py")), *sorted(TEMPLATES.glob("*/*.mako"))):
-        digest.update(path.read_bytes())
+    for root, ending in ((_PACKAGE, ".py"), (TEMPLATES, ".mako")):
+        for folder, _, names in sorted(os.walk(root)):  # pathlib would take twice as long
+            for name in sorted(name for name in names if name.endswith(ending)):
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                    digest.update(file.read())
     return digest.hexdigest()
 
 

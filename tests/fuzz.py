@@ -2,10 +2,12 @@
 
 A sound file must give what Python's float() does. A mutated one must give both readers the same
 arrays or the same refusal. A third of the time goes to Oclgrind, which checks every access.
+With `--files N` it tries that many small files instead, in batches, in a process for each core.
 """
 
 import argparse
 import itertools
+import multiprocessing
 import os
 import random
 import re
@@ -25,6 +27,7 @@ from knn.runtime.devices import Selection
 from tests.support.readers import FORMS, outcome
 
 ROOT = Path(__file__).parent.parent
+BATCH_FILES = 10
 SIMULATED_FORMS = ("gpu", "sse")
 FORMATS = ("%f", "%g", "%.9g", "%.18e", "%r", "%.2f", "%+.4E", "%d", "%.30f", "%#.0f", "%012.4f")
 SEPARATORS = (" ", " ", "\t", "   ", ",", ", ", ";", " ; ", "|")
@@ -112,6 +115,19 @@ def fuzz_one(seed, forms, most_values, mutants):
     return tally
 
 
+def batch(seed):
+    """A small file and its mutants, on one form of the kernel."""
+    return fuzz_one(seed, [FORMS[seed % len(FORMS)]], 200, BATCH_FILES - 1)
+
+
+def in_batches(files, first):
+    os.environ.setdefault("POCL_DEVICES", "basic")  # its launches wake no thread
+    seeds = range(first, first - (-files // BATCH_FILES))
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        tally = sum(pool.imap_unordered(batch, seeds, chunksize=20), Counter())
+    print(f"{tally.total():,} files agree ({dict(tally)}); seeds {first} to {seeds[-1]}")
+
+
 def under_oclgrind(*arguments):
     """Runs this program on Oclgrind's simulated device, and returns what it printed."""
     program = sys.executable, "-m", "tests.fuzz", "--simulated"
@@ -132,8 +148,11 @@ def main():
     parser.add_argument("--seconds", type=float, default=300)
     parser.add_argument("--seed", type=int, default=random.randrange(10**9), help="the first one")
     parser.add_argument("--seeds", type=int, help="stop after this many")
+    parser.add_argument("--files", type=int, help="try this many small ones, on all cores")
     parser.add_argument("--simulated", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.files:
+        return in_batches(options.files, options.seed)
     forms, most_values, mutants = (
         (SIMULATED_FORMS, 500, 3) if options.simulated else (FORMS, 2000, 9)
     )

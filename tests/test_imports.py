@@ -17,7 +17,8 @@ LAYERS = [
 NEEDLESS = {
     "mako", "polars", "scipy", "sklearn", "matplotlib", "mpi4py", "multiprocessing", "gzip",
     "pyopencl.array", "knn.index", "knn.text", "knn.runtime.reference", "knn.cli.gen",
-    "knn.plan.precompile", "knn.plan.sample", "knn.search.cosine",
+    "knn.plan.precompile", "knn.plan.sample", "knn.search.cosine", "knn.search.doubts",
+    "knn.plan.helper", "knn.runtime.bound",
 }  # fmt: skip
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
@@ -84,7 +85,8 @@ def test_a_warm_run_neither_renders_nor_imports_what_it_does_not_need(run, asked
     imported = {
         line.split("'")[1] for line in done.stderr.splitlines() if line.startswith("import '")
     }
-    assert done.returncode == 0 and {"pyopencl", "knn.cli.classify"} <= imported
+    assert done.returncode == 0 and {"pyopencl", "knn.tasks.classify"} <= imported
+    assert ("click" in imported) == bool(asked)
     assert not imported & NEEDLESS
     families = {name for name in imported if name.startswith("codegen.families.")}
     assert asked or families == {"codegen.families.direct"}

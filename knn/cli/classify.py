@@ -7,10 +7,9 @@ from typing import Any
 import click
 
 from knn.cli import options, tables
+from knn.cli.plain import TABLE_OPTIONS, advising
 from knn.parallel.group import Group
 from knn.tasks.classify import Outputs, classify
-
-TABLE_OPTIONS = "--train FILE --label COLUMN"
 
 
 @click.command(context_settings=options.SETTINGS)
@@ -63,5 +62,5 @@ def command(source: str, destination: str, mpi: bool, split: str | None, **given
             ranks.require_files(inputs)
             run(ranks, partial(DistributedSearch, ranks=ranks, split=split))
     else:
-        with nullcontext() if columns else tables.advising(source, TABLE_OPTIONS):
+        with nullcontext() if columns else advising(source, TABLE_OPTIONS):
             run(Group())

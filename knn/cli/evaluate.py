@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from knn.cli import options, tables
+from knn.cli.plain import advising
 from knn.errors import KnnError
 from knn.formats.output import open_output
 from knn.tasks.evaluate import evaluate
@@ -37,7 +38,7 @@ def command(source: str, max_k: int, plot: str | None, **given: Any) -> None:
         open_output("-") as output,
         open_output(plot, *inputs) if plot else nullcontext() as picture,
     ):
-        with nullcontext() if columns else tables.advising(source, "--label COLUMN"):
+        with nullcontext() if columns else advising(source, "--label COLUMN"):
             result = evaluate(tables.read(source, columns, None, method), method, max_k)
         if picture and kind:
             from knn.tasks.plot import draw

@@ -7,7 +7,7 @@ import sys
 import threading
 from contextlib import suppress
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from knn.errors import KnnError
 from knn.runtime import cleanup, memory
@@ -49,31 +49,21 @@ def _start(program: str, module: str) -> NoReturn:
 
 
 def _run(program: str, module: str) -> int:
-    import logging
-
-    import click
-
-    logging.basicConfig(format=f"{program}: %(message)s")
+    words = sys.argv[1:]
+    is_plain = program == "knn" and len(words) == 2 and all(w == "-" or w[:1] != "-" for w in words)
     try:
-        if program == "knn" and len(sys.argv) == 3:
-            import_module("knn.plan.placement").at_a_glance(sys.argv[1])
-        command = import_module(f"knn.cli.{module}").command
+        if is_plain:
+            import_module("knn.plan.placement").at_a_glance(words[0])
+        import logging
+
+        logging.basicConfig(format=f"{program}: %(message)s")
+        command = import_module(f"knn.cli.{'plain' if is_plain else module}").command
         gc.freeze()
         gc.enable()
-        with command.make_context(program, sys.argv[1:]) as context:
-            command.invoke(context)
-        status = 0
-    except click.exceptions.Exit as stop:
-        status = stop.exit_code
-    except click.UsageError as error:
-        if "--mpi" in sys.argv and any(os.environ.get(name, "0") != "0" for name in MPI_RANKS):
-            return 2  # the first rank says it for all
-        if "\n" in (message := error.format_message()) and message.startswith("Usage:"):
-            return _fail(message, 2)  # a group that was given no command shows its help
-        return _fail(f"{program}: {' '.join(message.split())} See `{program} --help`.", 2)
+        status = command(*words) if is_plain else _parse_and_run(program, command, words)
     except BrokenPipeError:
         return CLOSED_PIPE
-    except (KnnError, click.ClickException) as error:
+    except KnnError as error:
         return _fail(f"{program}: {error}", 1)
     except MemoryError:
         return _fail(
@@ -90,6 +80,25 @@ def _run(program: str, module: str) -> int:
     except OSError as error:
         return _fail(f"{program}: standard output: {error.strerror}", 1)
     return status
+
+
+def _parse_and_run(program: str, command: Any, words: list[str]) -> int:
+    import click
+
+    try:
+        with command.make_context(program, words) as context:
+            command.invoke(context)
+    except click.exceptions.Exit as stop:
+        return stop.exit_code
+    except click.UsageError as error:
+        if "--mpi" in sys.argv and any(os.environ.get(name, "0") != "0" for name in MPI_RANKS):
+            return 2  # the first rank says it for all
+        if "\n" in (message := error.format_message()) and message.startswith("Usage:"):
+            return _fail(message, 2)  # a group that was given no command shows its help
+        return _fail(f"{program}: {' '.join(message.split())} See `{program} --help`.", 2)
+    except click.ClickException as error:
+        return _fail(f"{program}: {error}", 1)
+    return 0
 
 
 def _fail(message: str, status: int) -> int:

@@ -1,8 +1,7 @@
 """The options that `knn` and `knn-eval` share: a table's columns, the metric and the weights."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -14,7 +13,6 @@ from knn.runtime.devices import Selection
 from knn.tasks.dataset import Columns, Dataset, from_job
 from knn.tasks.loading import Method
 
-TABLES = (".csv", ".tsv", ".parquet", ".npy", ".csv.gz", ".tsv.gz")
 STREAMS = ("-", "/dev/stdout", "/dev/stderr", "/dev/null")
 OPTIONS = [
     click.option("--label", metavar="COLUMN", help="The training table's column of labels."),
@@ -78,17 +76,6 @@ def read(training: str, columns: Columns | None, new: str | None, method: Method
     from knn.tasks.tables import from_tables
 
     return from_tables(training, columns, new, method.memory)
-
-
-@contextmanager
-def advising(source: str, needed: str) -> Iterator[None]:
-    """Tells someone who gave a table in place of a job file which options are missing."""
-    try:
-        yield
-    except InputError as error:
-        if not source.lower().endswith(TABLES) or not str(error).startswith(source):
-            raise
-        raise InputError(f"{error} (a table needs {needed})") from error
 
 
 def distinct_files(inputs: list[str | None], outputs: list[str | None]) -> list[str]:

@@ -68,7 +68,8 @@ def reopened(source: Input) -> IO[bytes]:
 def check_expansion(name: str, packed: int, unpacked: int) -> None:
     """Refuses a small file that would fill the memory or the disk."""
     if unpacked > max(FREELY_UNPACKED_BYTES, MAX_EXPANSION * packed):
-        cause = f"this unpacks to over {MAX_EXPANSION} times its size; if that is meant, store it unpacked"
+        cause = f"this unpacks to over {MAX_EXPANSION} times its size"
+        cause += "; if that is meant, store it unpacked"
         raise file_error(name, None, cause)
 
 

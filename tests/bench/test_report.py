@@ -84,9 +84,17 @@ TABULATED = {
         "| `tiled` | 100.0 | **5.0×** | 1.00 | 1.50 | 2.0× |",
     ),
     "startup": (
-        {"warm": {"example": 0.3, "baseline": 0.2}, "made": {"example": 0.5},
-         "empty": {"example": 2.0, "baseline": 1.0}},
-        "| example | 0.2 s | 1.7 s |",
+        {"make": 9, "warm": {"example": 0.3, "bare": 0.2}, "twenty": {"auto": 6, "never": 5},
+         "empty": {"example": 2.0}},
+        "| the same with no helper | 5.00 |",
+    ),
+    "first_run": (
+        {"x": {"sizes": [1000, 9, 3, 5], "made": 0.5, "warm": 0.4, "native": 1}},
+        "| 1,000 | 9 | 3 | 5 | 0.50 | 0.40 | 1.00 | **2.0×** |",
+    ),
+    "latency": (
+        {"one": {"knn": 6e-5, "peer": 3e-5, "name": "SciPy"}},
+        "| one | 60 µs | SciPy | 30 µs | **0.50×** |",
     ),
 }  # fmt: skip
 

@@ -13,12 +13,12 @@ from tests.support.programs import ROOT, command_line
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/precision.md"])
 def test_the_examples(page, tmp_path, monkeypatch, device):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     blocks = BLOCK.findall((ROOT / page).read_text())
-    assert {kind for kind, _ in blocks} == {"pycon", "console"}
+    assert blocks and {kind for kind, _ in blocks} <= {"pycon", "console"}
     names = {}
     for kind, text in blocks:
         if kind == "pycon":
