@@ -1,5 +1,6 @@
 """The benchmark jobs, as arrays and as files."""
 
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -73,6 +74,24 @@ def noisy_fashion(rng: np.random.Generator, count: int, d: int) -> Rows:
     return (rows - rows.mean(axis=0)) / rows.std(axis=0)
 
 
+def patches(rng: np.random.Generator, count: int, d: int) -> Rows:
+    """Square windows of Fashion-MNIST, off its borders. The last 5,000 are of its test pictures."""
+    side, parts = math.isqrt(d), []
+    for part, size in (("train", count - 5000), ("t10k", 5000)):
+        images = fashion_mnist.load(part)[0].reshape(-1, 28, 28)
+        windows = np.lib.stride_tricks.sliding_window_view(images, (side, side), axis=(1, 2))
+        corners = rng.integers(4, 25 - side, (2, size))
+        parts.append(windows[(rng.integers(0, len(images), size), *corners)].reshape(size, d))
+    return np.vstack(parts).astype(np.float32)
+
+
+def components(rng: np.random.Generator, count: int, d: int) -> Rows:
+    """Fashion-MNIST on its leading principal components."""
+    rows = fashion(rng, count, 784)
+    rows -= rows.mean(axis=0)
+    return rows @ np.linalg.eigh((rows.T @ rows).astype(np.float64))[1][:, ::-1][:, :d]
+
+
 @dataclass(frozen=True)
 class Job:
     name: str
@@ -81,11 +100,13 @@ class Job:
     d: int
     k: int
     draw: Draw = uniform
+    is_graph: bool = False  # whether the points are the queries
 
     def arrays(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """The points and the queries."""
-        rows = self.draw(np.random.default_rng(0), self.n + self.q, self.d).astype(np.float32)
-        return rows[: self.n], rows[self.n :]
+        count = self.n if self.is_graph else self.n + self.q
+        rows = self.draw(np.random.default_rng(0), count, self.d).astype(np.float32)
+        return rows[: self.n], rows[count - self.q :]
 
     def file(self) -> Path:
         """The job as a file with `%.9g` numbers and random labels, written on first use."""
@@ -115,6 +136,11 @@ JOBS = {
         Job("d96", 38_400, 38_400, 96, 20),
         Job("d128", 100_000, 10_000, 128, 10),
         Job("fashion", 60_000, 10_000, 784, 5, fashion),
+        Job("patches", 1_000_000, 5_000, 100, 10, patches),
+        Job("patches-tenth", 100_000, 5_000, 100, 10, patches),
+        Job("patches-7", 1_000_000, 5_000, 49, 10, patches),
+        Job("patches-14", 500_000, 5_000, 196, 10, patches),
+        Job("graph", 70_000, 70_000, 50, 15, components, is_graph=True),
         Job("tails10", 500_000, 50_000, 10, 10, heavy_tails),
         Job("rotated48", 200_000, 20_000, 48, 10, rotated),
         Job("tails256", 50_000, 10_000, 256, 10, heavy_tails),

@@ -16,9 +16,10 @@ from knn.runtime.devices import Selection
 
 # The least ratios: with AVX-512, and on any other processor.
 TARGETS = {
-    "d3": (3, 2.5), "d5": (6, 4), "d8": (10, 5), "d16": (4, 3), "d30": (4, 2.5),
-    "clusters": (6, 5), "k100": (3, 2), "d96": (5, 3), "d128": (5, 3), "fashion": (8, 8),
-    "tails10": (3, 3), "rotated48": (3, 3), "tails256": (3, 2),
+    "d3": (5, 4.5), "d5": (8, 7), "d8": (10, 7), "clusters": (12, 12), "d16": (9, 5.5),
+    "d30": (7, 4.5), "k100": (7, 4.5), "d96": (5, 3.5), "d128": (5.5, 3.5), "tails256": (4, 3),
+    "fashion": (9, 8), "patches": (9, 6), "patches-7": (9, 6), "patches-14": (9, 6),
+    "graph": (10, 9), "tails10": (3, 3), "rotated48": (3, 3),
 }  # fmt: skip
 TRIALS = 256, 32, 6, 1  # a trial has one in so many of the queries
 CLOSE = 1.5

@@ -39,6 +39,9 @@ class DataStats(Protocol):
     def near(self, k: int, leaf: int) -> float:
         """The points that a leaf of so many could share with a query's k nearest."""
 
+    def scanned(self, k: int) -> float:
+        """The share of the points that the bounds of cells leave for a query."""
+
     def survivors(self, dot: "Dot", components: int, k: int, most: int) -> tuple[float, float]:
         """The points that such codes let through for a query, and the share of queries lost."""
 
@@ -53,6 +56,9 @@ class UniformStats(NamedTuple):
     def near(self, k: int, leaf: int) -> float:
         d = min(self.dimension, 64)
         return min(float((k ** (1 / d) + leaf ** (1 / d)) ** d), self.n)
+
+    def scanned(self, k: int) -> float:
+        return 1
 
     def survivors(self, dot: "Dot", components: int, k: int, most: int) -> tuple[float, float]:
         return (most, 1) if components else (k, 0)

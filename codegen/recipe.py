@@ -57,6 +57,7 @@ class Launcher(Enum):
     SIMD = "`search`, once"
     TREE = "`split` and `enclose` for each level of the tree; `locate`, a sort, and `search`"
     FILTER = "`encode` for the points and for the queries, then `search`"
+    CELLS = "`encode`, `assign`, a sort and `arrange`; the first three for the queries; `search`"
     SWEEP = "`encode` for the points, then `search`, whose shares' keys it merges"
     SCAN = "`arrange` for the points and for the queries, `search` in stretches, then `merge`"
     MARK = "`arrange` or `encode` for the points and the queries, then `mark` and `merge` in stages"

@@ -81,7 +81,11 @@ def test_a_pickle_of_a_later_format_is_refused(name, monkeypatch, device):
 @pytest.mark.parametrize(
     ("name", "shape"),
     [
-        *((name, Shape(37, 20)) for name in KERNELS if name not in ("naive", "sweep8", "sweep16")),
+        *(
+            (name, Shape(37, 20))
+            for name in KERNELS
+            if name not in ("naive", "cells", "sweep8", "sweep16")
+        ),
         ("blocked", Shape(37, 40, 1.0)),
     ],
 )

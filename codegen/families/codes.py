@@ -59,6 +59,15 @@ class Coded(Family):
         groups = [Amount("last - first", per=self.encoded_together * group)]
         return Launch(self, "encode", self.arguments(arguments), group, groups)
 
+    @property
+    def sketching(self) -> list[Launch]:
+        """The launch that makes the sketches, if there are any."""
+        arguments, count = (
+            self.arguments("points n centre sketches"),
+            Amount("n", per=self.encoded_together),
+        )
+        return [Launch(self, "sketch", arguments, 1, [count])] * self.sketched
+
     def codes(self, count: str, interleaved: int) -> Amount:
         """The bytes of some vectors' codes, with a word more for each one's norm."""
         return Amount(count, 4 * (self.words + 1) * interleaved, per=interleaved)

@@ -59,12 +59,8 @@ class Filter(Coded):
         search = """points point_codes rows n sketches centre scale error shift
             queries query_codes order summaries first last per_block guess budget
             blocks_taken scratch keys outcomes"""
-        launches = [self.encode(1)]
-        if self.sketched:
-            groups = [Amount("n", per=self.encoded_together)]
-            arguments = self.arguments("points n centre sketches")
-            launches.append(Launch(self, "sketch", arguments, 1, groups))
-        launches.append(Launch(self, "search", self.arguments(search), 1, [Amount("work_items")]))
+        scan = Launch(self, "search", self.arguments(search), 1, [Amount("work_items")])
+        launches = [self.encode(1), *self.sketching, scan]
         waiting = Amount("queries_at_once", 8 * (self.shape.k + self.backlog + self.chunk))
         scratch = {**self.query_buffers, "scratch": waiting}
         return Recipe(Launcher.FILTER, launches, self.layout, scratch)

@@ -14,6 +14,7 @@ QUERIES = 24
 MOST_POINTS = 2048
 MOST_VALUES = 1 << 18
 SPAN_POINTS = 52
+SAMPLE_CELLS = 48
 NEAREST_POINTS = 12  # of the sample, whose distances give the local dimension
 
 
@@ -32,10 +33,9 @@ class SampleStats:
         self.queries = queries[sample_rows(len(queries), QUERIES)]
         self.weight = self.n / size  # points that one of the sample stands for
         origin = np.sort(self.points[:: size // 9 + 1], axis=0)[min(4, (size - 1) // 2)]
-        self.distances = _distances(
-            np.subtract(self.queries, origin, dtype=np.float64),
-            np.subtract(self.points, origin, dtype=np.float64),
-        )
+        self._centred = np.subtract(self.points, origin, dtype=np.float64)
+        self._queries = np.subtract(self.queries, origin, dtype=np.float64)
+        self.distances = _distances(self._queries, self._centred)
         self.distances.sort(axis=1)
 
         near = self.distances[:, :NEAREST_POINTS]
@@ -74,6 +74,21 @@ class SampleStats:
         # Cholesky's diagonal holds what each row adds to the span of those before it.
         added = np.linalg.cholesky(rows @ rows.T + 1e-9 * np.eye(len(rows))).diagonal()
         return quantile(added[-QUERIES:] ** 2, 0.5)
+
+    @one_thread()
+    def scanned(self, k: int) -> float:
+        """The share of the points that a query cannot rule out by the bounds of a few cells."""
+        centres = self._centred[:: len(self.points) // SAMPLE_CELLS or 1][:SAMPLE_CELLS]
+        for is_moved in (False, True):  # one round of k-means
+            homes = (squares(centres) / 2 - self._centred @ centres.T).argmin(axis=1)
+            members = homes == np.arange(len(centres))[:, None]
+            if not is_moved:
+                centres = members @ self._centred / np.maximum(members.sum(axis=1), 1)[:, None]
+        apart = _distances(self._queries, centres)
+        gaps = _distances(centres[apart.argmin(axis=1)], centres)
+        planes = (apart**2 - apart.min(axis=1, keepdims=True) ** 2) / (2 * gaps + 1e-200)
+        shells = np.abs(apart[:, homes] - np.sqrt(squares(self._centred - centres[homes])))
+        return float((np.maximum(planes[:, homes], shells) <= self.radius(k)[:, None]).mean())
 
     @one_thread()
     def survivors(self, dot: Dot, components: int, k: int, most: int) -> tuple[float, float]:

@@ -21,11 +21,16 @@ static inline ${sums} add_products${name}(${sums} s, int${n} x, int${n} y)
 % if dot.instruction == "fma":
     return fma(as_float${n}(x), as_float${n}(y), s);
 % elif dot.instruction == "pmaddubsw":
-    // Each lane keeps two 16-bit sums, which may wrap round.
     const Halves${name} pairs = __builtin_astype(
         __builtin_ia32_pmaddubsw${size}(__builtin_astype(x, Bytes${name}), __builtin_astype(y, Bytes${name})),
         Halves${name});
+  % if dot.sum_bits == 16:
+    // Each lane keeps two 16-bit sums, which may wrap round.
     return as_uint${n}(__builtin_astype(s, Halves${name}) + pairs);
+  % else:
+    const Shorts${name} ones = __builtin_astype((uint${n})0x10001, Shorts${name});
+    return s + as_uint${n}(__builtin_ia32_pmaddwd${size}(__builtin_astype(pairs, Shorts${name}), ones));
+  % endif
 % elif dot.instruction == "pmaddwd":
     return s + as_uint${n}(
         __builtin_ia32_pmaddwd${size}(__builtin_astype(x, Shorts${name}), __builtin_astype(y, Shorts${name})));

@@ -39,8 +39,6 @@ ${codes.constants(p)}
 #define BACKLOG (1000 + 4 * K)  // candidates that may wait after a chunk
 #define CAPACITY ((long)K + BACKLOG + CHUNK)  // of a query's list
 
-enum { FOUND, GUESSED_TOO_LOW, GAVE_UP };  // what became of a query
-
 ${codes.encoder(p)}
 
 ${codes.bound(p)}
@@ -199,12 +197,7 @@ kernel void search(${takes}const global float *points, const global int *point_c
 
         for (int i = 0; i < size; i++) {
             const long id = order[base + i];
-            bool within = block[i].found == K;
-            for (int slot = 0; slot < block[i].found; slot++) {
-                const long key = keys[id * K + slot] = block[i].list[slot];
-                within &= distance_bits(key) <= as_int(block[i].threshold);
-            }
-            outcomes[id] = limit[i] == INT_MIN ? GAVE_UP : within ? FOUND : GUESSED_TOO_LOW;
+            outcomes[id] = conclude(${gives}&block[i], limit[i] == INT_MIN, keys + id * K);
         }
     }
 }

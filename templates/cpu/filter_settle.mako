@@ -184,6 +184,18 @@ static int settle(${takes}const Corpus *corpus, Query *query, int rank, int room
     }
 }
 
+enum { FOUND, GUESSED_TOO_LOW, GAVE_UP };  // what became of a query
+
+// Writes a query's keys. If they lie within its threshold, then whether that was guessed or not,
+// nothing that it discarded could have been among them.
+static inline char conclude(${takes}const Query *query, bool gave_up, global long *keys)
+{
+    bool within = query->found == K;
+    for (int slot = 0; slot < query->found; slot++)
+        within &= distance_bits(keys[slot] = query->list[slot]) <= as_int(query->threshold);
+    return gave_up ? GAVE_UP : within ? FOUND : GUESSED_TOO_LOW;
+}
+
 // How many of a query's K nearest can be among a random `share` of the points, but for
 // about one query in a thousand.
 static inline int likely_rank(${takes}float share)

@@ -48,7 +48,7 @@ def test_the_tuners_last_candidate(device, job, name):
 
 
 @pytest.mark.parametrize("instructions", [*INSTRUCTIONS, PORTABLE])
-@pytest.mark.parametrize("name", ["filter8", "filter16", "project64", "sweep8", "sweep16"])
+@pytest.mark.parametrize("name", ["filter8", "filter16", "project64", "cells", "sweep8", "sweep16"])
 def test_every_instruction_set_that_runs_here(device, job, name, instructions):
     if device.target.kind != "cpu" or not (
         instructions == PORTABLE or probe.works(device, instructions)
@@ -58,7 +58,7 @@ def test_every_instruction_set_that_runs_here(device, job, name, instructions):
     target = replace(device.target, width=width, instructions=lambda: instructions)
     kernel = KERNELS[name].general(SHAPE, target)
     check(device, kernel, job)
-    if name.startswith("sweep"):
+    if name.startswith(("cells", "sweep")):
         return
     _, outcomes = attempt(Run(kernel, Resident(device, job[0])), job[1], guess=True)
     assert outcomes.astype(bool).mean() < 0.2, "brute force did the work"

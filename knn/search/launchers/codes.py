@@ -7,6 +7,7 @@ from codegen.families.codes import Coded
 from codegen.shape import round_up
 from knn.arrays import Floats, aligned_empty
 from knn.plan.blas import one_thread
+from knn.runtime.device import Buffer
 from knn.search.launchers.run import Run, golden_stride
 from knn.search.launchers.simd import in_panels
 from knn.search.resident import Arguments
@@ -15,37 +16,36 @@ SUMMARY = np.dtype([("error", np.float32), ("clamped", np.float32), ("norm", np.
 PRODUCTS_PER_LAUNCH = 1 << 32  # of `encode`, for each core
 
 
-def encode_points(run: Run[Coded]) -> Arguments:
-    """The points' codes, which serve every k, and how to code the queries alike."""
-    device, variant, n = run.device, run.variant, run.n
+def coding_arguments(run: Run[Coded]) -> Arguments:
+    """How to code points and queries alike."""
+    device, variant = run.device, run.variant
     coding = run.resident.codings.get(variant.dot, variant.components)
     basis = aligned_empty((0,), np.float32)
     if coding.basis is not None:
         basis = in_panels(coding.basis.T, 2 * variant.width)
     centre = np.append(coding.centre, np.float32(coding.residual * coding.scale))
-    built: Arguments = {
-        "centre": device.upload(centre),
-        "basis": device.upload(basis),
-        "scale": coding.scale,
-        "shift": coding.shift,
-        # In strides of the golden section, every prefix is an even sample.
-        "rows": device.upload((np.arange(n) * golden_stride(n) % n).astype(np.int32)),
-    }
-    points, codes = run.resident.buffer, device.zeros(run.size("point_codes"))
-    summaries, buffer = np.empty(n, SUMMARY), run.empty("point_summaries")
-    _encode(
-        run,
-        n,
-        built | {"vectors": points, "codes": codes, "summaries": buffer},
-        variant.point_panel,
-    )
-    device.download(summaries, buffer)
-    if variant.sketched:
+    buffers: Arguments = {"centre": device.upload(centre), "basis": device.upload(basis)}
+    return buffers | {"scale": coding.scale, "shift": coding.shift}
+
+
+def encode_points(run: Run[Coded]) -> Arguments:
+    """The points' codes, which serve every k, and how to code the queries alike."""
+    device, n, built = run.device, run.n, coding_arguments(run)
+    # In strides of the golden section, every prefix is an even sample.
+    built["rows"] = device.upload((np.arange(n) * golden_stride(n) % n).astype(np.int32))
+    codes, summaries = device.zeros(run.size("point_codes")), run.empty("point_summaries")
+    buffers: Arguments = {"vectors": run.resident.buffer, "codes": codes, "summaries": summaries}
+    encode(run, n, built | buffers, run.variant.point_panel)
+    if run.variant.sketched:
         built["sketches"] = run.empty("sketches")
-        run.launch("sketch", **built, points=points)
-    # The largest error of any point that the bound applies to.
-    error = summaries["error"].max(initial=0, where=np.isfinite(summaries["error"]))
-    return built | {"point_codes": codes, "error": float(error)}
+        run.launch("sketch", **built, points=run.resident.buffer)
+    return built | {"point_codes": codes, "error": largest_error(run, summaries)}
+
+
+def largest_error(run: Run[Coded], summaries: Buffer) -> float:
+    """That of any point to which the bound applies."""
+    run.device.download(found := np.empty(run.n, SUMMARY), summaries)
+    return float(found["error"].max(initial=0, where=np.isfinite(found["error"])))
 
 
 def encode_queries(run: Run[Coded], built: Arguments, queries: Floats) -> Arguments:
@@ -58,11 +58,11 @@ def encode_queries(run: Run[Coded], built: Arguments, queries: Floats) -> Argume
     vectors, rows = device.upload(queries), device.upload(order)
     codes, summaries = device.zeros(run.size("query_codes", q=q)), run.empty("summaries", q=q)
     buffers: Arguments = {"vectors": vectors, "rows": rows, "codes": codes, "summaries": summaries}
-    _encode(run, q, built | buffers, variant.query_panel, are_queries=True)
+    encode(run, q, built | buffers, variant.query_panel, are_queries=True)
     return {"queries": vectors, "order": rows, "query_codes": codes, "summaries": summaries}
 
 
-def _encode(
+def encode(
     run: Run[Coded], count: int, values: Arguments, group: int, *, are_queries: bool = False
 ) -> None:
     products = run.d * max(run.variant.components, 16)

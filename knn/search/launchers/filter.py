@@ -1,5 +1,6 @@
 """Launches the CPU's filters, and hands the queries that defeat them to brute force."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
@@ -13,12 +14,18 @@ from knn.arrays import Floats, Keys, aligned_empty
 from knn.plan.planner import by_name
 from knn.plan.tiers import in_best_tier
 from knn.search.launchers import codes, simd
-from knn.search.launchers.run import Run
+from knn.search.launchers.run import F, Run
 
 FOUND, GUESSED_TOO_LOW, GAVE_UP = range(3)
+Attempt = tuple[Keys, NDArray[np.int8]]  # each query's keys, in no order, and what became of it
 
 
 def search(run: Run[Filter], queries: Floats) -> Keys:
+    return until_right(run, queries, attempt)
+
+
+def until_right(run: Run[F], queries: Floats, attempt: Callable[..., Attempt]) -> Keys:
+    """The sorted keys: from an attempt that guesses, or one that does not, or from brute force."""
     keys, outcomes = attempt(run, queries, guess=True)
     if (again := outcomes == GUESSED_TOO_LOW).any():
         uncounted = Run(run.variant, run.resident)
@@ -32,8 +39,7 @@ def search(run: Run[Filter], queries: Floats) -> Keys:
     return keys
 
 
-def attempt(run: Run[Filter], queries: Floats, *, guess: bool) -> tuple[Keys, NDArray[np.int8]]:
-    """Each query's keys, in no order, and whether they are its answer."""
+def attempt(run: Run[Filter], queries: Floats, *, guess: bool) -> Attempt:
     device, variant, q = run.device, run.variant, len(queries)
     built = run.layout(codes.encode_points)
     # Without sketches, the kernel never reads that argument.

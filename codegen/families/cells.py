@@ -1,0 +1,119 @@
+"""Cells in front of the filter: an inverted file on the codes, searched with exact bounds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from codegen.cost import Estimate, Workload
+from codegen.families import simd
+from codegen.families.codes import Coded, coding_seconds
+from codegen.families.filter import dot_for, suits
+from codegen.family import Kernel
+from codegen.recipe import Amount, Launch, Launcher, Layout, Recipe
+from codegen.shape import Shape, ceil_div, clamp, round_up
+from codegen.target import Target
+
+MOST_CELLS = 1024
+POINTS_PER_CELL = 500  # at least, or visiting a cell would cost more than scanning it
+QUERIES_PER_CELL = 20  # at least, since placing a point costs as much as a query for each cell
+SHELLS = 16  # into which a cell is cut, by the distance to its centre
+PAIRS_IN_A_BLOCK = 1 << 17  # of a query and a cell, whose bounds a work-item holds
+LONGEST_EXACT_ROW = 30_000  # past it, the codes' squared distances may leave 31 bits
+# A vector's place is a key: its cell, the upper bits of its distance to that centre, and its row.
+CELL_SHIFT, RADIUS_SHIFT, RADIUS_DROPPED_BITS = 53, 31, 9
+
+
+@dataclass(frozen=True)
+class Cells(Coded):
+    template = "cpu/cells"
+    most_queries = 1024  # of a work-item, at a time
+
+    vectors: int  # of points in a register tile
+    rows: int  # queries in a register tile
+
+    @property
+    def point_panel(self) -> int:
+        return self.dot.width
+
+    @property
+    def tile(self) -> int:
+        return self.dot.width * self.vectors
+
+    def cells(self, n: int, q: int) -> int:
+        wanted = clamp(min(n // POINTS_PER_CELL, q // QUERIES_PER_CELL), 1, MOST_CELLS - self.tile)
+        return round_up(wanted, self.tile)
+
+    @property
+    def layout(self) -> Layout:
+        codes = self.codes("n", self.point_panel)
+        buffers = super().layout.buffers | {
+            "point_codes": codes._replace(plus=codes.each * self.vectors),  # a tile may overhang
+            "row_codes": self.codes("n", 1),  # these two only while the cells are made
+            "places": Amount("n", 8),
+        }
+        return Layout(("cells", self.dot, self.width, self.vectors), buffers)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        def for_each(count: Amount, function: str, arguments: str) -> Launch:
+            return Launch(self, function, self.arguments(arguments), 1, [count])
+
+        assign = "row_codes summaries first last centre_codes cells places"
+        search = """points point_codes rows centre scale error
+            centre_codes cells starts shells closeness is_bounded
+            queries query_codes summaries order first last per_block guess budget
+            blocks_taken scratch bounds visits keys outcomes"""
+        launches = [
+            self.encode(1),
+            for_each(Amount("last - first", per=16 * self.rows), "assign", assign),
+            for_each(Amount("n", per=256), "arrange", "row_codes rows n point_codes"),
+            for_each(Amount("work_items"), "search", search),
+        ]
+        scratch = {
+            **self.query_buffers,
+            "scratch": Amount("queries_at_once", 8 * (3 * self.shape.k + 200 + self.tile)),
+            "bounds": Amount("pairs", 8),
+            "visits": Amount("pairs", 12),
+        }
+        return Recipe(Launcher.CELLS, launches, self.layout, scratch)
+
+
+def candidates(shape: Shape, target: Target) -> Iterator[Cells]:
+    dot = dot_for(8, 0, target)._replace(sum_bits=32)  # the bounds need scores that never wrap
+    for vectors, rows in [(4, 4), (4, 6), (2, 8)] if target.registers >= 32 else [(2, 4), (2, 5)]:
+        yield Cells(shape, dot, 0, target.vector_width, vectors, rows)
+
+
+def estimates(work: Workload) -> Iterator[Estimate]:
+    n, k = work.n, work.shape.k
+    yield Estimate(5e-3 + 5e-8 * n, 5e-4 + work.on_cores(work.q * 5000))
+    # Cells seldom rule out a point that is within twice the k-th distance.
+    yield _cost(work, min(1.5 * work.data().near(k, k) / n, 1), k, 0)
+    yield _cost(work, share := work.data().scanned(k), k, 0)
+    variant = work.variant()
+    survivors, lost = work.data().survivors(variant.dot, 0, k, variant.most_survivors(n))
+    reason = f"its cells leave about {share:.0%} of the points, and its bound {survivors:,.0f}"
+    yield _cost(work, share, survivors, lost)._replace(reason=reason)
+
+
+def _cost(work: Workload, share: float, survivors: float, lost: float) -> Estimate:
+    """`share` is that of the points which a query scans."""
+    variant: Cells = work.variant()
+    n, q, d, k, dot = work.n, work.q, work.shape.d, work.shape.k, variant.dot
+    step = {"portable": 6, "pmaddubsw": 0.55}.get(dot.instruction, 0.35) / dot.width
+    pair, cells = (variant.words + 4) * step, variant.cells(n, q)
+    # A cell that is read for one query costs a whole tile of them, and comes from memory.
+    scans = q * share + 2 * variant.rows * ceil_div(q, 512) * min(q * share, 1)
+    query = 3500 + k * 150 + survivors * (30 + 2 * d) + cells * (2 * pair + 6 + 20 * share)
+    searching = 6e-4 + work.on_cores(scans * n * pair + q * query, q)
+    preparing = 5e-3 + 5e-8 * n + work.on_cores(n * (45 + 1.1 * d + 0.8 * cells * pair))
+    again = lost * (next(simd.estimates(work)).searching + work.on_cores(q * n * 4))
+    return Estimate(coding_seconds(variant) + preparing, searching + again)
+
+
+KERNELS = [
+    Kernel(
+        "cells", "cpu", "filter8 on the cells that a query cannot rule out", candidates, estimates,
+        partial(suits, 8, 0), euclidean_only=True, has_general_tier=True,
+    )
+]  # fmt: skip
