@@ -30,7 +30,7 @@ class Simd(Family):
 
     @cached_property
     def recipe(self) -> Recipe:
-        arguments = self.arguments("points n span query_panels q first keys")
+        arguments = self.arguments("points n span query_panels q first fillers keys")
         groups = [Amount("last - first", per=self.queries_per_item), Amount("shares")]
         return Recipe(Launcher.SIMD, [Launch(self, "search", arguments, 1, groups)])
 

@@ -63,7 +63,7 @@ class Tree(Family):
             sizes.append(ceil_div(sizes[-1], self.fan))
         return sizes
 
-    def walked(self, group: int, queries_per_group: int) -> Recipe:
+    def walked(self, group: int, queries_per_group: int, results: str) -> Recipe:
         d, leaf, fan = self.shape.d, self.leaf, self.fan
         node = 4 * fan * (2 * d + 1)
         buffers = {
@@ -74,7 +74,7 @@ class Tree(Family):
             "order": Amount("n", 8),  # these two only while the tree is built
             **({"spare": Amount("n", 8)} if self.build.group > 1 else {}),
         }
-        arguments = self.arguments("leaves boxes n queries order first last keys")
+        arguments = self.arguments(f"leaves boxes n queries order first last {results}")
         groups = [Amount("last - first", per=queries_per_group)]
         launches = [*self.build.launches, Launch(self, "search", arguments, group, groups)]
         return Recipe(Launcher.TREE, launches, Layout((leaf, fan), buffers))
@@ -91,7 +91,7 @@ class VectorTree(Tree):
 
     @cached_property
     def recipe(self) -> Recipe:
-        return self.walked(1, self.queries_per_item)
+        return self.walked(1, self.queries_per_item, "fillers keys")
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class GroupTree(Tree):
 
     @cached_property
     def recipe(self) -> Recipe:
-        return self.walked(self.fan, 1)
+        return self.walked(self.fan, 1, "keys")
 
 
 def for_cpu(shape: Shape, target: Target) -> Iterator[VectorTree]:

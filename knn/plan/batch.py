@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from codegen.shape import Shape
-from knn.arrays import Floats
+from knn.arrays import Floats, Keys
 
 Span = tuple[int, int]  # the rows or queries first..last-1
 Advance = Callable[[float], object]  # told how many more queries are done
@@ -15,3 +15,6 @@ class Batch(NamedTuple):
     shape: Shape
     expected: int = 0  # these queries and those still to come, against which a layout is weighed
     advance: Advance = float  # a query that has met half the points counts as a half
+    # Each query's k-th best key among lower rows. A kernel may leave out what cannot beat it, and
+    # fill the list with keys that are no better.
+    to_beat: Keys | None = None

@@ -1,6 +1,7 @@
 """Chooses how a filter turns vectors into codes. A poor choice costs time, never an answer."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -42,19 +43,19 @@ class Coding(NamedTuple):
 class Codings:
     """The codings of one set of points, each chosen once for the planner and the search."""
 
-    def __init__(self, points: Floats) -> None:
-        self._points = points
+    def __init__(self, points: Callable[[], Floats]) -> None:
+        self._points = cache(points)  # or a sample of them
         self._chosen: dict[tuple[Dot, int], Coding] = {}
 
     def get(self, dot: Dot, components: int) -> Coding:
         if (dot, components) not in self._chosen:
             directions = self._directions[:, : components - 1] if components else None
-            self._chosen[dot, components] = choose_coding(self._points, dot, directions)
+            self._chosen[dot, components] = choose_coding(self._points(), dot, directions)
         return self._chosen[dot, components]
 
     @cached_property
     def _directions(self) -> Floats:
-        return principal_directions(self._points, MOST_COMPONENTS - 1)
+        return principal_directions(self._points(), MOST_COMPONENTS - 1)
 
 
 def squares(rows: Doubles) -> Doubles:

@@ -35,10 +35,19 @@ def merge(parts: Sequence[Keys], k: int) -> Keys:
     return np.ascontiguousarray(keys[:, :k])
 
 
+def merge_into(best: Keys, found: Keys, k: int) -> Keys:
+    """The `merge` of two sorted parts. It may change the first, and skips the lists that stay."""
+    if best.shape[1] < k:
+        return merge([best, found], k)
+    changed = np.flatnonzero(found[:, 0] < best[:, -1])
+    best[changed] = merge([best.take(changed, axis=0), found.take(changed, axis=0)], k)
+    return best
+
+
 def merged(parts: Iterable[Keys], k: int) -> Keys:
     """The `merge` of sorted parts that come one by one. Only two are held at a time."""
     rest = iter(parts)
     best = next(rest)
     for part in rest:
-        best = merge([best, part], k)
+        best = merge_into(best, part, k)
     return best

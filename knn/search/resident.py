@@ -23,8 +23,8 @@ class Resident:
     first. One thread calls at a time.
     """
 
-    def __init__(self, device: Device, points: Floats) -> None:
-        self.device, self.points = device, points
+    def __init__(self, device: Device, points: Floats, codings: "Codings | None" = None) -> None:
+        self.device, self.points, self._codings = device, points, codings
         self._limit = sys.maxsize
         self._layouts: dict[object, tuple[Arguments, int]] = {}  # with their bytes
 
@@ -37,7 +37,8 @@ class Resident:
     def codings(self) -> "Codings":
         from knn.plan.coding import Codings
 
-        return Codings(self.points)
+        points = self.points
+        return self._codings or Codings(lambda: points)
 
     @property
     def size(self) -> int:

@@ -1,17 +1,18 @@
 """The third step of a search: the points on one device, in as many blocks as its memory needs."""
 
 import logging
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from codegen.family import Kernel
 from codegen.shape import Shape, ceil_div
-from knn.arrays import Floats, Keys, RowSource
+from knn.arrays import Floats, Keys, RowSource, sample_rows
 from knn.errors import DeviceError, DeviceMemoryError
 from knn.plan.batch import Batch, Span
 from knn.plan.budget import Budget, even_parts, in_words, least_bytes, point_bytes, query_bytes
@@ -19,10 +20,13 @@ from knn.plan.planner import FEW_QUERIES, Plan, Planner
 from knn.plan.tiers import Choice, with_stand_ins
 from knn.runtime.device import Device
 from knn.runtime.faults import Faults, warn_once
-from knn.runtime.keys import merged
+from knn.runtime.keys import merge_into, merged
 from knn.search import launchers
 from knn.search.launchers.run import Search
 from knn.search.resident import Resident
+
+if TYPE_CHECKING:
+    from knn.plan.coding import Codings
 
 log = logging.getLogger("knn")
 
@@ -73,6 +77,13 @@ class Shard:
     def holds_points(self) -> bool:
         return self.budget.holds(len(self.points))
 
+    @cached_property
+    def _codings(self) -> "Codings":
+        """Blocks that pass through share one choice of codes."""
+        from knn.plan.coding import BASIS_POINTS, Codings
+
+        return Codings(lambda: self.points[sample_rows(len(self.points), BASIS_POINTS)])
+
     def search(self, batch: Batch, rows: Span | None = None) -> Keys:
         """The nearest among all the points, or among `rows`, which may be fewer than k."""
         with self._lock:
@@ -80,7 +91,7 @@ class Shard:
                 if rows is None and (keys := self.again(batch.queries, batch.shape.k)) is not None:
                     batch.advance(len(keys))
                     return keys
-                return merged(self._each_block(batch, rows), batch.shape.k)
+                return self._all_blocks(batch, rows)
             except (DeviceError, MemoryError) as error:
                 self._settle_down()
                 self.failure, self._blocks = error, {}
@@ -112,7 +123,7 @@ class Shard:
         log.warning("%s; going on with smaller blocks, in %s", cause, in_words(total))
         return True
 
-    def _each_block(self, batch: Batch, rows: Span | None) -> Iterable[Keys]:
+    def _all_blocks(self, batch: Batch, rows: Span | None) -> Keys:
         (n, d), stay = self.points.shape, self.holds_points and rows is None
         most = self.budget.block(n, d)
         if rows is None and self._cut != (cut := (ceil_div(n, most), stay)):
@@ -120,9 +131,14 @@ class Shard:
             where = in_words(self.budget.total), self.device.name
             log.info("the points %s %s on %s, in %d blocks", how, *where, cut[0])
         self._given = None
-        search, spans = partial(self._search_block, batch, stay), even_parts(*rows or (0, n), most)
-        one_by_one = self.holds_points or self.budget.in_flight == 1
-        return map(search, spans) if one_by_one else _two_at_once(search, spans)
+        k, spans = batch.shape.k, even_parts(*rows or (0, n), most)
+        if not self.holds_points and self.budget.in_flight > 1:
+            return merged(_two_at_once(partial(self._search_block, batch, stay), spans), k)
+        best = self._search_block(batch, stay, next(spans))
+        for span in spans:  # each starts from the best so far
+            batch = batch._replace(to_beat=best[:, -1] if best.shape[1] == k else None)
+            best = merge_into(best, self._search_block(batch, stay, span), k)
+        return best
 
     def _search_block(self, batch: Batch, stay: bool, span: Span) -> Keys:
         size, shape, advance = span[1] - span[0], batch.shape, batch.advance
@@ -135,7 +151,7 @@ class Shard:
         )
         if (block := self._blocks.get(span)) is None:
             block = (
-                Resident(self.device, self.points[slice(*span)]),
+                Resident(self.device, self.points[slice(*span)], None if stay else self._codings),
                 Planner(self.device, size, self.kernel),
             )
             if stay:
@@ -147,7 +163,7 @@ class Shard:
         is_small = max(q, batch.expected) <= FEW_QUERIES and q * query_bytes(shape) <= KEPT_BYTES
         is_regular = is_small and planner.served > 0 and stay and share == 1
         plan = self._given or planner.plan(
-            batch, partial(resident.stats, batch.queries), resident.holds
+            self._as_planned(batch, share), partial(resident.stats, batch.queries), resident.holds
         )
         if not stay and resident.points.nbytes < WORTH_A_PLAN_BYTES:
             self._given = plan
@@ -180,6 +196,13 @@ class Shard:
             if (layout := kept.used[1].recipe.layout).buffers and not resident.holds(layout):
                 del self._kept[key]
         return keys + span[0] if span[0] else keys
+
+    def _as_planned(self, batch: Batch, share: float) -> Batch:
+        """A CPU's kernels start from the best so far, so a block brings fewer than k neighbours."""
+        if share == 1 or self.device.target.kind != "cpu":
+            return batch
+        entering = math.ceil(batch.shape.k * share * (1 - math.log(share)))
+        return batch._replace(shape=replace(batch.shape, k=entering))
 
     def _tell(self, used: Choice, plan: Plan) -> None:
         if self.used is None or used[0] is not self.used[0]:

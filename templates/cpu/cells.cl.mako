@@ -81,8 +81,9 @@ __attribute__((noinline))
 static void tighten(${takes}const Corpus *corpus, Seeker *seeker, int room, Rules rules)
 {
     Query *query = &seeker->query;
-    if (seeker->radius >= 0.0f && query->count > query->found) {
-        seeker->limit = settle(${gives}corpus, query, K, room, rules.guess && room);
+    if (seeker->radius >= 0.0f) {
+        seeker->limit = query->count == query->found ? prune(${gives}corpus, query, query->count)
+                      : settle(${gives}corpus, query, K, room, rules.guess && room);
         if (rules.is_bounded)
             seeker->radius = radius_for(${gives}query->threshold, corpus->scale, corpus->error + query->summary.error);
     }
@@ -234,7 +235,7 @@ kernel void search(${takes}const global float *points, const global int${w} *poi
                    const global Summary *summaries, const global long *order, int first, int last,
                    int per_block, int guess, int budget, volatile global int *blocks_taken,
                    global long *scratch, global float *bounds, global Visit *visits,
-                   global long *keys, global char *outcomes)
+                   const global long *fillers, global long *keys, global char *outcomes)
 {
     const Corpus corpus = {points, centre, rows, 0, scale, error, 0};
     const Rules rules = {guess, budget, is_bounded};
@@ -248,9 +249,11 @@ kernel void search(${takes}const global float *points, const global int${w} *poi
         const int size = min(per_block, last - base);
         for (int i = 0; i < size; i++) {
             const long id = order[base + i] & INT_MAX;
-            const Query query = {queries + id * D, scratch + i * CAPACITY, 0, 0, summaries[id], INFINITY, 0};
+            const Query query = {queries + id * D, scratch + i * CAPACITY, 0, 0, summaries[id],
+                                 threshold_of(fillers[id]), 0};
             seekers[i] = (Seeker){query, query_codes + id * (WORDS + 1), INT_MAX, cell_of(order[base + i]),
                                   fits(summaries[id], 0) ? INFINITY : -1.0f, -INFINITY};
+            tighten(${gives}&corpus, seekers + i, BACKLOG, rules);
         }
         survey(${gives}seekers, size, centre_codes, cells, closeness, (global float${w} *)bounds);
 
@@ -289,7 +292,8 @@ kernel void search(${takes}const global float *points, const global int${w} *poi
 
         for (int i = 0; i < size; i++) {
             const long id = order[base + i] & INT_MAX;
-            outcomes[id] = conclude(${gives}&seekers[i].query, seekers[i].radius < 0.0f, keys + id * K);
+            outcomes[id] = conclude(${gives}&seekers[i].query, guess, seekers[i].radius < 0.0f,
+                                    fillers[id], keys + id * K);
         }
     }
 }

@@ -143,7 +143,8 @@ kernel void search(${takes}const global float *points, const global int *point_c
                    const global float *queries, const global int *query_codes,
                    const global int *order, const global Summary *summaries, int first, int last,
                    int per_block, int guess, int budget, volatile global int *blocks_taken,
-                   global long *scratch, global long *keys, global char *outcomes)
+                   global long *scratch, const global long *fillers, global long *keys,
+                   global char *outcomes)
 {
     const Corpus corpus = {points, centre, rows, sketches, scale, error, shift};
     scratch += get_global_id(0) * min(per_block, last - first) * CAPACITY;
@@ -158,15 +159,16 @@ kernel void search(${takes}const global float *points, const global int *point_c
             limit[i] = INT_MIN;
         for (int i = 0; i < size; i++) {
             const long id = order[base + i];
-            block[i] = (Query){queries + id * D, scratch + i * CAPACITY, 0, 0, summaries[id], INFINITY, 0};
+            block[i] = (Query){queries + id * D, scratch + i * CAPACITY, 0, 0, summaries[id], threshold_of(fillers[id]), 0};
             if (fits(summaries[id], shift)) {
-                limit[i] = INT_MAX;
+                limit[i] = prune(${gives}&corpus, &block[i], 0);
                 active++;
             }
         }
 
         // Stages end at ..., n / 32, n / 8, n / 2 and n. The first has ${2 ** first_stage} to ${2 ** (first_stage + 2)} points.
-        int halvings = max(${30 - first_stage} - (int)clz(n), 0) | 1;
+        // Queries that come with a threshold need only one.
+        int halvings = fillers[order[base]] == NO_NEIGHBOUR ? max(${30 - first_stage} - (int)clz(n), 0) | 1 : 0;
         for (int begin = 0, end; begin < n && active > 0; begin = end) {
             const int stage_end = min(((n >> max(halvings, 0)) / ROWS + 1) * ROWS, n);
             end = min(begin + CHUNK, stage_end);
@@ -197,7 +199,7 @@ kernel void search(${takes}const global float *points, const global int *point_c
 
         for (int i = 0; i < size; i++) {
             const long id = order[base + i];
-            outcomes[id] = conclude(${gives}&block[i], limit[i] == INT_MIN, keys + id * K);
+            outcomes[id] = conclude(${gives}&block[i], guess, limit[i] == INT_MIN, fillers[id], keys + id * K);
         }
     }
 }

@@ -186,14 +186,23 @@ static int settle(${takes}const Corpus *corpus, Query *query, int rank, int room
 
 enum { FOUND, GUESSED_TOO_LOW, GAVE_UP };  // what became of a query
 
-// Writes a query's keys. If they lie within its threshold, then whether that was guessed or not,
-// nothing that it discarded could have been among them.
-static inline char conclude(${takes}const Query *query, bool gave_up, global long *keys)
+// A query's first threshold. Its filler is NO_NEIGHBOUR, or as far as the k-th best among earlier points.
+static inline float threshold_of(long filler)
+{
+    return as_float(min(distance_bits(filler), as_int(INFINITY)));
+}
+
+// Writes a query's keys. If K of them lie within a guessed threshold, nothing that it discarded
+// could have been among them.
+static inline char conclude(${takes}const Query *query, bool guess, bool gave_up, long filler,
+                            global long *keys)
 {
     bool within = query->found == K;
-    for (int slot = 0; slot < query->found; slot++)
-        within &= distance_bits(keys[slot] = query->list[slot]) <= as_int(query->threshold);
-    return gave_up ? GAVE_UP : within ? FOUND : GUESSED_TOO_LOW;
+    for (int slot = 0; slot < K; slot++) {
+        keys[slot] = slot < query->found ? query->list[slot] : filler;
+        within &= distance_bits(keys[slot]) <= as_int(query->threshold);
+    }
+    return gave_up ? GAVE_UP : within || !guess ? FOUND : GUESSED_TOO_LOW;
 }
 
 // How many of a query's K nearest can be among a random `share` of the points, but for

@@ -91,9 +91,11 @@ static void scan(${takes}const global float *points, int begin, int end,
 }
 
 // Dimension 0 takes the panels from `first`. Dimension 1 shares the points, `span` each,
-// when there are too few queries for every core; each share has its own lists.
+// when there are too few queries for every core; each share has its own lists. A list starts
+// full of its filler, which is NO_NEIGHBOUR, or just behind the k-th best among earlier points.
 kernel void search(${takes}const global float *points, int n, int span,
-                   const global float${w} *query_panels, int q, int first, global long *keys)
+                   const global float${w} *query_panels, int q, int first,
+                   const global long *fillers, global long *keys)
 {
     const long query = first + get_global_id(0) * PANELS * PANEL;
     const int count = min(q - query, (long)PANELS * PANEL);
@@ -102,9 +104,10 @@ kernel void search(${takes}const global float *points, int n, int span,
 
     int limit[PANELS * PANEL] __attribute__((aligned(64)));
     for (int i = 0; i < PANELS * PANEL; i++)
-        limit[i] = i < count ? distance_bits(NO_NEIGHBOUR) : 0;
-    for (long i = 0; i < (long)count * K; i++)
-        lists[i] = NO_NEIGHBOUR;
+        limit[i] = i < count ? distance_bits(fillers[query + i]) : 0;
+    for (long i = 0; i < count; i++)
+        for (int slot = 0; slot < K; slot++)
+            lists[i * K + slot] = fillers[query + i];
 
     for (int row = begin; row < end; row += CHUNK)
         for (int i = 0; i < count; i += PANEL)

@@ -148,10 +148,11 @@ static void walk(${takes}const global float *x, const global float *leaves, cons
     }
 }
 
-// Takes the queries that `order` lists from `first` to `last` - 1.
+// Takes the queries that `order` lists from `first` to `last` - 1. A list starts full of its
+// filler, which is NO_NEIGHBOUR, or just behind the k-th best among earlier points.
 kernel void search(${takes}const global float *leaves, const global float *boxes, int n,
                    const global float *queries, const global int *order, int first, int last,
-                   global long *keys)
+                   const global long *fillers, global long *keys)
 {
     int starts[LEVELS];
     const int root = find_levels(n, starts), begin = first + get_global_id(0) * QUERIES;
@@ -159,7 +160,7 @@ kernel void search(${takes}const global float *leaves, const global float *boxes
         const long query = order[i];
         global long *best = keys + query * K;
         for (int slot = 0; slot < K; slot++)
-            best[slot] = NO_NEIGHBOUR;
+            best[slot] = fillers[query];
         walk(${gives}queries + query * D, leaves, boxes, starts, root, best);
     }
 }

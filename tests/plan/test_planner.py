@@ -25,7 +25,7 @@ def imagined(target):
 
 def planner_for(target, points):
     """A function from queries and a shape to a kernel's name. Nothing is ever resident."""
-    planner, codings = Planner(imagined(target), len(points)), Codings(points)
+    planner, codings = Planner(imagined(target), len(points)), Codings(lambda: points)
 
     def plan(queries, shape):
         stats = partial(SampleStats, points, queries, codings)
@@ -98,7 +98,7 @@ def test_the_sample_estimates_radii_and_counts():
     points = np.random.default_rng(0).random((200_000, 4), np.float32)
     queries = np.random.default_rng(1).uniform(0.3, 0.7, (24, 4)).astype(np.float32)
     stats, radius = (
-        SampleStats(points, queries, Codings(points)),
+        SampleStats(points, queries, Codings(lambda: points)),
         (10 / len(points) / (np.pi**2 / 2)) ** 0.25,
     )
     assert stats.dimension == pytest.approx(4, rel=0.2)

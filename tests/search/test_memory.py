@@ -17,9 +17,11 @@ from knn.errors import DeviceMemoryError
 from knn.metrics import Metric
 from knn.plan.batch import Batch
 from knn.plan.budget import byte_count
+from knn.runtime import reference
 from knn.runtime.devices import Selection
-from knn.runtime.keys import rows_of
+from knn.runtime.keys import merge_into, rows_of
 from knn.search import launchers
+from knn.search.resident import Resident
 from knn.search.shard import Shard
 from tests.support.cutting import D, K, all_keys, spoil, tied, true_keys, true_output, write_job
 from tests.support.programs import ROOT
@@ -59,6 +61,22 @@ def test_blocks_and_batches_change_no_bit(kernel, searches):
     np.testing.assert_array_equal(keys, true_keys(points, queries))
     assert max(len(block.points) for block, _, _ in searches) < 500
     assert max(count for _, count, _ in searches) < 150
+
+
+@pytest.mark.parametrize("kernel", ["simd", "tree", "filter8", "project64", "cells"])
+@pytest.mark.parametrize("k", [K, 300])
+def test_a_block_leaves_out_only_what_cannot_beat_the_best_so_far(device, kernel, k):
+    (points, queries), shape = tied(3000, 90), Shape(D, k)
+    best = reference.search(points[:2000], queries, shape)
+    batch, variant = (
+        Batch(queries, shape, to_beat=best[:, -1].copy()),
+        KERNELS[kernel].general(shape, device.target),
+    )
+    found = launchers.search(variant, Resident(device, points[2000:]), batch) + 2000
+    assert (found[:, -1] >> 32 <= best[:, -1] >> 32).mean() > 0.9, "it was ignored"
+    np.testing.assert_array_equal(
+        merge_into(best, found, k), reference.search(points, queries, shape)
+    )
 
 
 def test_blocks_smaller_than_k(searches):

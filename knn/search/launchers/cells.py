@@ -47,6 +47,7 @@ def attempt(run: Run[Cells], queries: Floats, *, guess: bool) -> Attempt:
     results = {"keys": device.output(keys), "outcomes": device.output(outcomes)}
     values = {**built, **results, "order": device.upload(order)}
     values |= {name: run.empty(name, **counts) for name in ("scratch", "bounds", "visits")}
+    values["fillers"] = run.fillers(q)
     for first, last in run.paced(q, BLOCKS_PER_CORE * per_block * device.cores):
         run.launch(
             "search", **values, points=run.resident.buffer, queries=source, query_codes=asked.codes,

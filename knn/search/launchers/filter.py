@@ -26,7 +26,7 @@ def search(run: Run[Filter], queries: Floats) -> Keys:
 
 def until_right(run: Run[F], queries: Floats, attempt: Callable[..., Attempt]) -> Keys:
     """The sorted keys: from an attempt that guesses, or one that does not, or from brute force."""
-    keys, outcomes = attempt(run, queries, guess=True)
+    keys, outcomes = attempt(run, queries, guess=run.to_beat is None)
     if (again := outcomes == GUESSED_TOO_LOW).any():
         uncounted = Run(run.variant, run.resident)
         keys[again], outcomes[again] = attempt(uncounted, queries[again], guess=False)
@@ -51,6 +51,7 @@ def attempt(run: Run[Filter], queries: Floats, *, guess: bool) -> Attempt:
     scratch = run.empty("scratch", queries_at_once=items * min(per_item, q))
     keys, outcomes = aligned_empty((q, run.k), np.int64), aligned_empty((q,), np.int8)
     results = {"keys": device.output(keys), "outcomes": device.output(outcomes)}
+    values["fillers"] = run.fillers(q)
     for first, last in run.paced(q, per_item * device.cores):
         run.launch(
             "search", **values, **results, points=run.resident.buffer, first=first, last=last,

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from codegen.family import Family
 from codegen.recipe import Launch
 from codegen.shape import round_up
@@ -20,10 +22,14 @@ Search = Callable[[Floats], Keys]  # from queries to their keys
 LAUNCH_SECONDS = 0.25
 # Coordinates that even a slow core compares in that time.
 SAFE_COORDINATES_PER_CORE = 1 << 30
+NO_NEIGHBOUR, HIGHEST_ROW = np.int64(2**63 - 1), 2**31 - 1
 
 
 class Run(Generic[F]):
-    def __init__(self, variant: F, resident: Resident, advance: Advance = float) -> None:
+    def __init__(
+        self, variant: F, resident: Resident, advance: Advance = float, to_beat: Keys | None = None
+    ) -> None:
+        self.to_beat = to_beat
         self.variant, self.resident, self.advance = variant, resident, advance
         self.device = resident.device
         self.n, self.d, self.k = len(resident.points), variant.shape.d, variant.shape.k
@@ -39,6 +45,12 @@ class Run(Generic[F]):
 
         values |= {"n": self.n, "d": self.d, "k": self.k, "first": 0}
         return BoundLaunch(self.device, self._named("search"), values, most, self.d, lists * self.k)
+
+    def fillers(self, q: int) -> Buffer:
+        """For each query, the key that its list starts full of."""
+        if self.to_beat is None:
+            return self.device.upload(np.full(q, NO_NEIGHBOUR))
+        return self.device.upload(self.to_beat | HIGHEST_ROW)
 
     def size(self, buffer: str, **counts: int) -> int:
         """The bytes of one of the recipe's buffers."""

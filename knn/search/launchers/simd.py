@@ -20,10 +20,11 @@ def search(run: Run[Simd], queries: Floats) -> Keys:
     shares = clamp(device.cores // ceil_div(q, per_item), 1, most_shares)
     keys = aligned_empty((shares, q, run.k), np.int64)
     panels, result = device.upload(in_panels(queries, run.variant.query_panel)), device.output(keys)
+    fillers = run.fillers(q)
     for first, last in run.paced(q, per_item * device.cores):
         run.launch(
             "search", points=run.resident.buffer, shares=shares, span=ceil_div(run.n, shares),
-            query_panels=panels, q=q, first=first, last=last, keys=result,
+            query_panels=panels, q=q, first=first, last=last, fillers=fillers, keys=result,
         )  # fmt: skip
     device.download(keys, result)
     return keys[0] if shares == 1 and run.variant.sorts else merge(list(keys), run.k)

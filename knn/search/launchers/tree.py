@@ -21,7 +21,7 @@ def search(run: Run[Tree], queries: Floats) -> Keys:
     keys = aligned_empty((q, run.k), np.int64)
     source, result = device.upload(queries), device.output(keys)
     order = device.upload(_by_home(run, tree["cuts"], source, q))
-    values = {"queries": source, "order": order, "keys": result}
+    values = {"queries": source, "order": order, "fillers": run.fillers(q), "keys": result}
     for first, last in run.paced(q, QUERIES_PER_CORE * device.cores):
         run.launch("search", **tree, **values, first=first, last=last)
     device.download(keys, result)
@@ -34,7 +34,7 @@ def bind(run: Run[Tree], most: int) -> Search | None:
     if not run.variant.sorts:
         return None
     order = run.device.upload(np.arange(most, dtype=np.int32))
-    return run.bind(most, 1, **run.layout(_build), order=order)
+    return run.bind(most, 1, **run.layout(_build), order=order, fillers=run.fillers(most))
 
 
 def _build(run: Run[Tree]) -> Arguments:
