@@ -15,6 +15,7 @@ Values = NDArray[Any]  # coordinates as they were given: finite, and within floa
 Distances = NDArray[np.floating[Any]]  # with 24 bits, in float64 where the range may need it
 Integers = NDArray[np.integer[Any]]
 Longs = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 Keys = NDArray[np.int64]  # neighbours, as knn.runtime.keys packs them
 Labels = NDArray[np.int32]  # whole numbers, in the order that breaks a tied vote
 Choice = slice | Longs  # a range of rows, or a few by number

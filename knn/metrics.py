@@ -1,6 +1,7 @@
 """The metrics: the power that each asks of the kernels, and what the host does around them."""
 
 import math
+from collections.abc import Callable
 from numbers import Real
 
 import numpy as np
@@ -31,6 +32,8 @@ class Metric:
         self.name = name
         self.p: float | None = p
         self.power = POWERS[name] if p is None else float(p)  # that its kernels are generated for
+        # From the user's values to the coordinates that kernels measure, unless those are the same.
+        self.convert: Callable[[Values], Doubles] | None = unit_rows if name == "cosine" else None
 
     def distances(self, values: Floats, exponent: int) -> Distances:
         """The distances for the formula's values, on points that were scaled by 2^exponent."""

@@ -1,11 +1,11 @@
-"""The pruned search: a k-d tree that is built on the device, with a CPU's walk and a GPU's.
+"""The pruned search: a k-d tree that is built on the device, and a CPU's walk of it.
 
 The tree is implicit. The points are permuted so that leaf i holds `leaf` consecutive ones, and
 node i of each higher level has the nodes `fan * i` onwards below it. Only boxes are stored.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
@@ -14,11 +14,10 @@ from codegen.cost import Estimate, Workload
 from codegen.family import Family, Kernel
 from codegen.program import Program
 from codegen.recipe import Amount, Launch, Launcher, Layout, Recipe
-from codegen.shape import Shape, ceil_div, power_of_two_within
-from codegen.target import WARP, Target
+from codegen.shape import Shape, ceil_div
+from codegen.target import Target
 
 LEAF_POINTS = 32  # that the estimates assume
-GENERAL_LOCAL_KEYS = 128  # for which a GPU's general walk has room in local memory
 
 
 @dataclass(frozen=True)
@@ -94,19 +93,6 @@ class VectorTree(Tree):
         return self.walked(1, self.queries_per_item, "fillers keys")
 
 
-@dataclass(frozen=True)
-class GroupTree(Tree):
-    """A work-group walks the tree for one query. Boxes and points are work-items."""
-
-    template = "gpu/tree_gpu"
-
-    list_space: str  # where the k best are kept: "local" or "global"
-
-    @cached_property
-    def recipe(self) -> Recipe:
-        return self.walked(self.fan, 1, "keys")
-
-
 def for_cpu(shape: Shape, target: Target) -> Iterator[VectorTree]:
     width = target.vector_width
     leaves = (64, 32) if shape.d <= 4 else (32, 64)  # in few dimensions the build costs most
@@ -114,28 +100,16 @@ def for_cpu(shape: Shape, target: Target) -> Iterator[VectorTree]:
         yield VectorTree(shape, leaf, fan, TreeBuild(group=1), width)
 
 
-def for_gpu(shape: Shape, target: Target) -> Iterator[GroupTree]:
-    largest = power_of_two_within(target.max_group)
-    build = TreeBuild(group=min(256 if target.kind == "gpu" else 16, largest))
-    room = target.local_bytes // 64
-    fits = shape.k <= GENERAL_LOCAL_KEYS <= room if shape.general else shape.k <= room
-    space = "local" if fits else "global"
-    for lanes in dict.fromkeys(min(size, largest) for size in (WARP, 2 * WARP)):
-        yield GroupTree(shape, lanes, lanes, build, space)
-
-
-def estimates(work: Workload) -> Iterator[Estimate]:
-    yield _cost(work, LEAF_POINTS)
+def estimates(cost: Callable[[Workload, float], Estimate], work: Workload) -> Iterator[Estimate]:
+    """`cost` is given the points in the leaves that a query scans."""
+    yield cost(work, LEAF_POINTS)
     visited = work.data().near(work.shape.k, LEAF_POINTS) + LEAF_POINTS
     reason = f"a query needs about {visited:,.0f} of the {work.n:,} points"
-    yield _cost(work, visited)._replace(reason=reason)
+    yield cost(work, visited)._replace(reason=reason)
 
 
 def _cost(work: Workload, visited: float) -> Estimate:
-    """`visited` counts the points in the leaves that a query scans."""
     n, q, d, k = work.n, work.q, work.shape.d, work.shape.k
-    if work.target.kind == "gpu":
-        return Estimate(2e-3 + 2e-8 * n, work.on_gpu(40 * (d + 5) * (visited + 4 * LEAF_POINTS)))
     build = n * (math.log2(max(n / LEAF_POINTS, 2)) * (8 + d / 6) + 4 * d)
     insertions = k * (1.5 + math.log(max(visited / k, 1)) / 4) * (12 + min(k, 256) / 4)
     # What one query reads stays in cache for the next, up to about a megabyte.
@@ -144,8 +118,9 @@ def _cost(work: Workload, visited: float) -> Estimate:
     return Estimate(4e-4 + work.on_cores(build), work.on_cores(query * q, q))
 
 
-_kernel = partial(Kernel, estimates=estimates, has_general_tier=True)
 KERNELS = [
-    _kernel("tree-gpu", "gpu", "a k-d tree, walked by a work-group per query", for_gpu),
-    _kernel("tree", "cpu", "a k-d tree whose boxes and leaves are vectors", for_cpu),
-]
+    Kernel(
+        "tree", "cpu", "a k-d tree whose boxes and leaves are vectors", for_cpu,
+        partial(estimates, _cost), has_general_tier=True,
+    )
+]  # fmt: skip

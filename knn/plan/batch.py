@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from codegen.shape import Shape
-from knn.arrays import Floats, Keys
+from knn.arrays import Flags, Floats, Keys
 
 Span = tuple[int, int]  # the rows or queries first..last-1
 Advance = Callable[[float], object]  # told how many more queries are done
@@ -18,3 +18,5 @@ class Batch(NamedTuple):
     # Each query's k-th best key among lower rows. A kernel may leave out what cannot beat it, and
     # fill the list with keys that are no better.
     to_beat: Keys | None = None
+    # A flag for each point. One without it is no neighbour, and a list may then stay short of k.
+    allowed: Flags | None = None

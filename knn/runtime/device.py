@@ -26,7 +26,7 @@ from knn.runtime.programs import Programs, Usage, compiler_identity
 
 Buffer = cl.Buffer
 Event = cl.Event
-Argument = Buffer | int | float | np.generic
+Argument = Buffer | int | float | np.generic | None  # None is a null pointer
 Sizes = tuple[int, ...]
 SCALARS: dict[type, Any] = {int: np.int32, float: np.float32}  # what Python's are passed as
 

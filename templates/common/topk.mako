@@ -17,6 +17,14 @@ static inline int distance_bits(long key)
 }\
 </%def>
 
+<%def name="allowed()">\
+// `allowed` has a byte for each row, or is null if the search is among all of them.
+static inline bool is_allowed(const global uchar *allowed, int row)
+{
+    return !allowed || allowed[row];
+}\
+</%def>
+
 ## A query's K keys in global memory, for the CPU families. Emits `worst` and `insert`.
 <%def name="best_list(p)">\
 % if p.shape.general:

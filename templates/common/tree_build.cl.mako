@@ -1,4 +1,5 @@
-<%namespace name="forms" file="/common/tree_split.mako"/>
+<%namespace name="cpu" file="/cpu/tree_split.mako"/>
+<%namespace name="gpu" file="/gpu/tree_split.mako"/>
 <%namespace name="layout" file="/common/tree_layout.mako"/>
 // Builds a k-d tree for any d, with ${"a work-item" if p.group == 1 else f"a work-group of {p.group}"} for each node.
 //
@@ -47,7 +48,7 @@ static inline float spread(const global float **sample, int j)
     return high - low;
 }
 
-${forms.serial() if p.group == 1 else forms.grouped(p.group)}
+${cpu.serial() if p.group == 1 else gpu.grouped(p.group)}
 
 // A work-item copies the points of a leaf into place, and finds its box. The launch covers
 // whole nodes, so that the children which do not exist are marked.

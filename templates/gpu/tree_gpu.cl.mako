@@ -4,7 +4,7 @@
 <%namespace name="layout" file="/common/tree_layout.mako"/>
 <%namespace name="gpu" file="/gpu/gpu.mako"/>
 <%namespace name="ranks" file="/gpu/ranks.mako"/>
-<%! from codegen.families.tree import GENERAL_LOCAL_KEYS %>
+<%! from codegen.families.tree_gpu import GENERAL_LOCAL_KEYS %>
 <% space = p.list_space %>
 // tree-gpu: the pruned search for a GPU, with ${p.shape.in_words}.
 //

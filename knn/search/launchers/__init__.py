@@ -19,7 +19,7 @@ from knn.search.resident import Resident
 def search(variant: Family, resident: Resident, batch: Batch) -> Keys:
     """The sorted keys of at least one query, for k <= n."""
     keys: Keys = _launcher(variant).search(
-        Run(variant, resident, batch.advance, batch.to_beat), batch.queries
+        Run(variant, resident, batch.advance, batch.to_beat, batch.allowed), batch.queries
     )
     return keys
 

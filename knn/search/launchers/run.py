@@ -10,7 +10,7 @@ import numpy as np
 from codegen.family import Family
 from codegen.recipe import Launch
 from codegen.shape import round_up
-from knn.arrays import Floats, Keys
+from knn.arrays import Flags, Floats, Keys
 from knn.plan.batch import Advance, Span
 from knn.runtime.device import Argument, Buffer, Event
 from knn.search.resident import Arguments, Resident
@@ -27,23 +27,30 @@ NO_NEIGHBOUR, HIGHEST_ROW = np.int64(2**63 - 1), 2**31 - 1
 
 class Run(Generic[F]):
     def __init__(
-        self, variant: F, resident: Resident, advance: Advance = float, to_beat: Keys | None = None
+        self,
+        variant: F,
+        resident: Resident,
+        advance: Advance = float,
+        to_beat: Keys | None = None,
+        allowed: Flags | None = None,
     ) -> None:
-        self.to_beat = to_beat
+        self.to_beat, self.allowed = to_beat, allowed
         self.variant, self.resident, self.advance = variant, resident, advance
         self.device = resident.device
         self.n, self.d, self.k = len(resident.points), variant.shape.d, variant.shape.k
         self.longest_launch = SAFE_COORDINATES_PER_CORE * self.device.cores
+        flags = None if allowed is None else self.device.upload(allowed)
+        self._usual: Arguments = {"n": self.n, "d": self.d, "k": self.k, "allowed": flags}
 
     def launch(self, function: str, /, **values: Argument) -> Event:
-        """Queues one of the recipe's launches. n, d and k go without saying."""
-        return self.device.launch(self._named(function), n=self.n, d=self.d, k=self.k, **values)
+        """Queues one of the recipe's launches. n, d, k and `allowed` go without saying."""
+        return self.device.launch(self._named(function), **self._usual, **values)
 
     def bind(self, most: int, lists: int, /, **values: Argument) -> Search:
         """The launch `search` for up to `most` queries, each of which gets `lists` of k keys."""
         from knn.runtime.bound import BoundLaunch
 
-        values |= {"n": self.n, "d": self.d, "k": self.k, "first": 0}
+        values |= self._usual | {"first": 0}
         return BoundLaunch(self.device, self._named("search"), values, most, self.d, lists * self.k)
 
     def fillers(self, q: int) -> Buffer:
