@@ -19,7 +19,7 @@ class Direct(Family):
 
     @cached_property
     def recipe(self) -> Recipe:
-        arguments = "points begin end queries first last d k keys"
+        arguments = "points begin end queries first last d k allowed fillers keys"
         groups = [Amount("last - first", per=self.group)]
         return Recipe(Launcher.DIRECT, [Launch(self, "search", arguments, self.group, groups)])
 

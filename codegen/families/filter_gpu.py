@@ -9,7 +9,7 @@ from codegen.dots import native_dot, portable_dot
 from codegen.families.codes import Coded, closer_estimates
 from codegen.families.matrix import Product, tilings
 from codegen.family import Kernel
-from codegen.recipe import Launcher, Recipe
+from codegen.recipe import Recipe
 from codegen.shape import Shape, ceil_div
 from codegen.target import WARP, Target
 
@@ -30,9 +30,8 @@ class GpuFilter(Coded, Product):
 
     @cached_property
     def recipe(self) -> Recipe:
-        mark = self.mark("point_codes query_codes summaries scale error shift")
-        launches = [self.encode(min(WARP, self.group)), mark, self.merge.launch]
-        return Recipe(Launcher.MARK, launches, self.layout, self.query_buffers)
+        operands = "point_codes query_codes summaries scale error shift"
+        return self.marked(self.encode(min(WARP, self.group)), operands, self.query_buffers)
 
 
 def candidates(shape: Shape, target: Target) -> Iterator[GpuFilter]:

@@ -15,6 +15,7 @@ LARGEST_PANEL_FLOATS = 1 << 22
 # A pair costs about d + 5 instructions as a dot product and 2d + 2 by the formula. From here
 # on, the difference also pays for measuring the marked points.
 FEWEST_MATRIX_DIMENSIONS = 10
+MARKS_PER_WORD = 64  # that `merge` reads at once
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,13 @@ class Merge(Shaped):
         return 1 if self.shape.general else math.gcd(self.shape.d, 4)
 
     @property
-    def launch(self) -> Launch:
-        arguments = self.arguments("points n stride begin end queries marks pitch keys")
-        return Launch(self, "merge", arguments, self.group, [Amount("q")])
+    def launches(self) -> list[Launch]:
+        words = [Amount("n", per=MARKS_PER_WORD * self.group)]
+        arguments = "points n stride begin end queries marks pitch admitted fillers keys"
+        return [
+            Launch(self, "admit", "allowed n stride admitted", self.group, words),
+            Launch(self, "merge", self.arguments(arguments), self.group, [Amount("q")]),
+        ]
 
 
 @dataclass(frozen=True)
@@ -78,16 +83,23 @@ class Marking(Panelled):
         # A stage marks about k points for each query.
         return Merge(self.shape, min(self.group, 64 if self.shape.k <= 64 else 256))
 
-    def mark(self, operands: str) -> Launch:
+    @property
+    def stage_unit(self) -> int:
+        """Points of which a stage has a multiple: whole tiles for `mark`, and words for `merge`."""
+        return max(MARKS_PER_WORD, self.point_panel)
+
+    def marked(self, prepare: Launch, operands: str, scratch: dict[str, Amount]) -> Recipe:
+        """`prepare` makes the operands of `mark` from the points, and from the queries."""
         groups = [Amount("end - begin", per=self.point_panel), Amount("q", per=self.query_panel)]
         arguments = self.arguments(f"{operands} begin q keys marks pitch")
-        return Launch(self, "mark", arguments, self.group, groups)
+        mark = Launch(self, "mark", arguments, self.group, groups)
+        scratch = scratch | {"admitted": Amount("n", 8, per=MARKS_PER_WORD)}
+        return Recipe(Launcher.MARK, [prepare, mark, *self.merge.launches], self.layout, scratch)
 
     @cached_property
     def recipe(self) -> Recipe:
-        launches = [self.arrange, self.mark("point_panels query_panels"), self.merge.launch]
         scratch = {"query_panels": self.panels("q", self.query_panel)}
-        return Recipe(Launcher.MARK, launches, self.layout, scratch)
+        return self.marked(self.arrange, "point_panels query_panels", scratch)
 
 
 def is_for_matrix(shape: Shape) -> bool:

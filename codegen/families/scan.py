@@ -61,9 +61,10 @@ class Scan(panels.Panelled):
     @cached_property
     def recipe(self) -> Recipe:
         group, grid = self.group, [Amount("q", per=self.query_panel), Amount("shares")]
+        arguments = "point_panels begin end span query_panels q allowed fillers lists"
         launches = [
             self.arrange,
-            Launch(self, "search", "point_panels begin end span query_panels lists", group, grid),
+            Launch(self, "search", arguments, group, grid),
             Launch(self, "merge", "lists shares q keys", group, [Amount("q", per=group)]),
         ]
         scratch = {

@@ -24,7 +24,7 @@ class GroupTree(Tree):
 
     @cached_property
     def recipe(self) -> Recipe:
-        return self.walked(self.fan, 1, "keys")
+        return self.walked(self.fan, 1, "allowed fillers keys")
 
 
 def for_gpu(shape: Shape, target: Target) -> Iterator[GroupTree]:

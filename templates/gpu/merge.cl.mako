@@ -40,12 +40,26 @@ static inline float measure(${takes}const global ${vector} *x, const global ${ve
 
 ${ranks.merge("global")}
 
-// Merges the marked points among the places begin..end-1. Until the lists are full, every
-// point is wanted and the marks are not read. A query has `pitch` bits of them.
+// For a search among some of the rows: turns their flags into a bit for each place, as marks are.
+kernel void admit(const global uchar *restrict allowed, int n, int stride,
+                  global ulong *restrict admitted)
+{
+    const long base = 64 * get_global_id(0);
+    if (base >= n)
+        return;
+    ulong bits = 0;
+    for (int i = 0; i < min(n - base, 64L); i++)
+        bits |= (ulong)(allowed[row_at(base + i, stride, n)] != 0) << i;
+    admitted[base / 64] = bits;
+}
+
+// Merges the marked points among the places begin..end-1, where 64 divides `begin`. A query has
+// `pitch` bits of marks. They are not read while begin < K, when every point is wanted.
 ${gpu.group_kernel()}
 void merge(${takes}const global ${vector} *restrict points, int n, int stride, int begin, int end,
-           const global ${vector} *restrict queries,
-           const global ulong *restrict marks, int pitch, global long *keys)
+           const global ${vector} *restrict queries, const global ulong *restrict marks, int pitch,
+           const global ulong *restrict admitted, const global long *restrict fillers,
+           global long *keys)
 {
     local int found, places[GROUP];
     local long batch[GROUP], sorted[GROUP];
@@ -53,8 +67,10 @@ void merge(${takes}const global ${vector} *restrict points, int n, int stride, i
     const long query = get_group_id(0), length = D${f" / {p.width}" if p.width > 1 else ""};
     global long *best = keys + query * K;
     marks += query * pitch / 64;
+    for (int i = item; i < K && begin == 0; i += GROUP)
+        best[i] = fillers[query];
 
-    int filled = min(begin, K);  // slots of the list
+    int filled = min(begin, K);  // slots of the list, at most
     int next = 64 * item, base = 0;  // this work-item's next word of marks, and its current one
     ulong bits = 0;
     bool more;
@@ -74,7 +90,8 @@ void merge(${takes}const global ${vector} *restrict points, int n, int stride, i
             } else {
                 base = begin + next;
                 bits = begin < K ? ~0UL : marks[next / 64];
-                bits &= ~0UL >> max(base + 64 - end, 0);
+                bits &= ~0UL >> max(64 - (end - base), 0);
+                bits &= admitted ? admitted[base / 64] : ~0UL;
                 next += 64 * GROUP;
             }
         }

@@ -7,16 +7,20 @@ ${distance.accumulate(p.shape)}
 
 ${topk.keys()}
 
+${topk.allowed()}
+
 // Takes the queries first..last-1 over the training points begin..end-1.
 kernel void search(const global float *points, int begin, int end,
-                   const global float *queries, int first, int last,
-                   int d, int k, global long *keys)
+                   const global float *queries, int first, int last, int d, int k,
+                   const global uchar *allowed, const global long *fillers, global long *keys)
 {
     const long query = first + get_global_id(0);
     if (query >= last)
         return;
     const global float *x = queries + query * d;
     global long *best = keys + query * k;
+    for (int i = 0; i < k && begin == 0; i++)
+        best[i] = fillers[query];
 
     for (int row = begin; row < end; row++) {
         const global float *y = points + (long)row * d;
@@ -25,8 +29,8 @@ kernel void search(const global float *points, int begin, int end,
             s = accumulate(s, x[j], y[j]);
 
         const long key = neighbour(s, row);
-        int i = min(row, k);  // the list is full after k rows
-        if (i == k && key > best[--i])
+        int i = min(row, k - 1);  // the later slots still hold the filler
+        if (key > best[i] || !is_allowed(allowed, row))
             continue;
         for (; i > 0 && best[i - 1] > key; i--)
             best[i] = best[i - 1];

@@ -28,7 +28,7 @@ static inline int rank_in_${each}(const ${each} long *sorted, int count, long ke
 }
 
 % endfor
-// The whole work-group merges `count` keys into a list of which `filled` slots are in use.
+// The whole work-group merges `count` keys into a list that has only fillers from `filled` on.
 // A work-item that `brings` one gives its rank among them. A key's new slot is the number of
 // keys below it, so no work-item waits for another's insertion, and no k is too large.
 __attribute__((always_inline))
@@ -38,7 +38,7 @@ static inline void merge_by_rank(${takes}${space} long *best, int filled, local 
     int slot = K;
     if (brings) {
         sorted[rank] = key;
-        slot = rank + rank_in_${space}(best, filled, key);
+        slot = rank + rank_in_${space}(best, K, key);
     }
     barrier(${fence});
 

@@ -22,6 +22,8 @@ ${distance.accumulate(p.shape)}
 
 ${topk.keys()}
 
+${topk.allowed()}
+
 ${gpu.register_list()}
 
 ${gpu.lowest_bit("uint")}
@@ -41,14 +43,16 @@ static inline int least(const float4 *s)
 // Enters the hits among the points from `row`, which lie at y, into the list of the query x.
 // Registers cannot be indexed by a variable, so the few distances are measured again.
 static inline void collect(long *best, uint hits, const global float *x, const global float *y,
-                           int row, int end)
+                           int row, int end, const global uchar *allowed)
 {
     for (; hits; hits &= hits - 1) {
         const int hit = lowest_bit(hits);
+        if (row + hit >= end || !is_allowed(allowed, row + hit))
+            continue;
         float s = 0.0f;
 ${tiles.each_dimension(p, "s = accumulate(s, x[j * PANEL], y[j * TILE + hit]);")}
         const long key = neighbour(s, row + hit);
-        if (row + hit < end && key < best[K - 1])
+        if (key < best[K - 1])
             insert(best, key);
     }
 }
@@ -58,17 +62,20 @@ ${tiles.each_dimension(p, "s = accumulate(s, x[j * PANEL], y[j * TILE + hit]);")
 // A list meets its rows in order, so a point must be strictly nearer than the k-th best.
 ${gpu.group_kernel()}
 void search(const global float4 *restrict point_panels, int begin, int end, int span,
-            const global float *restrict query_panels, global long *restrict lists)
+            const global float *restrict query_panels, int q, const global uchar *restrict allowed,
+            const global long *restrict fillers, global long *restrict lists)
 {
 ${tiles.declare_staged(p)}\
     const int first = begin + get_group_id(1) * span, last = min(first + span, end);
+    const int query = get_group_id(0) * PANEL + get_local_id(0);
     const global float *x = query_panels + get_group_id(0) * PANEL * D + get_local_id(0);
     lists += (get_group_id(0) * get_num_groups(1) + get_group_id(1)) * K * PANEL + get_local_id(0);
 
     long best[QUERIES][K];
     #pragma unroll
     for (int i = 0; i < K * QUERIES; i++)
-        best[i % QUERIES][i / QUERIES] = begin ? lists[i * GROUP] : NO_NEIGHBOUR;
+        best[i % QUERIES][i / QUERIES] =
+            begin ? lists[i * GROUP] : fillers[min(query + i % QUERIES * GROUP, q - 1)];
 
     // Even an empty share takes a tile: PoCL miscompiles a barrier that may be skipped.
     int row = first;
@@ -85,7 +92,7 @@ ${tiles.declare_staged(p)}\
             #pragma unroll
             for (int i = 0; i < QUERIES; i++)
                 collect(best[i], below(s[i], distance_bits(best[i][K - 1])), x + i * GROUP,
-                        (const global float *)tile + run, row + run, last);
+                        (const global float *)tile + run, row + run, last, allowed);
         }
 </%tiles:each_run>\
 </%block>\

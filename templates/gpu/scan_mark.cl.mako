@@ -33,7 +33,7 @@ ${tiles.declare_staged(p)}\
     int limit[QUERIES];
     #pragma unroll
     for (int i = 0; i < QUERIES; i++)
-        limit[i] = distance_bits(keys[min(query + i * GROUP, q - 1L) * K + K - 1]) + 1;
+        limit[i] = add_sat(distance_bits(keys[min(query + i * GROUP, q - 1L) * K + K - 1]), 1);
 
 <%tiles:each_run p="${p}">\
         #pragma unroll

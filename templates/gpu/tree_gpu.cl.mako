@@ -27,6 +27,8 @@ ${distance.lower_bound(p.shape, 1)}
 
 ${topk.keys()}
 
+${topk.allowed()}
+
 // Where a level starts among the nodes. A table would not stay in registers.
 static inline int level_start(int level, int n)
 {
@@ -66,7 +68,7 @@ ${ranks.merge(space)}
 ${gpu.group_kernel()}
 void search(${takes}const global float *leaves, const global float *boxes, int n,
             const global float *queries, const global int *order, int first, int last,
-            global long *keys)
+            const global uchar *allowed, const global long *fillers, global long *keys)
 {
     // The stack's entries: a key, and the node that it bounds. Level -1 holds the leaves.
     local long bounds[LEVELS * FAN];
@@ -84,7 +86,7 @@ void search(${takes}const global float *leaves, const global float *boxes, int n
     global long *best = keys + query * K;  // too long for local memory
 % endif
     for (int i = lane; i < K; i += FAN)
-        best[i] = NO_NEIGHBOUR;
+        best[i] = fillers[query];
 
     int level = 0, node = 0, top = 0;
     for (long below = LEAF * FAN; below < n; below *= FAN)
@@ -96,7 +98,7 @@ void search(${takes}const global float *leaves, const global float *boxes, int n
         const long key = level < 0
             ? point_key(${gives}x, leaves + (long)node * (D + 1) * LEAF + lane)
             : box_key(${gives}x, boxes + (long)(level_start(level, n) + node) * (2 * D + 1) * FAN + lane);
-        const bool survives = key < best[K - 1];
+        const bool survives = key < best[K - 1] && (level >= 0 || is_allowed(allowed, (int)key));
         if (survives)
             batch[atomic_inc(&survivors)] = key;
         barrier(FENCE);

@@ -18,10 +18,12 @@ ${distance.accumulate(p.shape)}
 
 ${topk.keys()}
 
+${topk.allowed()}
+
 % if p.keys_in_registers:
 ${gpu.register_list()}
 % else:
-// Enters a key that beats the last into a sorted list, of which `filled` slots are in use.
+// Enters a key that beats the last into a sorted list, of which at most `filled` slots are in use.
 static inline void insert(global long *best, int filled, long key)
 {
     int i = min(filled, K - 1);
@@ -34,8 +36,9 @@ static inline void insert(global long *best, int filled, long key)
 // Takes the queries first..last-1 over the training points begin..end-1. It is launched
 // just as the baseline is, and has no use for the arguments d and k.
 kernel void search(const global float *restrict points, int begin, int end,
-                   const global float *restrict queries, int first, int last,
-                   int d, int k, global long *restrict keys)
+                   const global float *restrict queries, int first, int last, int d, int k,
+                   const global uchar *restrict allowed, const global long *restrict fillers,
+                   global long *restrict keys)
 {
     const long query = first + get_global_id(0);
     if (query >= last)
@@ -53,9 +56,11 @@ kernel void search(const global float *restrict points, int begin, int end,
     long best[K];
     #pragma unroll
     for (int i = 0; i < K; i++)
-        best[i] = begin ? keys[query * K + i] : NO_NEIGHBOUR;
+        best[i] = begin ? keys[query * K + i] : fillers[query];
 % else:
     global long *best = keys + query * K;
+    for (int i = 0; i < K && begin == 0; i++)
+        best[i] = fillers[query];
 % endif
 
     for (int row = begin; row < end; row++) {
@@ -66,13 +71,8 @@ kernel void search(const global float *restrict points, int begin, int end,
             s = accumulate(s, x[j], y[j]);
 
         const long key = neighbour(s, row);
-% if p.keys_in_registers:
-        if (key < best[K - 1])
-            insert(best, key);
-% else:
-        if (row < K || key < best[K - 1])
-            insert(best, row, key);
-% endif
+        if (key < best[K - 1] && is_allowed(allowed, row))
+            insert(best, ${"" if p.keys_in_registers else "row, "}key);
     }
 % if p.keys_in_registers:
 

@@ -12,6 +12,7 @@ from codegen.kernels import brute_force
 from codegen.shape import Shape
 from codegen.target import TARGETS
 from knn.runtime import reference
+from tests.support.restricted import finds_the_nearest_allowed
 from tests.support.searching import KERNELS, launch
 
 NARROW, WIDE = Shape(3, 5), Shape(37, 20)
@@ -59,7 +60,7 @@ def test_transfers_are_made_while_kernels_are_queued(device, monkeypatch, calls)
     kernel = KERNELS["blocked"].default(NARROW, device.target)
     launch(device, kernel, uniform(300, NARROW), uniform(3000, NARROW))
     order = " ".join(given[0].function if name == "launch" else name for name, given, _ in calls)
-    assert "search merge download upload arrange wait" in order
+    assert "search merge download upload upload arrange wait" in order
 
 
 @pytest.mark.parametrize("n", [20_000, 5200])  # the second leaves the last share empty
@@ -70,6 +71,27 @@ def test_few_queries_fill_a_large_card(device, monkeypatch, calls, n):
     np.testing.assert_array_equal(keys, reference.search(points, queries, NARROW))
     (values,) = launches_of("search", calls)
     assert values["shares"] >= 8
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        *((name, WIDE) for name, kernel in KERNELS.items() if kernel.kind == "gpu"),
+        *((name, replace(WIDE, general=True)) for name in ("blocked", "matrix", "filter-gpu")),
+        *(("tree-gpu", Shape(3, k, general=True)) for k in (5, 200)),
+        *((name, Shape(130, 40)) for name in ("unrolled", "blocked")),  # lists in global memory
+    ],
+)
+def test_a_search_among_some_rows_and_within_a_distance(device, monkeypatch, name, shape):
+    variant = KERNELS[name].default(shape, device.target)
+    points, queries = np.round(9 * uniform(5500, shape)), np.round(9 * uniform(20, shape, 1))
+    for share, limited in [(0.5, False), (0.002, False), (0, False), (1, True), (0.1, True)]:
+        assert finds_the_nearest_allowed(device, variant, points, queries, share, limited)
+    # Several batches of queries, and several launches for each.
+    monkeypatch.setattr(device, "cores", 1)
+    monkeypatch.setattr("knn.search.launchers.run.SAFE_COORDINATES_PER_CORE", 1 << 19)
+    queries = np.round(9 * uniform(1100, shape, 1))
+    assert finds_the_nearest_allowed(device, variant, points[:210], queries, 0.5, True)
 
 
 def test_rows_that_are_not_aligned(device):

@@ -12,6 +12,7 @@ from codegen.program import Program
 from codegen.shape import Shape
 from knn.runtime import reference
 from knn.runtime.devices import Selection
+from tests.support.restricted import finds_the_nearest_allowed
 from tests.support.searching import KERNELS, launch
 
 # (n, q, d, k, the largest work-group). Every last tile is ragged. The simulator is slow, so
@@ -42,6 +43,8 @@ def main(name, *fault):
         for variant in {KERNELS[name].default(shape, target), KERNELS[name].general(shape, target)}:
             keys = launch(device, variant, rows[:n], rows[n:])
             right = np.array_equal(keys, reference.search(rows[:n], rows[n:], shape))
+            if group < 1024 and d < 100:
+                right &= finds_the_nearest_allowed(device, variant, rows[:n], rows[n:], 0.3, True)
             print("right" if right else "wrong")
 
 

@@ -22,7 +22,6 @@ from knn.search.resident import Arguments
 
 MOST_QUERIES = 8192  # that are searched together
 MARK_BYTES = 32 << 20
-MARKS_PER_WORD = 64  # that `merge` reads at once
 
 
 def search(run: Run[Marking], queries: Floats) -> Keys:
@@ -34,9 +33,8 @@ def search(run: Run[Marking], queries: Floats) -> Keys:
         built = run.layout(panels.arrange_points)
         bring = partial(panels.arrange_queries, run, built)
     device, variant, n = run.device, run.variant, run.n
-    most = clamp(run.longest_launch // (variant.point_panel * run.d), 1, MOST_QUERIES)
-    # A query's marks are whole tiles for `mark`, and whole words for `merge`.
-    unit = max(MARKS_PER_WORD, variant.point_panel)
+    unit = variant.stage_unit
+    most = clamp(run.longest_launch // (unit * run.d), 1, MOST_QUERIES)
     least = round_up(MOST_QUERIES, variant.query_panel) * unit
     bits = max(least, 8 * min(MARK_BYTES, device.memory // 32))
     needed = round_up(min(len(queries), most), variant.query_panel) * round_up(n, unit)
@@ -45,7 +43,10 @@ def search(run: Run[Marking], queries: Floats) -> Keys:
         "points": run.resident.buffer if points is run.resident.points else device.upload(points),
         "stride": golden_stride(n),
         "marks": device.empty(min(bits, needed) // 8),
+        "admitted": None if run.allowed is None else run.empty("admitted"),
     }
+    if run.allowed is not None:
+        run.launch("admit", **shared)
 
     def launches(values: Arguments, q: int) -> Iterator[overlap.Step]:
         values, size = built | shared | values | {"q": q}, round_up(q, variant.query_panel)
@@ -67,7 +68,7 @@ def _stages(run: Run[Marking], size: int, longest: int) -> Iterator[tuple[int, i
         # One point in begin / k is marked, and then helps to move a list of k.
         work_per_point = size * (run.d + k * k // max(begin, k))
         span = clamp(run.longest_launch // work_per_point, 1, min(wanted, longest))
-        end = min(begin + round_up(span, run.variant.point_panel), run.n)
+        end = min(begin + round_up(span, run.variant.stage_unit), run.n)
         yield begin, end, (end - begin) * work_per_point
         begin = end
 

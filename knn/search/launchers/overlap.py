@@ -29,7 +29,9 @@ def search(
 
     def upload(first: int) -> None:
         part = slice(first, first + size)
-        brought.append((bring(queries[part]), device.output(keys[part])))
+        to_beat = None if run.to_beat is None else run.to_beat[part]
+        fillers = Run(run.variant, run.resident, to_beat=to_beat).fillers(len(keys[part]))
+        brought.append((bring(queries[part]) | {"fillers": fillers}, device.output(keys[part])))
 
     def drain() -> None:
         while transfers:

@@ -1,0 +1,25 @@
+"""A variant's search among some of the rows and within a distance, beside NumPy's."""
+
+import numpy as np
+
+from knn.plan.batch import Batch
+from knn.runtime.keys import pack
+from knn.search import launchers
+from knn.search.resident import Resident
+
+
+def finds_the_nearest_allowed(device, variant, points, queries, share, limited):
+    """For coordinates that are small whole numbers, whose squared distances are exact."""
+    rng, k = np.random.default_rng(1), variant.shape.k
+    squares = np.square(queries[:, None].astype(float) - points).sum(axis=2)
+    allowed = None if share == 1 else rng.random(len(points)) < share
+    fillers = np.full(len(queries), 2**63 - 1)
+    if limited:  # between two distances, so that some lists stay empty and some fill up
+        ranks = rng.integers(0, min(int(2 * k / max(share, 0.1)), len(points)), len(queries))
+        limits = np.sort(squares)[np.arange(len(queries)), ranks] - 0.5
+        fillers = pack(limits.clip(0.5).astype(np.float32), 2**31 - 1)
+    keys = pack(squares.astype(np.float32), np.arange(len(points)))
+    keys = np.hstack([keys if allowed is None else keys[:, allowed], fillers[:, None].repeat(k, 1)])
+    batch = Batch(queries, variant.shape, to_beat=fillers if limited else None, allowed=allowed)
+    found = launchers.search(variant, Resident(device, points), batch)
+    return np.array_equal(found, np.sort(keys)[:, :k])
