@@ -60,6 +60,7 @@ class Launcher(Enum):
     CELLS = "`encode`, `assign`, a sort and `arrange`; the first three for the queries; `search`"
     SWEEP = "`encode` for the points, then `search`, whose shares' keys it merges"
     SCAN = "`arrange` for the points and for the queries, `search` in stretches, then `merge`"
+    GROUP_TREE = "the kernels that build the tree; those that order the queries; `search`"
     MARK = "`arrange` or `encode` for the points and the queries, then `mark` and `merge` in stages"
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from codegen.cost import Estimate, Workload
 from codegen.dots import native_dot, portable_dot
 from codegen.families.codes import Coded, closer_estimates
-from codegen.families.matrix import Product, tilings
+from codegen.families.matrix import MATRIX, Product, tilings
 from codegen.family import Kernel
 from codegen.recipe import Recipe
 from codegen.shape import Shape, ceil_div
@@ -19,6 +19,7 @@ PREPARING_SECONDS = 5e-3
 @dataclass(frozen=True)
 class GpuFilter(Coded, Product):
     template = "gpu/filter_gpu"
+    fallback = MATRIX
 
     @property
     def words(self) -> int:
@@ -48,13 +49,18 @@ def estimates(work: Workload) -> Iterator[Estimate]:
 
 def _cost(work: Workload, survivors: float, lost: float) -> Estimate:
     pairs = work.n * (work.variant().words + 5) + 50 * (work.shape.d + 5) * survivors
+    pairs += lost * work.n * (work.shape.d + 5)
     return Estimate(PREPARING_SECONDS, work.on_gpu(pairs))
+
+
+def suits(shape: Shape, target: Target) -> bool:
+    """Without dp4a, bytes are slower to multiply than floats."""
+    return shape.d >= 48 and target.isa == "ptx" and target.instructions() == "dp4a"
 
 
 KERNELS = [
     Kernel(
         "filter-gpu", "gpu", "the same tiles on 8-bit codes", candidates, estimates,
-        suits=lambda shape, target: shape.d >= 48 and target.isa == "ptx",
-        euclidean_only=True, has_general_tier=True,
+        suits, euclidean_only=True, has_general_tier=True,
     )
 ]  # fmt: skip

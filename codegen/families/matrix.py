@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from codegen.cost import Estimate, Workload
 from codegen.families import panels
+from codegen.families.scan import BLOCKED
 from codegen.family import Kernel
 from codegen.shape import Shape, ceil_div, power_of_two_within
 from codegen.target import Target
@@ -49,6 +50,7 @@ class Product(panels.Marking):
 class Matrix(Product):
     template = "gpu/matrix"
     centred = True
+    fallback = BLOCKED
 
 
 def candidates(shape: Shape, target: Target) -> Iterator[Matrix]:
@@ -75,10 +77,9 @@ def estimates(work: Workload) -> Iterator[Estimate]:
     yield Estimate(0, work.on_gpu(work.n * (work.shape.d + 5)), "nothing that prunes would pay")
 
 
-KERNELS = [
-    Kernel(
-        "matrix", "gpu", "8 × 8 register tiles of a dot-product bound", candidates, estimates,
-        suits=lambda shape, target: panels.is_for_matrix(shape),
-        euclidean_only=True, brute_force=True, has_general_tier=True,
-    )
-]  # fmt: skip
+MATRIX = Kernel(
+    "matrix", "gpu", "8 × 8 register tiles of a dot-product bound", candidates, estimates,
+    suits=lambda shape, target: panels.is_for_matrix(shape),
+    euclidean_only=True, brute_force=True, has_general_tier=True,
+)  # fmt: skip
+KERNELS = [MATRIX]

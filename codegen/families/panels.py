@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-from codegen.family import MOST_KEYS_IN_REGISTERS, Family
+from codegen.family import MOST_KEYS_IN_REGISTERS, Family, Kernel
 from codegen.program import Shaped
 from codegen.recipe import Amount, Launch, Launcher, Layout, Recipe
 from codegen.shape import EUCLIDEAN, Shape
@@ -65,7 +65,8 @@ class Merge(Shaped):
     @property
     def launches(self) -> list[Launch]:
         words = [Amount("n", per=MARKS_PER_WORD * self.group)]
-        arguments = "points n stride begin end queries marks pitch admitted fillers keys"
+        arguments = """points n stride begin end queries marks pitch admitted fillers
+            budget spent keys"""
         return [
             Launch(self, "admit", "allowed n stride admitted", self.group, words),
             Launch(self, "merge", self.arguments(arguments), self.group, [Amount("q")]),
@@ -77,6 +78,14 @@ class Marking(Panelled):
     """Its kernel `mark` keeps no neighbours: it sets a bit for each point that may be one."""
 
     scattered = True
+    fallback: ClassVar[Kernel | None] = None  # for the queries that defeat its bound
+
+    def budget(self, n: int) -> int:
+        """The most points that `merge` measures for a query."""
+        if self.fallback is None:
+            return n
+        usual = 4 * self.shape.k * (n // self.shape.k).bit_length()  # even with an exact bound
+        return min(1024 + usual + n // 16, n)
 
     @property
     def merge(self) -> Merge:
@@ -93,8 +102,9 @@ class Marking(Panelled):
         groups = [Amount("end - begin", per=self.point_panel), Amount("q", per=self.query_panel)]
         arguments = self.arguments(f"{operands} begin q keys marks pitch")
         mark = Launch(self, "mark", arguments, self.group, groups)
-        scratch = scratch | {"admitted": Amount("n", 8, per=MARKS_PER_WORD)}
-        return Recipe(Launcher.MARK, [prepare, mark, *self.merge.launches], self.layout, scratch)
+        own = {"admitted": Amount("n", 8, per=MARKS_PER_WORD), "spent": Amount("q", 4)}
+        launches = [prepare, mark, *self.merge.launches]
+        return Recipe(Launcher.MARK, launches, self.layout, scratch | own)
 
     @cached_property
     def recipe(self) -> Recipe:

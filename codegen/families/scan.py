@@ -132,12 +132,13 @@ def estimates(work: Workload) -> Iterator[Estimate]:
     yield Estimate(0, work.on_gpu(work.n * (2 * work.shape.d + 2)), "nothing that prunes would pay")
 
 
+BLOCKED = Kernel(
+    "blocked", "gpu", "several queries per work-item", blocked, estimates,
+    suits=lambda shape, target: not panels.is_for_matrix(shape),
+    brute_force=True, has_general_tier=True,
+)  # fmt: skip
 KERNELS = [
     Kernel("coalesced", "gpu", "a layout in which loads coalesce", coalesced),
     Kernel("tiled", "gpu", "training points pass through local memory", tiled),
-    Kernel(
-        "blocked", "gpu", "several queries per work-item", blocked, estimates,
-        suits=lambda shape, target: not panels.is_for_matrix(shape),
-        brute_force=True, has_general_tier=True,
-    ),
-]  # fmt: skip
+    BLOCKED,
+]

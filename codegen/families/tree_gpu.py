@@ -7,11 +7,13 @@ from functools import cached_property, partial
 from codegen.cost import Estimate, Workload
 from codegen.families.tree import LEAF_POINTS, Tree, TreeBuild, estimates
 from codegen.family import Kernel
-from codegen.recipe import Recipe
+from codegen.recipe import Amount, Launch, Launcher, Recipe
 from codegen.shape import Shape, power_of_two_within
 from codegen.target import WARP, Target
 
 GENERAL_LOCAL_KEYS = 128  # for which the general walk has room in local memory
+PLACES_PER_ITEM = 8  # in a work-group's chunk of the points, while the tree is built
+TALLY_BYTES = 4 * (4 * 256 + 4 * 2 + 4)  # the size of the build's struct Tally
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,41 @@ class GroupTree(Tree):
 
     list_space: str  # where the k best are kept: "local" or "global"
 
+    @property
+    def chunk(self) -> int:
+        """Points that a work-group of the build takes."""
+        return PLACES_PER_ITEM * self.build.group
+
     @cached_property
     def recipe(self) -> Recipe:
-        return self.walked(self.fan, 1, "allowed fillers keys")
+        build, group = self.build, self.build.group
+
+        def over(count: str, per: int, function: str, arguments: str) -> Launch:
+            return Launch(build, function, arguments, group, [Amount(count, per=per)])
+
+        shared = {launch.function: launch for launch in build.launches}
+        walk = self.arguments("leaves boxes n queries query_order first allowed fillers keys")
+        launches = [
+            over("n", group, "number_rows", "n order"),
+            over("end", self.chunk, "start_median", "points d left end order spare tallies"),
+            over("end", self.chunk, "narrow_median", "byte left end spare tallies"),
+            over("end", self.chunk, "halve", "leaf left end spare order tallies cuts"),
+            over("n", self.chunk, "finish_chunks", "points n d leaf order cuts"),
+            *(shared[name] for name in ("fill_leaves", "enclose", "locate")),
+            over("q", group, "count_homes", "homes q starts"),
+            over("count", group, "place_homes", "count starts"),
+            over("q", group, "order_queries", "homes q starts query_order"),
+            Launch(self, "search", walk, self.fan, [Amount("last - first")]),
+        ]
+        layout = self.walked(self.fan, 1, "").layout
+        building = {"spare": Amount("n", 8), "tallies": Amount("n", TALLY_BYTES, per=self.chunk)}
+        scratch = {
+            "homes": Amount("q", 2),
+            "starts": Amount("n", 4, per=self.leaf, plus=4),
+            "query_order": Amount("q", 4),
+        }
+        layout = layout._replace(buffers=layout.buffers | building)
+        return Recipe(Launcher.GROUP_TREE, launches, layout, scratch)
 
 
 def for_gpu(shape: Shape, target: Target) -> Iterator[GroupTree]:
@@ -39,7 +73,7 @@ def for_gpu(shape: Shape, target: Target) -> Iterator[GroupTree]:
 
 def _cost(work: Workload, visited: float) -> Estimate:
     instructions = 40 * (work.shape.d + 5) * (visited + 4 * LEAF_POINTS)
-    return Estimate(2e-3 + 2e-8 * work.n, work.on_gpu(instructions))
+    return Estimate(3e-3 + 5e-7 * work.n / work.cores, work.on_gpu(instructions))
 
 
 KERNELS = [

@@ -11,6 +11,7 @@
 
 ${sizes.define(p)}
 #define GROUP ${p.group}  // work-items in a work-group, and candidates in a batch
+#define GAVE_UP -1  // as a query's first key
 
 ${distance.accumulate(p.shape)}
 
@@ -55,11 +56,13 @@ kernel void admit(const global uchar *restrict allowed, int n, int stride,
 
 // Merges the marked points among the places begin..end-1, where 64 divides `begin`. A query has
 // `pitch` bits of marks. They are not read while begin < K, when every point is wanted.
+// `spent` counts the points measured for each query. One with more than `budget` has defeated
+// the bound: it is given up, for the host to search another way.
 ${gpu.group_kernel()}
 void merge(${takes}const global ${vector} *restrict points, int n, int stride, int begin, int end,
            const global ${vector} *restrict queries, const global ulong *restrict marks, int pitch,
            const global ulong *restrict admitted, const global long *restrict fillers,
-           global long *keys)
+           int budget, global int *restrict spent, global long *keys)
 {
     local int found, places[GROUP];
     local long batch[GROUP], sorted[GROUP];
@@ -72,6 +75,7 @@ void merge(${takes}const global ${vector} *restrict points, int n, int stride, i
 
     int filled = min(begin, K);  // slots of the list, at most
     int next = 64 * item, base = 0;  // this work-item's next word of marks, and its current one
+    int measured = begin ? spent[query] : 0;
     ulong bits = 0;
     bool more;
     do {
@@ -80,7 +84,7 @@ void merge(${takes}const global ${vector} *restrict points, int n, int stride, i
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 
         // Fill the buffer. A mark that finds no room waits for the next batch.
-        while (bits || next < end - begin) {
+        while (measured <= budget && (bits || next < end - begin)) {
             if (bits) {
                 const int slot = atomic_inc(&found);
                 if (slot >= GROUP)
@@ -98,6 +102,7 @@ void merge(${takes}const global ${vector} *restrict points, int n, int stride, i
         barrier(CLK_LOCAL_MEM_FENCE);
         const int count = min(found, GROUP);
         more = found > GROUP;
+        measured += count;
 
         long key = NO_NEIGHBOUR;
         if (item < count) {
@@ -111,4 +116,11 @@ void merge(${takes}const global ${vector} *restrict points, int n, int stride, i
         merge_by_rank(${gives}best, filled, sorted, count, item < count, key, rank);
         filled = min(filled + count, K);
     } while (more);
+
+    barrier(CLK_GLOBAL_MEM_FENCE);
+    if (item == 0) {
+        spent[query] = measured;
+        if (measured > budget)
+            best[0] = GAVE_UP;
+    }
 }

@@ -13,7 +13,7 @@
 #define LOADS ${p.loads}  // and of a slab by one work-item\
 </%def>
 
-## Emits `load_slab` and `stage` for words of the type `word`.
+## Emits `load_slab`, `stage` and `joined` for words of the type `word`.
 <%def name="staging(word)">\
 // A slab goes from global memory to registers while the one before is multiplied. On the way,
 // the two halves of a work-item's 8 rows move half a line apart. So a warp will read adjacent
@@ -33,6 +33,15 @@ static inline void stage(local ${word}4 *slab, const ${word}4 *held)
     for (int i = 0; i < LOADS; i++)
         if (i * GROUP + (uint)get_local_id(0) < SLAB)
             slab[i * GROUP + (uint)get_local_id(0)] = held[i];
+}
+
+// The cast (${word}8)(low, high), on which Oclgrind's check of uninitialised values crashes.
+static inline ${word}8 joined(${word}4 low, ${word}4 high)
+{
+    ${word}8 both = 0;
+    both.lo = low;
+    both.hi = high;
+    return both;
 }\
 </%def>
 
@@ -54,7 +63,7 @@ static inline void stage(local ${word}4 *slab, const ${word}4 *held)
     ${sums}8 s[8];
     #pragma unroll
     for (int i = 0; i < 8; i++)
-        s[i] = as_${sums}8((${word}8)(y[2 * column], y[2 * column + 1]));
+        s[i] = as_${sums}8(joined(y[2 * column], y[2 * column + 1]));
 
     for (int i = get_local_id(0); i < PANEL; i += GROUP) {
         const long query = min(first + i, q - 1);
@@ -74,8 +83,8 @@ ${caller.body()}\
         const local ${word}4 *left = xs[slab & 1] + row, *right = ys[slab & 1] + column;
         #pragma unroll${"" if p.unrolled else " 1"}
         for (int j = 0; j < SLAB; j += LINE) {
-            const ${word}8 a = (${word}8)(left[j], left[j + SIDE]);
-            const ${word}8 b = (${word}8)(right[j], right[j + SIDE]);
+            const ${word}8 a = joined(left[j], left[j + SIDE]);
+            const ${word}8 b = joined(right[j], right[j + SIDE]);
 % for i in range(8):
             s[${i}] = add_line(s[${i}], a.s${i}, b);
 % endfor

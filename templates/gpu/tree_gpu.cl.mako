@@ -64,10 +64,10 @@ static inline long box_key(${takes}const global float *x, const global float *co
 
 ${ranks.merge(space)}
 
-// Takes the queries that `order` lists from `first` on.
+// Takes the queries that `query_order` lists from `first` on.
 ${gpu.group_kernel()}
 void search(${takes}const global float *leaves, const global float *boxes, int n,
-            const global float *queries, const global int *order, int first, int last,
+            const global float *queries, const global int *query_order, int first,
             const global uchar *allowed, const global long *fillers, global long *keys)
 {
     // The stack's entries: a key, and the node that it bounds. Level -1 holds the leaves.
@@ -78,7 +78,7 @@ void search(${takes}const global float *leaves, const global float *boxes, int n
     local int survivors;
 
     const int lane = get_local_id(0);
-    const long query = order[first + get_group_id(0)];
+    const long query = query_order[first + get_group_id(0)];
     const global float *x = queries + query * D;
 % if space == "local":
     local long best[${GENERAL_LOCAL_KEYS if p.shape.general else "K"}];

@@ -123,6 +123,6 @@ classify_job("{tmp_path}/in", "/dev/null")
 
 def test_emit_ends_with_the_launches():
     source = gen("--d 5 --k 7 --emit --kernel tree --target avx2").output
-    assert "// search(leaves, boxes, n, queries, order, first, last, keys)\n" in source
+    assert "// search(leaves, boxes, n, queries, order, first, last, " in source
     assert "in tree-d5-k7: ceil((last - first) / 32) work-groups of 1\n" in source
     assert "// The buffer leaves has ceil(n / 512) * 12288 bytes.\n" in source

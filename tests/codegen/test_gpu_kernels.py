@@ -94,6 +94,67 @@ def test_a_search_among_some_rows_and_within_a_distance(device, monkeypatch, nam
     assert finds_the_nearest_allowed(device, variant, points[:210], queries, 0.5, True)
 
 
+def test_the_keys_of_a_tree_come_down_while_it_is_searched(device, monkeypatch, calls):
+    monkeypatch.setattr(device, "cores", 1)
+    points, queries = uniform(3000, NARROW), uniform(1000, NARROW, 1)
+    keys = launch(device, KERNELS["tree-gpu"].default(NARROW, device.target), points, queries)
+    np.testing.assert_array_equal(keys, reference.search(points, queries, NARROW))
+    order = " ".join(given[0].function if name == "launch" else name for name, given, _ in calls)
+    assert order.count("order_queries search download") == 3
+    last = launches_of("search", calls)[-1]
+    device.download(visited := np.empty(250, np.int32), last["query_order"])
+    device.download(homes := np.empty(250, np.uint16), last["homes"])
+    assert sorted(visited) == list(range(250))
+    assert np.count_nonzero(np.diff(homes[visited])) + 1 == len(set(homes)) > 20
+
+
+@pytest.mark.parametrize("group", [16, 256])
+@pytest.mark.parametrize(("n", "values"), [(4096, 10**6), (4097, 3), (11_000, 10**6), (6200, 1)])
+def test_every_node_is_split_at_its_median_and_all_work_groups_share_the_root(
+    device, calls, group, n, values
+):
+    variant = KERNELS["tree-gpu"].default(NARROW, device.target)
+    variant = replace(variant, build=replace(variant.build, group=group))
+    points = np.random.default_rng(0).integers(0, values, (n, 3)) - values // 2
+    points = (points * [1, 1e-3, 100]).astype(np.float32)
+    launch(device, variant, points, points[:1])
+    (built,) = launches_of("finish_chunks", calls)
+    device.download(order := np.empty(n, np.int64), built["order"])
+    device.download(cuts := np.empty((built["cuts"].size // 8, 2), np.int32), built["cuts"])
+    rows = order.astype(np.int32)
+    assert sorted(rows) == list(range(n))
+    for middle in range(variant.leaf, n, variant.leaf):
+        half, (axis, rank) = middle & -middle, cuts[middle // variant.leaf]
+        column, cut = points[rows, axis], (rank ^ (rank >> 31 & 0x7FFFFFFF)).view(np.float32)
+        assert column[middle - half : middle].max() <= cut == column[middle : middle + half].min()
+        assert values < 10 or half < 256 or axis == 2  # the widest
+    root = next(call for call in calls if call[0] == "launch" and call[1][0].function == "halve")
+    assert root[1][0].groups[0].given(root[2]) == -(-n // (8 * group))
+
+
+@pytest.mark.parametrize(
+    ("name", "apart", "ran"),
+    [
+        ("filter-gpu", 1, ["GpuFilter"]),
+        ("filter-gpu", 100, ["GpuFilter", "Matrix"]),
+        ("filter-gpu", 1e5, ["GpuFilter", "Matrix", "MarkingScan"]),
+        ("matrix", 1e5, ["Matrix", "MarkingScan"]),
+    ],
+)
+def test_a_query_that_defeats_a_bound_is_handed_on(device, calls, name, apart, ran):
+    """Codes that span two distant clouds cannot tell the points of one apart."""
+    clouds = np.round(apart * (np.arange(8040) % 2)[:, None] + 2 * uniform(8040, WIDE))
+    points, queries = np.split(clouds.astype(np.float32), [8000])
+    variant = KERNELS[name].default(WIDE, device.target)
+    keys = launch(device, variant, points, queries)
+    np.testing.assert_array_equal(keys, reference.search(points, queries, WIDE))
+    marks = [given[0] for call, given, _ in calls if call == "launch"]
+    assert [*dict.fromkeys(type(m.program).__name__ for m in marks if m.function == "mark")] == ran
+    device.download(spent := np.empty(40, np.int32), launches_of("merge", calls)[0]["spent"])
+    assert spent.max() <= variant.budget(8000) + variant.merge.group < 8000 / 3
+    assert finds_the_nearest_allowed(device, variant, points, queries, 0.9, apart < 1e5)
+
+
 def test_rows_that_are_not_aligned(device):
     shape = Shape(130, 100)
     rows = uniform(301, shape).ravel()[1 : 1 + 300 * shape.d].reshape(300, shape.d)

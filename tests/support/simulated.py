@@ -1,6 +1,6 @@
-"""What test_oclgrind.py runs on the simulated GPU: arguments `KERNEL [OLD NEW]`.
+"""What test_oclgrind.py runs on the simulated GPU: arguments `JOBS KERNEL [OLD NEW]`.
 
-OLD and NEW plant a fault: they are replaced in every program's source.
+JOBS is `all` or `few`. OLD and NEW plant a fault: they are replaced in every program's source.
 """
 
 import sys
@@ -25,16 +25,25 @@ JOBS = [
     (9, 65, 1, 1, 8),  # several panels and batches of queries
 ]
 OWN_JOBS = {"tree-gpu": [(70, 1, 1, 65, 8)]}  # a list too long for local memory
+FEW_JOBS = [(150, 2, 3, 2, 8), (70, 1, 5, 33, 8)]
 
 
-def main(name, *fault):
+def spare_the_checker(device):
+    """Oclgrind's check of uninitialised values loses track of freed buffers, and of fills."""
+    empty, kept = device.empty, []
+    device.empty = lambda size: kept.append(empty(size)) or kept[-1]
+    device.zeros = lambda size: device.upload(np.zeros(size, np.uint8))
+
+
+def main(jobs, name, *fault):
     if fault:
         render = Program.render
         Program.render = lambda program: render(program).replace(*fault)
     (device,) = Selection().working
     assert device.platform == "Oclgrind" and device.target.kind == "gpu"
+    spare_the_checker(device)
     rng = np.random.default_rng(0)
-    for n, q, d, k, group in JOBS[2:3] if fault else JOBS + OWN_JOBS.get(name, []):
+    for n, q, d, k, group in FEW_JOBS if jobs == "few" else JOBS + OWN_JOBS.get(name, []):
         rows = rng.integers(0, 9, (n + q, d)).astype(np.float32)
         target = device.target
         if group < target.max_group:

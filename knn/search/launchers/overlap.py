@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from codegen.families.panels import Panelled
+from codegen.family import Family
 from codegen.shape import ceil_div, round_up
 from knn.arrays import Floats, Keys, aligned_empty
 from knn.runtime.device import Buffer, Event
@@ -17,9 +17,7 @@ Step = tuple[Event, int]  # the last of some launches, and the coordinates that 
 Launches = Callable[[Arguments, int], Iterator[Step]]  # queues what fills the keys of q queries
 
 
-def search(
-    run: Run[Panelled], queries: Floats, most: int, bring: Bring, launches: Launches
-) -> Keys:
+def search(run: Run[Family], queries: Floats, most: int, bring: Bring, launches: Launches) -> Keys:
     """While up to `most` queries are searched, the next go up and the last ones' keys come down."""
     device, q = run.device, len(queries)
     size = round_up(ceil_div(q, ceil_div(q, most)), run.variant.query_panel)

@@ -1,0 +1,72 @@
+"""Builds a tree with the whole of a GPU, and launches the work-groups that walk it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from codegen.families.tree_gpu import GroupTree
+from codegen.shape import ceil_div, round_up
+from knn.arrays import Floats, Keys
+from knn.runtime.device import Buffer
+from knn.search.launchers import overlap
+from knn.search.launchers.run import Run, Search
+from knn.search.resident import Arguments
+
+QUERIES_PER_CORE = 128  # fill a compute unit several times over
+PARTS = 4  # of the queries; the keys of each come down while the next is searched
+
+
+def search(run: Run[GroupTree], queries: Floats) -> Keys:
+    device, tree = run.device, run.layout(build)
+    quantum, leaves = QUERIES_PER_CORE * device.cores, ceil_div(run.n, run.variant.leaf)
+    uncounted = Run(run.variant, run.resident)
+
+    def bring(part: Floats) -> Arguments:
+        empty: Arguments = {name: run.empty(name, q=len(part)) for name in ("homes", "query_order")}
+        return empty | {"queries": device.upload(part), "starts": device.zeros(run.size("starts"))}
+
+    def launches(values: Arguments, q: int) -> Iterator[overlap.Step]:
+        for function in ("locate", "count_homes", "place_homes", "order_queries"):
+            run.launch(function, **tree, **values, q=q, count=leaves)
+        for first, last in uncounted.paced(q, quantum):  # only the clock knows how much is pruned
+            yield run.launch("search", **tree, **values, first=first, last=last), run.longest_launch
+
+    most = max(quantum, ceil_div(len(queries), PARTS))
+    return overlap.search(run, queries, most, bring, launches)
+
+
+def bind(run: Run[GroupTree], most: int) -> Search:
+    order = run.device.upload(np.arange(most, dtype=np.int32))
+    return run.bind(most, 1, **run.layout(build), query_order=order, fillers=run.fillers(most))
+
+
+def build(run: Run[GroupTree]) -> Arguments:
+    """The leaves, the boxes and the cuts."""
+    leaf, fan = run.variant.leaf, run.variant.fan
+    tree: Arguments = {name: run.empty(name) for name in ("leaves", "boxes", "cuts")}
+    places = [round_up(size, fan) for size in run.variant.level_sizes(run.n)]
+    values: Arguments = {**tree, "points": run.resident.buffer, "leaf": leaf, "fan": fan}
+    run.launch("fill_leaves", **values, count=places[0], order=_split(run, values))
+    for level, count in enumerate(places[1:]):
+        below, nodes = sum(places[:level]) // fan, places[level] // fan
+        run.launch("enclose", **values, below=below, nodes=nodes, count=count)
+    run.device.wait()
+    return tree
+
+
+def _split(run: Run[GroupTree], values: Arguments) -> Buffer:
+    """The rows in the order of the leaves."""
+    n, order, tallies = run.n, run.empty("order"), run.device.zeros(run.size("tallies"))
+    values = values | {"order": order, "spare": run.empty("spare"), "tallies": tallies}
+    run.launch("number_rows", **values)
+    left = 1 << (n - 1).bit_length()
+    while (left := left // 2) >= run.variant.chunk:
+        rest = n % (2 * left)
+        level: Arguments = values | {"left": left, "end": n if rest > left else n - rest}
+        run.launch("start_median", **level)
+        for byte in (1, 2, 3):
+            run.launch("narrow_median", **level, byte=byte)
+        run.launch("halve", **level)
+        run.device.wait()
+    run.launch("finish_chunks", **values)
+    return order
