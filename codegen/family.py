@@ -31,7 +31,7 @@ class Family(Shaped):
 
     @property
     def sorts(self) -> bool:
-        """Whether a CPU's list of keys is surely in order. If not, the host sorts it."""
+        """Whether a query's list of keys is surely in order. If not, the host sorts it."""
         return self.shape.k <= LONGEST_SORTED_LIST
 
     @property

@@ -38,3 +38,20 @@ def contenders(shape: Shape, target: Target) -> list[Kernel]:
 def brute_force(shape: Shape, target: Target) -> Kernel:
     """The fastest kernel that looks at every point."""
     return next(kernel for kernel in contenders(shape, target) if kernel.brute_force)
+
+
+def radius_kernels() -> list[Kernel]:
+    """Those that list or count the points within a limit, named as the ones that they follow."""
+    listed: list[Kernel] = import_module("codegen.families.radius").KERNELS
+    return listed
+
+
+def for_radius(kernel: Kernel) -> Kernel:
+    """The kernel's own form for a radius. One that has none looks for longer and longer lists."""
+    return next((own for own in radius_kernels() if own.name == kernel.name), kernel)
+
+
+def radius_contenders(shape: Shape, target: Target) -> list[Kernel]:
+    """On a CPU, the kernels with a form of their own leave nothing to the others."""
+    found = map(for_radius, contenders(shape, target))
+    return [kernel for kernel in found if target.kind == "gpu" or kernel in radius_kernels()]

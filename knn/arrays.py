@@ -68,6 +68,15 @@ class RangeRows(LazyRows):
         return np.concatenate([self[:0], *parts])[places]
 
 
+def chosen(points: RowSource, rows: Longs) -> RowSource:
+    """Some of the rows, read when they are asked for."""
+    return LazyRows((len(rows), points.shape[1]), lambda choice: taken(points, rows[choice]))
+
+
+def taken(points: RowSource, rows: Longs) -> Values:
+    return points.take(rows, axis=0) if isinstance(points, np.ndarray) else points[rows]
+
+
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """An uninitialised array that a kernel may read as whole vectors."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -102,10 +111,15 @@ def each_piece(work: Callable[[slice], object], n: int, d: int, passes: int = 1)
         list(pool.map(stretch, edges, edges[1:]))
 
 
-def converted(rows: NDArray[Any], convert: Callable[[Any], NDArray[Any]]) -> Floats:
-    """The rows passed through `convert` a piece at a time, and rounded to float32."""
-    result = aligned_empty(rows.shape, np.float32)
-    each_piece(lambda piece: np.copyto(result[piece], convert(rows[piece]), "unsafe"), *rows.shape)
+def converted(rows: RowSource, convert: Callable[[Any], NDArray[Any]], d: int = 0) -> Floats:
+    """The rows passed through `convert` a piece at a time, and rounded to float32.
+
+    `d` is the number of columns that it gives, if that is another.
+    """
+    result = aligned_empty((len(rows), d or rows.shape[1]), np.float32)
+    each_piece(
+        lambda piece: np.copyto(result[piece], convert(rows[piece]), "unsafe"), *result.shape
+    )
     return result
 
 

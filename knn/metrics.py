@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
-from codegen.power import LARGEST_FINITE, LARGEST_PLAIN, ONE, Power
+from codegen.power import INFINITY, LARGEST_FINITE, LARGEST_PLAIN, ONE, Power
 from codegen.shape import EUCLIDEAN
-from knn.arrays import Distances, Doubles, Floats, Values
+from knn.arrays import Distances, Doubles, Floats, RowSource, Values, pieces
 from knn.errors import InputError
 
 POWERS = {
@@ -16,8 +17,11 @@ POWERS = {
     "manhattan": 1.0,
     "chebyshev": math.inf,
     "minkowski": EUCLIDEAN,  # unless p is given
-    "cosine": EUCLIDEAN,
+    "cosine": EUCLIDEAN,  # between unit vectors
+    "haversine": EUCLIDEAN,  # between places on the unit sphere
+    "inner_product": EUCLIDEAN,  # in one dimension more: see knn.search.products
 }
+POLE = float(np.float32(math.pi / 2))  # a little above the double
 
 
 class Metric:
@@ -33,18 +37,33 @@ class Metric:
         self.p: float | None = p
         self.power = POWERS[name] if p is None else float(p)  # that its kernels are generated for
         # From the user's values to the coordinates that kernels measure, unless those are the same.
-        self.convert: Callable[[Values], Doubles] | None = unit_rows if name == "cosine" else None
+        self.convert: Callable[[Values], Doubles] | None = CONVERSIONS.get(name)
+
+    def columns(self, d: int) -> int:
+        """The coordinates that `convert` makes of d values."""
+        return 3 if self.name == "haversine" else d
+
+    def check(self, rows: RowSource, what: str) -> None:
+        """Refuses finite values that this metric has no meaning for."""
+        if self.name != "haversine":
+            return
+        if (d := rows.shape[1]) != 2:
+            raise InputError(f"{what} must have 2 columns, latitude and longitude, not {d}")
+        for piece in pieces(d, 0, len(rows)):
+            if (wrong := np.abs(latitudes := rows[piece][:, 0]) > POLE).any():
+                holds = f"row {piece.start + wrong.argmax()} has the latitude {latitudes[wrong][0]}"
+                raise InputError(f"{what}: {holds}; give latitude and then longitude, in radians")
 
     def distances(self, values: Floats, exponent: int) -> Distances:
         """The distances for the formula's values, on points that were scaled by 2^exponent."""
-        if exponent or self.power not in (1, EUCLIDEAN, math.inf):
+        if exponent or self.power not in (1, EUCLIDEAN, math.inf) or self.name == "haversine":
             return to_24_bits(self.as_distances(self.lengths(values, exponent)))
         if self.name == "cosine":
             return values * np.float32(0.5)
         return np.sqrt(values) if self.power == EUCLIDEAN else values
 
     def lengths(self, values: Floats, exponent: int) -> Doubles:
-        """The same before rounding, and under the cosine metric as chords of the unit sphere."""
+        """The same before rounding, and for angles and cosines as chords of the unit sphere."""
         if self.power in (1, math.inf):
             roots = values.astype(np.float64)
         elif self.power == EUCLIDEAN:
@@ -54,8 +73,27 @@ class Metric:
         with np.errstate(under="ignore"):
             return np.ldexp(roots, -exponent) if exponent else roots
 
-    def as_distances(self, lengths: Doubles) -> Doubles:
+    def values(self, lengths: Doubles, exponent: int) -> Floats:
+        """The formula's values for these lengths, to within a few bits. It undoes `lengths`."""
+        with np.errstate(all="ignore"):
+            lengths, power = np.ldexp(lengths, exponent), Power(self.power)
+            if not power.wide:
+                return (lengths if self.power == math.inf else lengths**self.power).astype(
+                    np.float32
+                )
+            binade, rest = np.divmod(np.log2(lengths).clip(-200, 200) * self.power, 1)
+        bits = ONE + (binade + np.exp2(rest) - 1) * (1 << power.mantissa_bits)
+        return np.asarray(bits.clip(0, INFINITY).astype(np.int32).view(np.float32))
+
+    def as_distances(self, lengths: Any) -> Any:
+        if self.name == "haversine":
+            return 2 * np.arcsin(np.minimum(lengths / 2, 1))
         return lengths * lengths / 2 if self.name == "cosine" else lengths
+
+    def as_lengths(self, distances: Doubles) -> Doubles:
+        if self.name == "haversine":
+            return 2 * np.sin(np.minimum(distances, math.pi) / 2)
+        return np.sqrt(2 * np.minimum(distances, 4)) if self.name == "cosine" else distances
 
     def norms(self, rows: Doubles) -> Doubles:
         """The length of each row, in float64, however small it is."""
@@ -87,6 +125,18 @@ def unit_rows(rows: Values) -> Doubles:
         return np.asarray(precise / np.where(lengths > 0, lengths, 1)[:, None])
 
 
+def on_the_sphere(places: Values) -> Doubles:
+    """Latitudes and longitudes in radians as unit vectors, whose chords grow with the angle."""
+    latitudes, longitudes = places.T.astype(np.float64, order="C")
+    rings = np.cos(latitudes)
+    return np.column_stack(
+        [rings * np.cos(longitudes), rings * np.sin(longitudes), np.sin(latitudes)]
+    )
+
+
+CONVERSIONS = {"cosine": unit_rows, "haversine": on_the_sphere}
+
+
 def _norms(rows: Doubles, power: float) -> Doubles:
     sizes = np.abs(rows)
     if power in (1, math.inf):
@@ -104,4 +154,4 @@ def _roots(values: Floats, power: Power) -> Doubles:
     unit = 1 << power.mantissa_bits
     binade, mantissa = np.divmod(values.view(np.int32) - ONE, unit)
     roots = np.exp2((binade + np.log2(1 + mantissa / unit)) / power.p)
-    return np.where((values == 0) | np.isinf(values), values, roots)
+    return np.where((values == 0) | ~np.isfinite(values), values, roots)

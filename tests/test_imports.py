@@ -18,7 +18,8 @@ NEEDLESS = {
     "mako", "polars", "scipy", "sklearn", "matplotlib", "mpi4py", "multiprocessing", "gzip",
     "pyopencl.array", "knn.index", "knn.text", "knn.runtime.reference", "knn.cli.gen",
     "knn.plan.precompile", "knn.plan.sample", "knn.search.cosine", "knn.search.doubts",
-    "knn.plan.helper", "knn.runtime.bound",
+    "knn.plan.helper", "knn.runtime.bound", "knn.plan.subset", "knn.search.edges",
+    "knn.search.products", "knn.search.growing", "knn.search.radius", "knn.search.numbering",
 }  # fmt: skip
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path

@@ -62,7 +62,7 @@ class Cells(Coded):
         search = """points point_codes rows centre scale error
             centre_codes cells starts shells closeness is_bounded
             queries query_codes summaries order first last per_block guess budget
-            blocks_taken scratch bounds visits fillers keys outcomes"""
+            blocks_taken scratch bounds visits allowed fillers keys outcomes"""
         launches = [
             self.encode(1),
             for_each(Amount("last - first", per=16 * self.rows), "assign", assign),

@@ -58,7 +58,7 @@ class Filter(Coded):
     def recipe(self) -> Recipe:
         search = """points point_codes rows n sketches centre scale error shift
             queries query_codes order summaries first last per_block guess budget
-            blocks_taken scratch fillers keys outcomes"""
+            blocks_taken scratch allowed fillers keys outcomes"""
         scan = Launch(self, "search", self.arguments(search), 1, [Amount("work_items")])
         launches = [self.encode(1), *self.sketching, scan]
         waiting = Amount("queries_at_once", 8 * (self.shape.k + self.backlog + self.chunk))

@@ -30,7 +30,7 @@ class Simd(Family):
 
     @cached_property
     def recipe(self) -> Recipe:
-        arguments = self.arguments("points n span query_panels q first fillers keys")
+        arguments = self.arguments("points n span queries q first allowed fillers keys")
         groups = [Amount("last - first", per=self.queries_per_item), Amount("shares")]
         return Recipe(Launcher.SIMD, [Launch(self, "search", arguments, 1, groups)])
 
@@ -42,9 +42,13 @@ def candidates(shape: Shape, target: Target) -> Iterator[Simd]:
         yield Simd(shape, target.vector_width, vectors, rows)
 
 
+def scan_nanoseconds(work: Workload) -> float:
+    width = work.target.vector_width
+    return round_up(work.q, 2 * width) * work.n * (0.48 * work.shape.d + 0.5) / width
+
+
 def estimates(work: Workload) -> Iterator[Estimate]:
-    n, q, width = work.n, work.q, work.target.vector_width
-    scan = round_up(q, 2 * width) * n * (0.48 * work.shape.d + 0.5) / width
+    n, q, scan = work.n, work.q, scan_nanoseconds(work)
     surprises = min(work.insertions / 2, n / 256)  # tiles that take the rare path
     select = work.insertions * (6 + min(work.shape.k, 512) / 6) + 120 * surprises
     yield Estimate(0, work.on_cores(scan + q * select), "nothing that prunes would pay")

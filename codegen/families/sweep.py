@@ -34,7 +34,7 @@ class Sweep(Coded):
     @cached_property
     def recipe(self) -> Recipe:
         arguments = self.arguments("""points point_codes rows n span centre scale error shift
-            queries last query_codes scratch keys""")
+            queries last query_codes scratch allowed fillers keys""")
         groups = [Amount("last", per=self.queries_per_item), Amount("shares")]
         launches = [self.encode(1), Launch(self, "search", arguments, 1, groups)]
         waiting = 3 * self.shape.k + 32 + self.point_panel  # the template's CAPACITY

@@ -90,7 +90,7 @@ class VectorTree(Tree):
 
     @cached_property
     def recipe(self) -> Recipe:
-        return self.walked(1, self.queries_per_item, "fillers keys")
+        return self.walked(1, self.queries_per_item, "allowed fillers keys")
 
 
 def for_cpu(shape: Shape, target: Target) -> Iterator[VectorTree]:
@@ -108,10 +108,11 @@ def estimates(cost: Callable[[Workload, float], Estimate], work: Workload) -> It
     yield cost(work, visited)._replace(reason=reason)
 
 
-def _cost(work: Workload, visited: float) -> Estimate:
+def cost(work: Workload, visited: float, insertions: float | None = None) -> Estimate:
     n, q, d, k = work.n, work.q, work.shape.d, work.shape.k
     build = n * (math.log2(max(n / LEAF_POINTS, 2)) * (8 + d / 6) + 4 * d)
-    insertions = k * (1.5 + math.log(max(visited / k, 1)) / 4) * (12 + min(k, 256) / 4)
+    if insertions is None:
+        insertions = k * (1.5 + math.log(max(visited / k, 1)) / 4) * (12 + min(k, 256) / 4)
     # What one query reads stays in cache for the next, up to about a megabyte.
     per_value = 0.09 + 0.12 * min(4 * d * visited / 2e6, 1)
     query = 200 + visited * (per_value * d + 0.6) + insertions
@@ -121,6 +122,6 @@ def _cost(work: Workload, visited: float) -> Estimate:
 KERNELS = [
     Kernel(
         "tree", "cpu", "a k-d tree whose boxes and leaves are vectors", for_cpu,
-        partial(estimates, _cost), has_general_tier=True,
+        partial(estimates, cost), has_general_tier=True,
     )
 ]  # fmt: skip

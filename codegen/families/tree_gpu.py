@@ -25,6 +25,10 @@ class GroupTree(Tree):
     list_space: str  # where the k best are kept: "local" or "global"
 
     @property
+    def sorts(self) -> bool:
+        return True
+
+    @property
     def chunk(self) -> int:
         """Points that a work-group of the build takes."""
         return PLACES_PER_ITEM * self.build.group

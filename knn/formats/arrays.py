@@ -15,6 +15,7 @@ from knn.arrays import (
     each_piece,
     is_mapped,
     is_single,
+    pieces,
     sample_rows,
 )
 from knn.errors import InputError
@@ -40,12 +41,12 @@ def as_points(values: ArrayLike, *, is_ours: bool = False) -> RowSource:
     return _checked(array, aligned_empty(array.shape, dtype), "points", names)
 
 
-def as_queries(values: ArrayLike, wanted: Names) -> Values:
+def as_queries(values: ArrayLike, wanted: Names, what: str = "queries") -> Values:
     """Checked rows. A table's columns are put in the order of the points' own, `wanted`."""
-    array, names = _numeric(values, "queries"), names_of(values)
+    array, names = _numeric(values, what), names_of(values)
     dtype = _sufficient(array.dtype)
     matrix = array if _lies_as(array, dtype) else aligned_empty(array.shape, dtype)
-    _checked(array, matrix, "queries", names)
+    _checked(array, matrix, what, names)
     if names is None or wanted is None or list(names) == list(wanted):
         return matrix
     places = {name: place for place, name in enumerate(names)}
@@ -54,8 +55,35 @@ def as_queries(values: ArrayLike, wanted: Names) -> Values:
     for name, own in zip(wanted, names, strict=False) if len(names) == len(wanted) else ():
         if name != own and name in places:
             cause = f"column {name!r} is not where the points have it, and the other names differ"
-            raise InputError(f"queries: {cause}")
+            raise InputError(f"{what}: {cause}")
     return matrix
+
+
+def as_rows(values: Any) -> tuple[Any, bool]:
+    """The values as several rows, and whether they were a single one in one dimension."""
+    if isinstance(values, list | tuple):
+        is_one = bool(values) and np.isscalar(values[0])
+        return [values] if is_one else values, is_one
+    if len(getattr(values, "shape", ())) != 1 or hasattr(values, "toarray"):
+        return values, False
+    return values.to_frame().T if hasattr(values, "iloc") else np.asanyarray(values)[None], True
+
+
+def in_common_type(points: RowSource, more: Values) -> Values:
+    """More points, in the first type that holds both them and the others exactly."""
+    own = points[:0].dtype
+
+    def holds(dtype: np.dtype[Any], rows: RowSource) -> bool:
+        with np.errstate(all="ignore"):
+            return rows[:0].dtype == dtype or all(
+                ((part := rows[piece]).astype(dtype).astype(np.longdouble) == part).all()
+                for piece in pieces(rows.shape[1], 0, len(rows))
+            )
+
+    for dtype in (own, np.dtype("f8"), np.dtype("i8"), np.dtype("u8")):
+        if holds(dtype, more) and (own.char + dtype.char == "fd" or holds(dtype, points)):
+            return more.astype(dtype, copy=False)
+    raise InputError(f"no one type holds both these {more.dtype} points and the {own} ones exactly")
 
 
 def names_of(values: object) -> Names:

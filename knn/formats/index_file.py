@@ -1,4 +1,4 @@
-"""A saved index: a header, the points as they were given, and a CRC-32 of both.
+"""A saved index: a header, the live points as they were given, and a CRC-32 of both.
 
 Nothing in it depends on a device. What a kernel builds from the points is quick to build again.
 """
@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn.arrays import RowSource, aligned_empty, pieces
+from codegen.shape import ceil_div
+from knn.arrays import Flags, RowSource, aligned_empty, pieces
 from knn.errors import file_error
 from knn.formats.arrays import Names
 from knn.formats.output import open_output
@@ -23,7 +24,9 @@ from knn.runtime.memory import require_memory
 MAGIC = b"knnindex"
 VERSION = 2
 HEADER = struct.Struct("<8sQQQd24s")  # magic, version, n, d, p (NaN for none), the metric's name
-DETAILS = struct.Struct("<3s?I")  # the points' type, `normalised`, the bytes of the columns' names
+DETAILS = struct.Struct("<3sBI")  # the points' type, two flags, the bytes of the columns' names
+NORMALISED, HAS_REMOVED = 1, 2
+ROWS = struct.Struct("<Q")  # so far, removed ones too; a bit for each follows
 CHECKSUM = struct.Struct("<I")
 TYPES = b"<f4", b"<f8", b"<i8", b"<u8"
 
@@ -36,13 +39,20 @@ class Stored(NamedTuple):
     p: float | None
     columns: Names = None
     normalised: bool = False  # format 1 kept only float32 unit vectors for the cosine metric
+    held: Flags | None = (
+        None  # for each row so far, whether it is among the points; None if all are
+    )
 
 
 def write_index(path: str, stored: Stored) -> None:
     points, p = stored.points, math.nan if stored.p is None else stored.p
     dtype, names = points[:0].dtype.newbyteorder("<"), json.dumps(stored.columns).encode()
     header = HEADER.pack(MAGIC, VERSION, *points.shape, p, stored.metric.encode())
-    header += DETAILS.pack(dtype.str.encode(), stored.normalised, len(names)) + names
+    flags = NORMALISED * stored.normalised + HAS_REMOVED * (stored.held is not None)
+    header += DETAILS.pack(dtype.str.encode(), flags, len(names))
+    if stored.held is not None:
+        header += ROWS.pack(len(stored.held)) + np.packbits(stored.held).tobytes()
+    header += names
     with open_output(path) as output:
         output.write(header)
         checksum = zlib.crc32(header)
@@ -65,24 +75,33 @@ def read_index(path: str) -> Stored:
             cause = f"the index has format {version}, and this knn reads {VERSION}: upgrade knn"
             raise file_error(path, None, cause)
         metric = name.rstrip(b"\0").decode("ascii", "replace")
-        dtype, normalised, length = TYPES[0], metric == "cosine", 0
+        dtype, flags, length, rows = TYPES[0], NORMALISED * (metric == "cosine"), 0, 0
         if version > 1:
             header += (details := file.read(DETAILS.size))
-            dtype, normalised, length = DETAILS.unpack(details.ljust(DETAILS.size))
-        if n < 1 or not 1 <= d <= MAX_DIMENSIONS or dtype not in TYPES:
+            dtype, flags, length = DETAILS.unpack(details.ljust(DETAILS.size))
+        if flags & HAS_REMOVED:
+            header += (count := file.read(ROWS.size))
+            (rows,) = ROWS.unpack(count.ljust(ROWS.size))
+        if not (n or rows) or not 1 <= d <= MAX_DIMENSIONS or dtype not in TYPES:
             raise damaged
-        status = os.fstat(file.fileno())
-        size = len(header) + length + int(dtype[2:]) * n * d + CHECKSUM.size
+        status, bits = os.fstat(file.fileno()), ceil_div(rows, 8)
+        size = len(header) + bits + length + int(dtype[2:]) * n * d + CHECKSUM.size
         if stat.S_ISREG(status.st_mode) and status.st_size != size:
             raise damaged
-        require_memory(size, path)
-        names, points = file.read(length), aligned_empty((n, d), dtype.decode())
-        file.readinto(body := points.data.cast("B"))
-        if file.read() != CHECKSUM.pack(zlib.crc32(body, zlib.crc32(header + names))):
+        require_memory(size + rows, path)
+        header += (packed := file.read(bits)) + (names := file.read(length))
+        points = aligned_empty((n, d), dtype.decode())
+        file.readinto(body := points.reshape(-1).view(np.uint8).data)
+        if file.read() != CHECKSUM.pack(zlib.crc32(body, zlib.crc32(header))):
             raise damaged
+    held = np.unpackbits(np.frombuffer(packed, np.uint8), count=rows).view(bool) if rows else None
+    if held is not None and np.count_nonzero(held) != n:
+        raise damaged
     try:
         columns = json.loads(names or "null")
         columns = None if columns is None else list(map(str, columns))
     except (ValueError, TypeError, RecursionError) as error:
         raise damaged from error
-    return Stored(points, metric, None if math.isnan(p) else p, columns, normalised)
+    return Stored(
+        points, metric, None if math.isnan(p) else p, columns, bool(flags & NORMALISED), held
+    )

@@ -38,7 +38,7 @@ class Team:
         batch = batch._replace(expected=batch.expected // size)
 
         def work(member: Member, span: slice, advance: Advance) -> Keys:
-            return member.search(batch._replace(queries=batch.queries[span], advance=advance))
+            return member.search(batch.part(span)._replace(advance=advance))
 
         least = [min(QUERIES_PER_CORE * m.device.cores, ceil_div(q, size)) for m in self._threads]
         _Sharing(q, batch.advance, work, keys.__setitem__).run(self._threads, least)

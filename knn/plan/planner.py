@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from codegen.cost import DataStats, UniformStats, Workload
 from codegen.family import Kernel
-from codegen.kernels import BASELINE, contenders, kernels
+from codegen.kernels import BASELINE, contenders, for_radius, kernels, radius_contenders
 from codegen.recipe import Layout
 from codegen.shape import EUCLIDEAN, Shape
 from knn.errors import InputError
-from knn.plan.batch import Batch
+from knn.plan.batch import Batch, Wanted
 from knn.plan.tuned import preferred
 from knn.runtime.device import Device
 
@@ -60,6 +60,7 @@ def choose(
     resident: Collection[Kernel] = (),
     repeats: float = 1,
     returning: bool = False,
+    wanted: Wanted = Wanted.NEAREST,
 ) -> Plan:
     """The plan for a search of n points for q queries, whose layout `repeats` searches will share.
 
@@ -79,7 +80,7 @@ def choose(
     if seconds < TINY_BATCH_SECONDS or seconds * repeats < TINY_JOB_SECONDS:
         return Plan(BASELINE, reason, seconds)
 
-    closer = {kernel: estimates(kernel) for kernel in contenders(shape, device.target)}
+    closer = {kernel: estimates(kernel) for kernel in _weighed(shape, device, wanted)}
     latest = {kernel: next(rest) for kernel, rest in closer.items()}
     while not latest[best := min(latest, key=latest.__getitem__)][1]:
         latest[best] = next(closer[best])
@@ -91,6 +92,10 @@ def choose(
     return Plan(best, f"{reason}; expected of the others: {others} its time", seconds)
 
 
+def _weighed(shape: Shape, device: Device, wanted: Wanted) -> list[Kernel]:
+    return (contenders if wanted.is_nearest else radius_contenders)(shape, device.target)
+
+
 class Planner:
     """Plans the searches of n points on one device.
 
@@ -100,10 +105,10 @@ class Planner:
 
     def __init__(self, device: Device, n: int, kernel: Kernel | None = None) -> None:
         self._device = device
-        self._n = n
+        self.n = n
         self._named = kernel
         self.served = 0  # queries
-        self._chosen: set[Kernel] = set()  # no other can have a layout on the device
+        self._chosen: set[str] = set()  # no other can have a layout on the device
         self._recent: dict[object, tuple[int, Plan]] = {}  # and until how many queries it holds
 
     def plan(
@@ -115,20 +120,26 @@ class Planner:
         returning = self.served > 0 and expected <= FEW_QUERIES
         self.served += q
         if self._named:
-            return by_name(self._named, self._device, batch.shape, self._n, q)
+            named = self._named if batch.wanted.is_nearest else for_radius(self._named)
+            return by_name(named, self._device, batch.shape, self.n, q)
         resident = frozenset(
-            kernel for kernel in self._chosen if any(map(holds, self._layouts(kernel, batch.shape)))
+            kernel
+            for kernel in (
+                _weighed(batch.shape, self._device, batch.wanted) if self._chosen else ()
+            )
+            if kernel.name in self._chosen and any(map(holds, self._layouts(kernel, batch.shape)))
         )
-        key = batch.shape, q.bit_length(), resident
+        key = batch.shape, q.bit_length(), resident, batch.wanted
         until, plan = self._recent.get(key, (0, None))
         if plan is None or volume > until or not returning:
             plan = choose(
-                self._device, batch.shape, self._n, q,
+                self._device, batch.shape, self.n, q,
                 data=data, resident=resident, repeats=volume / q, returning=returning,
+                wanted=batch.wanted,
             )  # fmt: skip
             self._recent[key] = 2 * volume * returning, plan
             if self._layouts(plan.kernel, batch.shape)[0].buffers:
-                self._chosen.add(plan.kernel)
+                self._chosen.add(plan.kernel.name)
         return plan
 
     def _layouts(self, kernel: Kernel, shape: Shape) -> list[Layout]:

@@ -35,7 +35,7 @@ class SampleStats:
         origin = np.sort(self.points[:: size // 9 + 1], axis=0)[min(4, (size - 1) // 2)]
         self._centred = np.subtract(self.points, origin, dtype=np.float64)
         self._queries = np.subtract(self.queries, origin, dtype=np.float64)
-        self.distances = _distances(self._queries, self._centred)
+        self.distances = distances(self._queries, self._centred)
         self.distances.sort(axis=1)
 
         near = self.distances[:, :NEAREST_POINTS]
@@ -84,8 +84,8 @@ class SampleStats:
             members = homes == np.arange(len(centres))[:, None]
             if not is_moved:
                 centres = members @ self._centred / np.maximum(members.sum(axis=1), 1)[:, None]
-        apart = _distances(self._queries, centres)
-        gaps = _distances(centres[apart.argmin(axis=1)], centres)
+        apart = distances(self._queries, centres)
+        gaps = distances(centres[apart.argmin(axis=1)], centres)
         planes = (apart**2 - apart.min(axis=1, keepdims=True) ** 2) / (2 * gaps + 1e-200)
         shells = np.abs(apart[:, homes] - np.sqrt(squares(self._centred - centres[homes])))
         return float((np.maximum(planes[:, homes], shells) <= self.radius(k)[:, None]).mean())
@@ -102,7 +102,7 @@ class SampleStats:
         features = [coding.features(rows) * coding.scale for rows in (self.queries, self.points)]
         queries, points = (np.clip(rows, -limit, limit) for rows in features)
         reach = radius + 2.2 * np.sqrt(points.shape[1] / 12)  # both vectors' rounding errors
-        seen = (_distances(queries, points) <= reach[:, None]).sum(axis=1) * self.weight
+        seen = (distances(queries, points) <= reach[:, None]).sum(axis=1) * self.weight
         counts = np.maximum(seen, self.within(reach / coding.scale))
         failed = (counts > most) | ~coding.fits(squares(queries))
         moved = squares(features[1] - points) > quantile(radius, 0.5) ** 2
@@ -111,6 +111,6 @@ class SampleStats:
 
 
 @one_thread()
-def _distances(queries: Doubles, points: Doubles) -> Doubles:
+def distances(queries: Doubles, points: Doubles) -> Doubles:
     squared = squares(queries)[:, None] + squares(points) - 2 * (queries @ points.T)
     return np.asarray(np.sqrt(np.maximum(squared, 0)))

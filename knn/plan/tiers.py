@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 
 from codegen.family import Family, Kernel
-from codegen.kernels import BASELINE, SPECIALISED_BASELINE, brute_force
+from codegen.kernels import BASELINE, SPECIALISED_BASELINE, brute_force, radius_kernels
 from codegen.shape import Shape
 from knn.errors import InputError
+from knn.plan.batch import Batch, Wanted
 from knn.plan.planner import Plan
 from knn.plan.tuned import preferred
 from knn.runtime.device import Device
@@ -42,16 +44,19 @@ def in_best_tier(plan: Plan, shape: Shape, device: Device, searches: float = 1) 
     return kernel, kernel.general(shape, device.target)
 
 
-def with_stand_ins(plan: Plan, shape: Shape, device: Device, searches: float) -> Iterator[Choice]:
-    """`in_best_tier`, and then what may take its place if it fails: ever plainer programs."""
-    yield in_best_tier(plan, shape, device, searches)
-    plainer = (
-        []
-        if plan.named or plan.kernel is BASELINE
-        else [brute_force(shape, device.target), BASELINE]
-    )
-    for kernel in (plan.kernel, *plainer):
-        yield kernel, kernel.general(shape, device.target)
+def with_stand_ins(plan: Plan, batch: Batch, device: Device, searches: float) -> Iterator[Choice]:
+    """`in_best_tier`, and then what may take its place if it fails: ever plainer programs.
+
+    A radius has no k to specialise for. Its own kernels count where k is 0.
+    """
+    shape, kernel, target = batch.shape, plan.kernel, device.target
+    if batch.wanted.is_nearest:
+        yield in_best_tier(plan, shape, device, searches)
+    counts = batch.wanted is Wanted.COUNT and kernel in radius_kernels()
+    yield kernel, kernel.general(replace(shape, k=0) if counts else shape, target)
+    if not plan.named and kernel is not BASELINE:
+        for plainer in (brute_force(shape, target), BASELINE):
+            yield plainer, plainer.general(shape, target)
 
 
 def specialise_later() -> None:

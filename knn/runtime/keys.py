@@ -9,8 +9,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from knn.arrays import Floats, Integers, Keys
+from knn.arrays import Floats, Integers, Keys, each_piece
 
+NO_NEIGHBOUR = np.int64(2**63 - 1)  # an empty place in a list. Its value is NaN, and its row -1
+HIGHEST_ROW = 2**31 - 1  # of a filler, which is as far as a limit and behind every point there
 _HIGH = int(sys.byteorder == "little")
 
 
@@ -26,6 +28,33 @@ def values_of(keys: Keys) -> Floats:
 def rows_of(keys: Keys) -> NDArray[np.int32]:
     """The training rows. A view."""
     return keys.view(np.int32)[..., 1 - _HIGH :: 2]
+
+
+def placed_at(keys: Keys, first: int, *, has_fillers: bool) -> Keys:
+    """Counts a block's rows from `first`, and empties the places that no point has taken."""
+    if has_fillers:
+        np.putmask(keys, rows_of(keys) == HIGHEST_ROW, NO_NEIGHBOUR)
+    return keys + first * (keys != NO_NEIGHBOUR) if first else keys
+
+
+def renumbered(keys: Keys, rows: Integers) -> Keys:
+    """Gives keys among some of the points the `rows` that those have among all, which ascend."""
+    own = rows_of(keys)
+    own[...] = np.where(own < 0, -1, rows.take(own))
+    return keys
+
+
+def padded(keys: Keys, k: int) -> Keys:
+    """With empty places added up to k."""
+    if keys.shape[1] == k:
+        return keys
+    return np.hstack([keys, np.full((len(keys), k - keys.shape[1]), NO_NEIGHBOUR)])
+
+
+def in_order(keys: Keys) -> Keys:
+    """Sorts each query's keys where they lie."""
+    each_piece(lambda piece: keys[piece].sort(), len(keys), keys.shape[1], passes=12)
+    return keys
 
 
 def merge(parts: Sequence[Keys], k: int) -> Keys:

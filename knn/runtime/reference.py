@@ -7,8 +7,8 @@ import numpy as np
 
 from codegen.power import INFINITY, NEGLIGIBLE_BINADES, ONE, Power
 from codegen.shape import EUCLIDEAN, Shape
-from knn.arrays import Floats, Keys, Longs, RowSource
-from knn.runtime.keys import merge, merged, pack
+from knn.arrays import Flags, Floats, Keys, Longs, RowSource
+from knn.runtime.keys import HIGHEST_ROW, NO_NEIGHBOUR, merge, merged, pack
 
 PAIRS_AT_ONCE = 1 << 16
 
@@ -84,9 +84,14 @@ def formula(queries: Floats, points: Floats, shape: Shape) -> Floats:
 
 
 def search(
-    points: RowSource, queries: Floats, shape: Shape, advance: Callable[[float], object] = float
+    points: RowSource,
+    queries: Floats,
+    shape: Shape,
+    advance: Callable[[float], object] = float,
+    to_beat: Keys | None = None,
+    allowed: Flags | None = None,
 ) -> Keys:
-    """Each query's k nearest points. `advance` is told how many more queries are done."""
+    """Each query's k nearest points. The arguments are those of a knn.plan.batch.Batch."""
     n, span = len(points), min(len(points), max(PAIRS_AT_ONCE, shape.k))
     step = max(1, PAIRS_AT_ONCE // span)
 
@@ -95,9 +100,34 @@ def search(
         rows = begin + np.arange(len(some))
         keys = np.empty((len(queries), min(shape.k, len(some))), np.int64)
         for first in range(0, len(queries), step):
-            values = formula(queries[first : first + step], some, shape)
-            keys[first : first + step] = merge([pack(values, rows)], shape.k)
-            advance(values.size / n)
+            every = pack(formula(queries[first : first + step], some, shape), rows)
+            if allowed is not None:
+                every[:, ~allowed[rows]] = NO_NEIGHBOUR
+            keys[first : first + step] = merge([every], shape.k)
+            advance(every.size / n)
         return keys
 
-    return merged(map(among, range(0, n, span)), shape.k)
+    keys = merged(map(among, range(0, n, span)), shape.k)
+    if to_beat is not None:
+        keys[keys > to_beat[:, None] | HIGHEST_ROW] = NO_NEIGHBOUR
+    return keys
+
+
+def count(
+    points: RowSource,
+    queries: Floats,
+    shape: Shape,
+    advance: Callable[[float], object],
+    to_beat: Keys | None,
+    allowed: Flags | None,
+) -> Keys:
+    """A column with the number of allowed points that are no farther than each query's key."""
+    assert to_beat is not None
+    counts, step = np.zeros((len(queries), 1), np.int64), max(1, PAIRS_AT_ONCE // len(queries))
+    for begin in range(0, len(points), step):
+        values = formula(queries, points[begin : begin + step], shape)
+        is_within = values.view(np.int32) <= to_beat[:, None] >> 32
+        flags = True if allowed is None else allowed[begin : begin + step]
+        counts += is_within.sum(axis=1, keepdims=True, where=flags)
+        advance(values.size / len(points))
+    return counts

@@ -19,14 +19,16 @@ from knn.arrays import (
     Distances,
     Doubles,
     Keys,
-    LazyRows,
     Longs,
     RowSource,
     Values,
+    chosen,
     each_piece,
     pieces,
+    taken,
 )
 from knn.metrics import to_24_bits
+from knn.plan.subset import Subset
 from knn.runtime.keys import rows_of, values_of
 from knn.search.engine import Engine
 from knn.search.frame import Frame
@@ -55,7 +57,13 @@ class Search(Protocol):
 
 
 def settle(
-    search: Search, queries: Values, keys: Keys, suspects: Longs, distances: Distances, k: int
+    search: Search,
+    queries: Values,
+    keys: Keys,
+    suspects: Longs,
+    distances: Distances,
+    k: int,
+    subset: Subset | None,
 ) -> Distances:
     """Puts right the first k rows in the keys of the queries `suspects`, and their distances.
 
@@ -64,10 +72,10 @@ def settle(
     metric, rows, is_left = search.frame.metric, rows_of(keys), np.zeros(len(keys), bool)
 
     def first_look(part: slice) -> None:
-        doubts = _Doubts(search, queries.take(some := suspects[part], axis=0), k)
+        doubts = _Doubts(search, queries.take(some := suspects[part], axis=0), k, subset)
         doubts.judge(slice(None), keys.take(some, axis=0), search.frame, doubts.slack, None)
         lengths, found, done = doubts.lengths, doubts.rows, doubts.sure
-        if lengths.max() > SAFE_LENGTHS[1] or ((lengths < SAFE_LENGTHS[0]) & (lengths > 0)).any():
+        if ((lengths > SAFE_LENGTHS[1]) | (lengths < SAFE_LENGTHS[0]) & (lengths > 0)).any():
             done = np.zeros_like(done)
         if not done.all():
             is_left[some[~done]] = True
@@ -76,7 +84,7 @@ def settle(
 
     each_piece(first_look, len(suspects), 2 * (keys.shape[1] + queries.shape[1]), passes=10)
     if len(left := np.flatnonzero(is_left)):
-        doubts, distances = _Doubts(search, queries[left], k), distances.astype(np.float64)
+        doubts, distances = _Doubts(search, queries[left], k, subset), distances.astype(np.float64)
         _resolve(doubts, search, keys[left])
         distances[left, :k], rows[left, :k] = (
             to_24_bits(metric.as_distances(doubts.lengths)),
@@ -89,6 +97,9 @@ def _resolve(doubts: "_Doubts", search: Search, keys: Keys) -> None:
     doubts.judge(slice(None), keys, search.frame, doubts.slack, None)
     if not doubts.sure.all():
         doubts.widen(np.arange(len(keys)), search.engine, search.frame, doubts.slack, None)
+    far = np.flatnonzero(~doubts.sure & (doubts.lengths[:, -1] > 1))
+    if len(far) and search.frame.metric.name == "haversine":  # no frame helps near the antipode
+        doubts.measure_all(far)
     cells = np.full(len(keys), 1 << 20)
     while len(pending := np.flatnonzero(~doubts.sure)):
         reaches = -(-np.frexp(doubts.lengths[pending, -1])[1] // REACH_BINADES) * REACH_BINADES
@@ -102,8 +113,8 @@ def _resolve(doubts: "_Doubts", search: Search, keys: Keys) -> None:
 class _Doubts:
     """Some queries, and the k nearest that are known of each. `some` numbers a few of them."""
 
-    def __init__(self, search: Search, given: Values, k: int) -> None:
-        self._search, self._given, self._k = search, given, k
+    def __init__(self, search: Search, given: Values, k: int, subset: Subset | None) -> None:
+        self._search, self._given, self._k, self._subset = search, given, k, subset
         self.queries = search.frame.precise(given)
         roundings: Values | int = 2
         if not search.frame.rounds:
@@ -118,14 +129,17 @@ class _Doubts:
     def judge(
         self, some: Choice, keys: Keys, frame: Frame, slack: Doubles, among: Longs | None
     ) -> None:
-        """Takes the kernels' keys, for all the points or for the rows `among`."""
+        """Takes the kernels' keys, for all the points or for the rows `among`.
+
+        A list that ends in an empty place holds all that are wanted. Its length there is NaN.
+        """
         lengths = frame.metric.lengths(values_of(keys), frame.exponent)
         rows = rows_of(keys).astype(np.int64) if among is None else among[rows_of(keys)]
         last = lengths[:, -1].copy()
         least = np.maximum(slack / frame.tolerance, frame.floor)
         places = np.flatnonzero((lengths < least[:, None]) | (lengths >= frame.ceiling))
         measured = self._measured(self.queries[some], places // keys.shape[1], rows.take(places))
-        if self._search.is_single:  # a value that was right keeps its bits
+        if self._search.is_single and frame.metric.name != "haversine":  # a right value stays
             old = lengths.take(places)
             measured = np.where(np.abs(old - measured) <= frame.tolerance * measured, old, measured)
         lengths.put(places, measured)
@@ -133,7 +147,9 @@ class _Doubts:
 
         beyond = np.where(last < frame.floor, 0, np.minimum(last, frame.ceiling) - slack).clip(0)
         has_all = keys.shape[1] == len(self._search.points if among is None else among)
-        self.sure[some] = has_all | (lengths[:, self._k - 1] * (1 - frame.tolerance) <= beyond)
+        self.sure[some] = (
+            has_all | np.isnan(last) | (lengths[:, self._k - 1] * (1 - frame.tolerance) <= beyond)
+        )
         self._in_range[some] = (frame.floor <= last) & (last < frame.ceiling) & (slack < np.inf)
         self.lengths[some], self.rows[some] = lengths[:, : self._k], rows[:, : self._k]
 
@@ -148,9 +164,11 @@ class _Doubts:
             for first in range(0, len(left), step):
                 part = left[first : first + step]
                 placed = frame.placed(self._given[some[part]])
-                for place, keys in engine.batches(
-                    placed, width, later=len(left) - first - len(part)
-                ):
+                later, subset = (
+                    len(left) - first - len(part),
+                    self._subset if among is None else None,
+                )
+                for place, keys in engine.batches(placed, width, later=later, subset=subset):
                     self.judge(some[part[place]], keys, frame, slack[part[place]], among)
 
     def search_nearby(self, some: Longs, reach: int, cell: int) -> None:
@@ -162,10 +180,27 @@ class _Doubts:
         margin = np.ldexp(0.5, cell) + np.ldexp(2.0, reach)
         for members, among in self._cells(centres, margin):
             frame = Frame(base.metric, base.convert, points.shape[1], -reach, centres[members[0]])
-            near = frame.placed_lazily(_chosen(points, among))
+            near = frame.placed_lazily(chosen(points, among))
             self._in_range[some[members]] = True
             engine = self._search.engine.among(near)
             self.widen(some[members], engine, frame, frame.slack(queries[members], 2), among)
+
+    def measure_all(self, some: Longs) -> None:
+        """Takes the k nearest from the true lengths to every point."""
+        points, frame, among = self._search.points, self._search.frame, self._all_rows()
+        self.lengths[some], self.sure[some] = np.nan, True
+        for piece in pieces(frame.d, 0, len(among)):
+            values = frame.precise(points[among[piece]])
+            for query in some:
+                lengths = np.append(
+                    self.lengths[query], frame.metric.norms(values - self.queries[query])
+                )
+                nearest = lengths.argsort(kind="stable")[: self._k]
+                self.lengths[query] = lengths[nearest]
+                self.rows[query] = np.append(self.rows[query], among[piece])[nearest]
+
+    def _all_rows(self) -> Longs:
+        return self._subset.rows if self._subset else np.arange(len(self._search.points))
 
     def _cells(self, centres: Values, margin: float) -> Iterator[tuple[Longs, Longs]]:
         """The queries that share a centre, and the points within `margin` of it on every axis.
@@ -173,7 +208,7 @@ class _Doubts:
         The centres are halved again and again, and each half keeps only the points around it.
         """
         points, precise = self._search.points, self._search.frame.precise
-        groups = [(np.arange(len(centres)), np.arange(len(points)))]
+        groups = [(np.arange(len(centres)), self._all_rows())]
         while groups:
             members, among = groups.pop()
             low, high = centres[members].min(axis=0), centres[members].max(axis=0)
@@ -198,20 +233,12 @@ class _Doubts:
         order = None if isinstance(points, np.ndarray) else rows.argsort()
         for piece in pieces(TEMPORARIES * points.shape[1], 0, len(rows)):
             places = piece if order is None else order[piece]
-            values = frame.precise(_taken(points, rows[places]))
+            values = frame.precise(taken(points, rows[places]))
             differences = values - queries.take(some[places], axis=0)
             lengths[places] = frame.metric.norms(differences.astype(np.float64, copy=False))
-        if frame.metric.name == "cosine":
+        if frame.metric.convert:
             lengths[lengths < SAME_DIRECTION] = 0
         return lengths
-
-
-def _chosen(points: RowSource, rows: Longs) -> RowSource:
-    return LazyRows((len(rows), points.shape[1]), lambda choice: points[rows[choice]])
-
-
-def _taken(points: RowSource, rows: Longs) -> Values:
-    return points.take(rows, axis=0) if isinstance(points, np.ndarray) else points[rows]
 
 
 def _sort(lengths: Doubles, rows: Longs) -> None:

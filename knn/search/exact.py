@@ -7,20 +7,24 @@ provably changes nothing, and their keys are the answer. The rest go to knn.sear
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from codegen.shape import EUCLIDEAN
 from knn.arrays import (
     LARGEST_FLOAT,
+    Choice,
     Distances,
+    Doubles,
     Floats,
     Integers,
     Keys,
     LazyRows,
+    Longs,
     RowSource,
     Values,
+    chosen,
     is_mapped,
     is_single,
     pieces,
@@ -29,12 +33,16 @@ from knn.arrays import (
 from knn.errors import InputError
 from knn.limits import MAX_NEIGHBOURS, MAX_POINTS, whole_number
 from knn.metrics import Metric
-from knn.plan.batch import Advance
+from knn.plan.batch import Advance, Wanted
 from knn.plan.planner import FEW_QUERIES
 from knn.runtime.devices import Selection
 from knn.runtime.keys import rows_of, values_of
 from knn.search.engine import Engine
 from knn.search.frame import ROUNDING, SAMPLE_POINTS, SINGLE, Convert, Frame
+
+if TYPE_CHECKING:
+    from knn.plan.subset import Subset
+    from knn.search.edges import Edges
 
 # In so few dimensions, points often lie as close together as rounding can blur. One neighbour
 # more then shows a gap after the k-th, and spares a second search.
@@ -57,6 +65,18 @@ class Neighbours(NamedTuple):
             return self.distances.astype(np.float32)
 
 
+class Scope(NamedTuple):
+    """What restricts a search. A place that it leaves empty has the row -1, at NaN."""
+
+    subset: "Subset | None" = None
+    radii: Doubles | None = None  # one, or one for each query. Some that are farther may be found
+    selves: Longs | None = None  # the points that are the queries, where none are given; else all
+    wanted: Wanted = Wanted.NEAREST
+
+
+EVERYTHING = Scope()
+
+
 class ExactSearch:
     """Points as they were given, under a metric. Threads may share it.
 
@@ -76,25 +96,42 @@ class ExactSearch:
         n, d = points.shape
         if not 1 <= n <= MAX_POINTS:
             raise InputError(f"there must be 1 to {MAX_POINTS:,} points, not {n:,}")
-        self.points, self.metric = points, metric
+        self.metric, self._devices, self._choices = metric, devices, choices
         self.frame = frame or Frame.of(points[sample_rows(n, SAMPLE_POINTS)], metric, convert)
-        self.is_single = points[:0].dtype == SINGLE
-        self.is_rounded = self.frame.rounds or not self.is_single
-        self.spare = int(self.is_rounded and d <= CROWDED_DIMENSIONS)
-        self._devices, self._choices = devices, choices
-        self._row = points.shape[1:]
-        self._most_sure = 0.99 * self.frame.ceiling
-        self._reach = d ** (1 / metric.power)  # a row's length, over its largest coordinate
+        self._hold(points)
+        self._row = (d,)
+        self._most_sure = float(metric.as_distances(0.9999 * self.frame.ceiling))
+        self._reach = self.frame.d ** (1 / metric.power)  # a row's length, over its largest value
+        self._products = None
+        if metric.name == "inner_product":
+            from knn.search.products import Products
+
+            self._products = Products(points, self.frame, devices, **choices)
 
     @cached_property
     def engine(self) -> Engine:
         """Points that are in memory are placed once, unless the memory is capped."""
+        if self._products:
+            return self._products.engine
         placed, points = self.frame.placed_lazily(self.points), self.points
         if isinstance(points, np.ndarray) and not (
             self._choices.get("memory") or is_mapped(points)
         ):
             placed = placed[:]
         return Engine(placed, self.metric, self._devices, **self._choices)
+
+    def add(self, more: Values) -> None:
+        """Appends some points, in a type that holds all. No search may be under way."""
+        from knn.search.growing import grown
+
+        points = grown(self.points, more)
+        if self._products:
+            self._products.add(points)
+        else:
+            self.engine.add(self.frame.placed(more))
+        if "has_tiny_values" in vars(self):
+            self.has_tiny_values |= _has_tiny(more, self.frame.tiny)
+        self._hold(points)
 
     def checked_k(self, queries: RowSource | None, k: int) -> int:
         """k as an int, if such a search is possible."""
@@ -108,52 +145,99 @@ class ExactSearch:
         return min(k + self.spare, len(self.points))
 
     def batches(
-        self, queries: RowSource | None, k: int, advance: Advance = float, later: int = 0
+        self,
+        queries: RowSource | None,
+        k: int,
+        advance: Advance = float,
+        later: int = 0,
+        scope: Scope = EVERYTHING,
     ) -> Iterator[tuple[slice, Neighbours]]:
         """Each batch's place among the queries, and its neighbours. `later` more are to come.
 
         Without queries, each point's k nearest among the other rows.
         """
-        k, asked = self.checked_k(queries, k), self.points if queries is None else queries
-        k += queries is None
+        k, selves = self.checked_k(queries, k) + (queries is None), scope.selves
+        asked = self.points if selves is None else chosen(self.points, selves)
+        asked = asked if queries is None else queries
+
+        def own(place: slice) -> Longs | None:
+            if queries is not None:
+                return None
+            return (np.arange(place.start, place.stop) if selves is None else selves[place])[
+                :, None
+            ]
+
+        if self._products:
+            found = self._products.batches(asked, k, advance, later, scope.subset)
+            for place, products, best in found:
+                yield place, without(own(place), Neighbours(products, best))
+            return
         self.engine.begin_call()
-        latest: list[Values] = []
+        latest: dict[int, tuple[Values, Floats]] = {}
 
-        def read(place: slice) -> Floats:
-            latest[:] = (given := asked[place]), self.frame.placed(given)
-            return latest[1]
+        def read(choice: Choice) -> Floats:
+            latest[0] = (given := asked[choice]), self.frame.placed(given)
+            return latest[0][1]
 
+        def limits(place: slice, placed: Floats) -> Keys:
+            return self.edges(latest[0][0], placed, scope.radii, place).outer_keys
+
+        width = self.width(k) if scope.wanted.is_nearest else k
         for place, keys in self.engine.batches(
-            LazyRows(asked.shape, read), self.width(k), advance, later, 3 if self.is_rounded else 1
-        ):
-            own = np.arange(place.start, place.stop)[:, None] if queries is None else None
-            found = self.settled(latest[0], latest[1], keys, k, own)
-            yield place, found if own is None else _without(own, found)
+            LazyRows((len(asked), self.frame.d), read), width, advance, later,
+            3 if self.is_rounded else 1, subset=scope.subset,
+            limits=None if scope.radii is None else limits, wanted=scope.wanted,
+        ):  # fmt: skip
+            rows = own(place)
+            yield place, without(rows, self.settled(*latest[0], keys, k, rows, scope))
 
-    def again(self, queries: object, k: object) -> Neighbours | None:
+    def again(self, queries: object, k: object, scope: Scope = EVERYTHING) -> Neighbours | None:
         """The answer to a small call like an earlier one, which needs no new checks and no plan."""
-        if not (
+        if self._products or not (
             type(queries) is np.ndarray and queries.shape[1:] == self._row
             and queries.dtype.char in "fd" and 0 < len(queries) <= FEW_QUERIES
-            and type(k) is int and k > 0
+            and type(k) is int and 0 < k <= len(self.points)
             and np.vdot(queries, queries) < 1e38  # so all are finite
         ):  # fmt: skip
             return None
-        placed = self.frame.placed(queries)
-        keys = self.engine.again(placed, k + self.spare)
-        return None if keys is None else self.settled(queries, placed, keys, k)
+        self.metric.check(queries, "queries")
+        placed, radii = self.frame.placed(queries), scope.radii
+        to_beat = None if radii is None else self.edges(queries, placed, radii).outer_keys
+        keys = self.engine.again(placed, k + self.spare, scope.subset, to_beat)
+        return None if keys is None else self.settled(queries, placed, keys, k, None, scope)
+
+    def edges(
+        self, queries: Values, placed: Floats, radii: Any, place: slice = slice(None)
+    ) -> "Edges":
+        """Where the kernels' values cross the radii, of which these queries' are at `place`."""
+        from knn.search.edges import Edges
+
+        roundings = self._roundings(queries)
+        is_sized = roundings or self.frame.exponent > 0
+        sizes = np.abs(placed).max(axis=1).astype(np.float64) * self._reach if is_sized else 0.0
+        radii = radii if len(radii) == 1 else radii[place]
+        return Edges(self.frame, len(placed), radii, sizes, roundings, self._least_sure)
 
     def settled(
-        self, queries: Values, placed: Floats, keys: Keys, k: int, own: Integers | None = None
+        self,
+        queries: Values,
+        placed: Floats,
+        keys: Keys,
+        k: int,
+        own: Integers | None = None,
+        scope: Scope = EVERYTHING,
     ) -> Neighbours:
         """The true k nearest, from the kernels' keys. It may change those.
 
         `own` has the row that each query is, which needs no check.
         """
         distances = self.metric.distances(values_of(keys), self.frame.exponent)
-        roundings = self.is_rounded + (self.frame.rounds or queries.dtype != SINGLE)
+        roundings = self._roundings(queries)
         size = float(abs(placed).max()) * self._reach if roundings or self.frame.exponent > 0 else 0
-        if len(keys) == 1:
+        if scope.subset or scope.radii is not None:  # an empty place has NaN
+            nearest, farthest = np.fmin.reduce(distances[:, 0]), np.fmax.reduce(distances, None)
+            nearest, farthest = float(nearest), float(farthest)
+        elif len(keys) == 1:
             nearest, farthest = distances.item(0), distances.item(-1)
         else:
             nearest, farthest = float(distances[:, 0].min()), float(distances[:, -1].max())
@@ -165,13 +249,15 @@ class ExactSearch:
             doubtful |= distances >= np.atleast_2d(self._most_sure)
             if own is not None:
                 doubtful &= rows_of(keys) != own
+            if scope.wanted is Wanted.ALL and k < len(self.points):  # a full list is of no use
+                doubtful &= rows_of(keys)[:, -1:] < 0
             if nearest == 0 and doubtful.any() and self._zero_is_zero(queries):
                 doubtful &= values_of(keys) > 0
             if len(suspects := np.flatnonzero(np.einsum("ij->i", doubtful))):
                 from knn.search.doubts import settle
 
-                distances = settle(self, queries, keys, suspects, distances, k)
-        if self.spare:
+                distances = settle(self, queries, keys, suspects, distances, k, scope.subset)
+        if keys.shape[1] > k:
             distances, keys = distances[:, :k], keys[:, :k]
         return Neighbours(distances, rows_of(keys))
 
@@ -180,6 +266,15 @@ class ExactSearch:
         n, d = self.points.shape
         return any(_has_tiny(self.points[piece], self.frame.tiny) for piece in pieces(d, 0, n))
 
+    def _hold(self, points: RowSource) -> None:
+        self.points, self.is_single = points, points[:0].dtype == SINGLE
+        self.is_rounded = self.frame.rounds or not self.is_single
+        self.spare = int(self.is_rounded and self.frame.d <= CROWDED_DIMENSIONS)
+
+    def _roundings(self, queries: Values) -> int:
+        """How many of a point and a query float32 may not hold."""
+        return self.is_rounded + (self.frame.rounds or queries.dtype != SINGLE)
+
     def _least_sure(self, size: Any, roundings: int) -> Any:
         """A distance from which on the kernels are right, for placed queries up to that length.
 
@@ -187,8 +282,7 @@ class ExactSearch:
         """
         frame = self.frame
         blur = math.ldexp(ROUNDING * roundings / frame.tolerance, -frame.exponent) * size
-        least = 1.1 * (blur + frame.floor) + (size > 2.0**125) * 1e300
-        return least * least / 2 if self.metric.name == "cosine" else least
+        return self.metric.as_distances(1.1 * (blur + frame.floor) + (size > 2.0**125) * 1e300)
 
     def _zero_is_zero(self, queries: Values) -> bool:
         """Whether the kernels find no distance of 0 but between equal rows."""
@@ -213,8 +307,10 @@ def _has_tiny(values: Values, limit: float) -> bool:
     return bool(np.count_nonzero(small) > np.count_nonzero(values == 0))
 
 
-def _without(own: Integers, found: Neighbours) -> Neighbours:
+def without(own: Integers | None, found: Neighbours) -> Neighbours:
     """Drops each query's own row, or the last one where copies have crowded that out."""
+    if own is None:
+        return found
     others = found.rows != own
     others[others.all(axis=1), -1] = False
     return Neighbours(*(np.reshape(part[others], (len(own), -1)) for part in found))

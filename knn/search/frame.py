@@ -29,6 +29,7 @@ FAR_SPREADS = 16  # a column whose middle is farther from 0 is centred, unless f
 ROUNDING = 2.0**-24  # the most by which float32 moves a number, as a share of it
 # The share of a kernel's distance that may be wrong. Twice this stays below the promised 0.01%.
 TOLERANCE = 4e-5
+LONGEST_CHORD = 1.9995  # nearer to the antipode, a chord's last bits matter too much to the angle
 
 
 class Frame:
@@ -38,6 +39,7 @@ class Frame:
         self, metric: Metric, convert: Convert | None, d: int, exponent: int, centre: Values | None
     ) -> None:
         self.metric, self.convert, self.exponent, self.centre = metric, convert, exponent, centre
+        self.d = d = metric.columns(d)  # of the placed rows
         self.rounds = convert is not None or centre is not None  # even float32 values
         self.is_plain = not (self.rounds or exponent)
         self.tolerance = TOLERANCE / (2 if metric.name == "cosine" else 1)  # which squares it
@@ -45,6 +47,8 @@ class Frame:
         root = 1 / metric.power if metric.power <= LARGEST_PLAIN else 1
         self.floor = math.ldexp((d * 2.0**-108) ** root, -exponent)
         self.ceiling = math.ldexp(2.0 ** (120 * root), -exponent)
+        if metric.name == "haversine":
+            self.ceiling = min(self.ceiling, LONGEST_CHORD)
         # Two float32 values that are this large, or 0, differ by enough to show in a sum.
         self.tiny = math.ldexp(2.0 ** (25 - 125 * root), -exponent)
 
@@ -56,7 +60,7 @@ class Frame:
         lower median of those that are not zero, so that outliers and duplicates have no say.
         """
         d = sample.shape[1]
-        if metric.name == "cosine":
+        if metric.name in ("cosine", "inner_product"):
             return cls(metric, convert, d, 0, None)
         precise = convert(sample) if convert else _wide(sample)
         middle = np.sort(precise, axis=0)[(len(sample) - 1) // 2]
@@ -66,7 +70,9 @@ class Frame:
         typical = float(spreads[(len(spreads) - 1) // 2] if len(spreads) else np.abs(middle).max())
         exponent = math.frexp(typical)[1]
         ordinary = CUBES_BINADES if EUCLIDEAN < metric.power <= LARGEST_PLAIN else ORDINARY_BINADES
-        far = (np.abs(middle) > FAR_SPREADS * typical) & (sample.dtype != np.float32)
+        far = (np.abs(middle) > FAR_SPREADS * typical) & (
+            convert is not None or sample.dtype != SINGLE
+        )
         centre = middle * far if far.any() else None
         return cls(metric, convert, d, -exponent if abs(exponent) > ordinary else 0, centre)
 
@@ -76,7 +82,7 @@ class Frame:
 
     def placed(self, values: Values) -> Floats:
         if not self.is_plain:
-            return converted(values, self._moved)
+            return converted(values, self._moved, self.d)
         if values.dtype == SINGLE:
             return values
         if values.size < VALUES_PER_THREAD:
@@ -86,7 +92,7 @@ class Frame:
     def placed_lazily(self, points: RowSource) -> RowSource:
         if self.is_plain and points[:0].dtype == np.float32:
             return points
-        return LazyRows(points.shape, lambda rows: self.placed(points[rows]))
+        return LazyRows((len(points), self.d), lambda rows: self.placed(points[rows]))
 
     def slack(self, queries: Values, roundings: Values | int) -> Doubles:
         """The most by which placing changes each precise query's distance to a point.

@@ -45,6 +45,12 @@ class Resident:
         """The bytes of the points and all their layouts."""
         return self.points.nbytes + sum(size for _, size in self._layouts.values())
 
+    def replace(self, points: Floats) -> None:
+        """Holds other points from now on, and nothing that was made of the old ones."""
+        self.points, self._layouts = points, {}
+        for name in ("buffer", "codings"):
+            vars(self).pop(name, None)
+
     def stats(self, queries: Floats) -> DataStats:
         from knn.plan.sample import SampleStats
 

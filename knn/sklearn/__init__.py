@@ -5,6 +5,7 @@ from importlib.util import find_spec
 if find_spec("sklearn") is None:
     raise ModuleNotFoundError("knn.sklearn needs scikit-learn: pip install scikit-learn")
 
+from knn.sklearn.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
 from knn.sklearn.supervised import KNeighborsClassifier, KNeighborsRegressor
 from knn.sklearn.unsupervised import KNeighborsTransformer, NearestNeighbors
 
@@ -13,4 +14,6 @@ __all__ = [
     "KNeighborsRegressor",
     "KNeighborsTransformer",
     "NearestNeighbors",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
 ]

@@ -4,6 +4,7 @@
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,12 @@ from knn.limits import whole_number
 from knn.metrics import POWERS, Metric
 
 Graph = Any  # SciPy's compressed rows
-Weighting = str | Callable[[Doubles], ArrayLike] | None
+Ragged = NDArray[np.object_]
+Weighting = str | Callable[[Any], ArrayLike] | None
 
 ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
 MODES = ("connectivity", "distance")
+DISTANCES = [name for name in POWERS if name != "inner_product"]
 ALIASES = {
     "l1": "manhattan",
     "cityblock": "manhattan",
@@ -41,7 +44,6 @@ UNCHECKED = {"accept_sparse": True, "ensure_all_finite": False}
 class NeighborsBase(BaseEstimator):
     """`algorithm`, `leaf_size` and `n_jobs` are accepted and have no effect."""
 
-    n_neighbors: int | None = 5
     algorithm: str = "auto"
     leaf_size: int = 30
     metric: str = "minkowski"
@@ -50,6 +52,59 @@ class NeighborsBase(BaseEstimator):
     n_jobs: int | None = None
     device: str | int | None = None
     kernel: str | None = None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_index")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.stamped(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(pickles.checked(state))
+
+    def _fit(self, points: ArrayLike) -> None:
+        check_choice("algorithm", self.algorithm, ALGORITHMS)
+        metric, p = self._effective_metric()
+        self._index = Index(points, metric=metric, p=p, device=self.device, kernel=self.kernel)
+        self.n_samples_fit_ = len(self._index)
+        self.effective_metric_ = metric
+        self.effective_metric_params_ = {} if p is None else {"p": p}
+
+    def _effective_metric(self) -> tuple[str, float | None]:
+        check_choice("metric", self.metric, [*DISTANCES, *ALIASES])
+        metric = ALIASES.get(self.metric, self.metric)
+        given = {k: value for k, value in (self.metric_params or {}).items() if value is not None}
+        p = given.pop("p", self.p)
+        if given:
+            raise InputError(f"metric_params may hold only 'p', not {next(iter(given))!r}")
+        if metric != "minkowski":
+            return metric, None
+        power = Metric(metric, p).power
+        return (NAMED_POWERS[power], None) if power in NAMED_POWERS else (metric, power)
+
+    def _queries(self, X: ArrayLike | None) -> ArrayLike | None:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return None if X is None else validate_data(self, X, reset=False, **UNCHECKED)
+
+    def _graph(
+        self, values: NDArray[Any] | None, rows: Longs, offsets: Longs | None = None
+    ) -> Graph:
+        """Keeps zeros and the order of nearness, as a precomputed graph must."""
+        if offsets is None:
+            offsets = np.arange(len(rows) + 1) * rows.shape[1]
+        data = np.ones(rows.size) if values is None else np.asarray(values, np.float64).ravel()
+        shape = len(offsets) - 1, self.n_samples_fit_
+        graph = sparse.csr_matrix((data, rows.ravel(), offsets), shape)
+        wants_array = get_config().get("sparse_interface") == "sparray"
+        return sparse.csr_array(graph) if wants_array else graph
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Nearest(NeighborsBase):
+    """An estimator whose neighbours are the k nearest."""
+
+    n_neighbors: int | None = 5
 
     def kneighbors(
         self,
@@ -72,41 +127,10 @@ class NeighborsBase(BaseEstimator):
         distances, rows = self._nearest(X, n_neighbors)
         return self._graph(distances if mode == "distance" else None, rows)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_index")
-
-    def __getstate__(self) -> dict[str, Any]:
-        return pickles.stamped(super().__getstate__())
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(pickles.checked(state))
-
     def _fit(self, points: ArrayLike) -> None:
-        check_choice("algorithm", self.algorithm, ALGORITHMS)
         if self.n_neighbors is not None:
             whole_number(self.n_neighbors, "n_neighbors", 1)
-        metric, p = self._effective_metric()
-        self._index = Index(points, metric=metric, p=p, device=self.device, kernel=self.kernel)
-        self.n_samples_fit_ = len(self._index)
-        self.effective_metric_ = metric
-        self.effective_metric_params_ = {} if p is None else {"p": p}
-
-    def _effective_metric(self) -> tuple[str, float | None]:
-        check_choice("metric", self.metric, [*POWERS, *ALIASES])
-        metric = ALIASES.get(self.metric, self.metric)
-        given = {k: value for k, value in (self.metric_params or {}).items() if value is not None}
-        p = given.pop("p", self.p)
-        if given:
-            raise InputError(f"metric_params may hold only 'p', not {next(iter(given))!r}")
-        if metric != "minkowski":
-            return metric, None
-        power = Metric(metric, p).power
-        return (NAMED_POWERS[power], None) if power in NAMED_POWERS else (metric, power)
-
-    def _queries(self, X: ArrayLike | None) -> ArrayLike | None:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        return None if X is None else validate_data(self, X, reset=False, **UNCHECKED)
+        super()._fit(points)
 
     def _nearest(self, X: ArrayLike | None, k: int | None = None) -> tuple[Floats, Longs]:
         queries = self._queries(X)
@@ -116,17 +140,46 @@ class NeighborsBase(BaseEstimator):
             raise InputError(f"n_neighbors = {k}, but {fitted} allows at most {most}")
         return self._index.search(queries, k)
 
-    def _graph(
-        self, values: NDArray[Any] | None, rows: Longs, offsets: Longs | None = None
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Within(NeighborsBase):
+    """An estimator whose neighbours are all those within a radius."""
+
+    radius: float = 1.0
+
+    def radius_neighbors(
+        self,
+        X: ArrayLike | None = None,
+        radius: ArrayLike | None = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> tuple[Ragged, Ragged] | Ragged:
+        """An array of distances and one of rows for each query, always nearest first."""
+        distances, rows, offsets = self._within(X, radius)
+        if not return_distance:
+            return ragged(rows, offsets)
+        return ragged(distances.astype(np.float64), offsets), ragged(rows, offsets)
+
+    def radius_neighbors_graph(
+        self,
+        X: ArrayLike | None = None,
+        radius: ArrayLike | None = None,
+        mode: str = "connectivity",
+        sort_results: bool = False,
     ) -> Graph:
-        """Keeps zeros and the order of nearness, as a precomputed graph must."""
-        if offsets is None:
-            offsets = np.arange(len(rows) + 1) * rows.shape[1]
-        data = np.ones(rows.size) if values is None else np.asarray(values, np.float64).ravel()
-        shape = len(offsets) - 1, self.n_samples_fit_
-        graph = sparse.csr_matrix((data, rows.ravel(), offsets), shape)
-        wants_array = get_config().get("sparse_interface") == "sparray"
-        return sparse.csr_array(graph) if wants_array else graph
+        """`radius_neighbors` as a sparse matrix of ones or distances."""
+        check_choice("mode", mode, MODES)
+        distances, rows, offsets = self._within(X, radius)
+        return self._graph(distances if mode == "distance" else None, rows, offsets)
+
+    def _within(self, X: ArrayLike | None, radius: ArrayLike | None) -> tuple[Floats, Longs, Longs]:
+        queries = self._queries(X)
+        return self._index.search_radius(queries, self.radius if radius is None else radius)
+
+
+def ragged(values: NDArray[Any], offsets: Longs) -> Ragged:
+    pieces = (values[begin:end] for begin, end in pairwise(offsets.tolist()))
+    return np.fromiter(pieces, object, len(offsets) - 1)
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

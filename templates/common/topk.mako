@@ -90,3 +90,17 @@ static void ${name}(${takes}global long *best, long key)
     best[slot] = key;
 }\
 </%def>
+
+## The lists of a radius search.
+<%def name="appending()">\
+// A query's list has room for K keys, in no order. Where K is 0, it is one slot for their count.
+#define SLOTS max(K, 1)
+
+static inline void finish(${takes}global long *list, int count)
+{
+    if (K == 0)
+        list[0] = count;
+    for (int slot = count; slot < K; slot++)
+        list[slot] = NO_NEIGHBOUR;
+}\
+</%def>

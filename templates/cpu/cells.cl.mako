@@ -235,9 +235,10 @@ kernel void search(${takes}const global float *points, const global int${w} *poi
                    const global Summary *summaries, const global long *order, int first, int last,
                    int per_block, int guess, int budget, volatile global int *blocks_taken,
                    global long *scratch, global float *bounds, global Visit *visits,
-                   const global long *fillers, global long *keys, global char *outcomes)
+                   const global uchar *allowed, const global long *fillers, global long *keys,
+                   global char *outcomes)
 {
-    const Corpus corpus = {points, centre, rows, 0, scale, error, 0};
+    const Corpus corpus = {points, centre, rows, 0, allowed, scale, error, 0};
     const Rules rules = {guess, budget, is_bounded};
     scratch += get_global_id(0) * per_block * CAPACITY;
     bounds += get_global_id(0) * per_block * cells * 2;

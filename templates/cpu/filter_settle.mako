@@ -1,5 +1,6 @@
 ## What the CPU's filter does with the candidates that its scan lets through.
 <%namespace name="distance" file="/common/distance.mako"/>
+<%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="quickselect" file="/common/partition.mako"/>
 
 <%def name="settling(p)">\
@@ -11,11 +12,14 @@ ${distance.accumulate(p.shape, 8)}
 
 ${quickselect.partition("global")}
 
+${topk.allowed()}
+
 // What is the same for all queries.
 typedef struct {
     const global float *points, *centre;
     const global int *rows;  // of each place
     const global char *sketches;
+    const global uchar *allowed;
     float scale, error;  // `error` covers every point
     int shift;
 } Corpus;
@@ -135,6 +139,17 @@ static inline int prune(${takes}const Corpus *corpus, Query *query, int first)
     return limit;
 }
 
+// Drops the candidates that are not allowed. They have shaped no threshold yet.
+static inline void sift(const Corpus *corpus, Query *query)
+{
+    int kept = query->found;
+    for (int i = kept; i < query->count; i++) {
+        const long candidate = query->list[kept] = query->list[i];
+        kept += is_allowed(corpus->allowed, corpus->rows[(int)candidate]);
+    }
+    query->count = kept;
+}
+
 % if not p.components:
 // Guesses the distance of the rank-th candidate from its score alone, which reads no point.
 static inline void estimate(const Corpus *corpus, Query *query, int rank)
@@ -159,6 +174,8 @@ static inline void estimate(const Corpus *corpus, Query *query, int rank)
 __attribute__((noinline))
 static int settle(${takes}const Corpus *corpus, Query *query, int rank, int room, bool guess)
 {
+    if (corpus->allowed)
+        sift(corpus, query);
 % if not p.components:
     if (guess) {
         estimate(corpus, query, rank);
@@ -186,14 +203,14 @@ static int settle(${takes}const Corpus *corpus, Query *query, int rank, int room
 
 enum { FOUND, GUESSED_TOO_LOW, GAVE_UP };  // what became of a query
 
-// A query's first threshold. Its filler is NO_NEIGHBOUR, or as far as the k-th best among earlier points.
+// A query's first threshold. Its filler is NO_NEIGHBOUR, or as far as a wanted point can be.
 static inline float threshold_of(long filler)
 {
     return as_float(min(distance_bits(filler), as_int(INFINITY)));
 }
 
 // Writes a query's keys. If K of them lie within a guessed threshold, nothing that it discarded
-// could have been among them.
+// could have been among them. Nor has a threshold that is still the first one discarded too much.
 static inline char conclude(${takes}const Query *query, bool guess, bool gave_up, long filler,
                             global long *keys)
 {
@@ -202,6 +219,7 @@ static inline char conclude(${takes}const Query *query, bool guess, bool gave_up
         keys[slot] = slot < query->found ? query->list[slot] : filler;
         within &= distance_bits(keys[slot]) <= as_int(query->threshold);
     }
+    within |= query->threshold == threshold_of(filler);
     return gave_up ? GAVE_UP : within || !guess ? FOUND : GUESSED_TOO_LOW;
 }
 

@@ -1,23 +1,15 @@
-<%namespace name="sizes" file="/common/sizes.mako"/>
+<%namespace name="tiles" file="/cpu/simd_tiles.mako"/>
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="lanes" file="/common/lanes.mako"/>
-<%
-    w, vectors, rows = p.width, range(p.vectors), range(p.rows)
-%>
+<% w = p.width %>
 // simd: brute force for a CPU, with ${p.shape.in_words}.
 //
 // Each vector lane holds one query, so the training points are read as they lie and no
 // sum crosses lanes. A tile of ${p.query_panel} queries by ${p.rows} points stays in registers, and one
 // comparison per tile tells whether any of its distances deserves a second look.
 
-${sizes.define(p)}
-#define VECTORS ${p.vectors}  // vectors of queries in a tile
-#define PANEL ${p.query_panel}  // queries in a tile
-#define ROWS ${p.rows}  // points in a tile
-#define PANELS ${p.panels}  // panels of a work-item
-// Points that stay in cache, in 16 KiB, while all panels pass over them.
-#define CHUNK (ROWS * clamp(4096 / (D * ROWS), 4, 256))
+${tiles.constants(p)}
 
 ${distance.accumulate(p.shape, w)}
 
@@ -25,17 +17,20 @@ ${topk.keys()}
 
 ${topk.best_list(p)}
 
+${topk.allowed()}
+
 ${lanes.mask(w)}
 
 // The rare path: enters a tile's distances into their queries' lists.
 __attribute__((noinline))
-static void collect(${takes}const int *tile, int row, int end, int *limit, global long *lists)
+static void collect(${takes}const int *tile, int row, int end, const global uchar *allowed,
+                    int *limit, global long *lists)
 {
     for (; row < end; row++, tile += PANEL) {
         uint hits = 0;
         for (int v = 0; v < VECTORS; v++)
             hits |= lane_mask(((const int${w} *)tile)[v] < ((const int${w} *)limit)[v]) << ${w} * v;
-        for (; hits; hits &= hits - 1) {
+        for (hits *= is_allowed(allowed, row); hits; hits &= hits - 1) {
             const int lane = first_lane(hits);
             global long *best = lists + (long)lane * K;
             insert(${gives}best, neighbour(as_float(tile[lane]), row));
@@ -48,54 +43,25 @@ static void collect(${takes}const int *tile, int row, int end, int *limit, globa
 // nearer than the k-th best, whose distance is in `limit`.
 __attribute__((noinline))
 static void scan(${takes}const global float *points, int begin, int end,
-                 const global float${w} *panel, int *limit, global long *lists)
+                 const global float${w} *panel, const global uchar *allowed, int *limit,
+                 global long *lists)
 {
     for (int row = begin; row < end; row += ROWS) {
-        // The last tile repeats its final point.
-% for r in rows:
-        const global float *y${r} = points + (long)min(row + ${r}, end - 1) * D;
-% endfor
+${tiles.sums(p)}
 
-% for r in rows:
-        float${w} ${", ".join(f"s{r}_{v} = 0.0f" for v in vectors)};
-% endfor
-        ${sizes.unroll(p, 8, 2)}
-        for (int j = 0; j < D; j++) {
-% for v in vectors:
-            const float${w} x${v} = panel[j * VECTORS + ${v}];
-% endfor
-% for r in rows:
-  % for v in vectors:
-            s${r}_${v} = accumulate${w}(s${r}_${v}, x${v}, (float${w})y${r}[j]);
-  % endfor
-% endfor
-        }
-
-        int${w} least, nearer = 0;
-% for v in vectors:
-        least = as_int${w}(s0_${v});
-  % for r in rows[1:]:
-        least = min(least, as_int${w}(s${r}_${v}));
-  % endfor
-        nearer |= least < ((const int${w} *)limit)[${v}];
-% endfor
-        if (lane_mask(nearer)) {
-            const float${w} tile[] = {
-% for r in rows:
-                ${", ".join(f"s{r}_{v}" for v in vectors)},
-% endfor
-            };
-            collect(${gives}(const int *)tile, row, min(row + ROWS, end), limit, lists);
+${tiles.if_any_is_nearer(p)}
+            collect(${gives}(const int *)tile, row, min(row + ROWS, end), allowed, limit, lists);
         }
     }
 }
 
 // Dimension 0 takes the panels from `first`. Dimension 1 shares the points, `span` each,
 // when there are too few queries for every core; each share has its own lists. A list starts
-// full of its filler, which is NO_NEIGHBOUR, or just behind the k-th best among earlier points.
+// full of its filler, which is NO_NEIGHBOUR, or just behind the farthest point that is wanted.
+// The queries lie as [panel][dimension][query in panel].
 kernel void search(${takes}const global float *points, int n, int span,
-                   const global float${w} *query_panels, int q, int first,
-                   const global long *fillers, global long *keys)
+                   const global float${w} *queries, int q, int first,
+                   const global uchar *allowed, const global long *fillers, global long *keys)
 {
     const long query = first + get_global_id(0) * PANELS * PANEL;
     const int count = min(q - query, (long)PANELS * PANEL);
@@ -112,5 +78,5 @@ kernel void search(${takes}const global float *points, int n, int span,
     for (int row = begin; row < end; row += CHUNK)
         for (int i = 0; i < count; i += PANEL)
             scan(${gives}points, row, min(row + CHUNK, end),
-                 query_panels + (query + i) / PANEL * D * VECTORS, limit + i, lists + (long)i * K);
+                 queries + (query + i) / PANEL * D * VECTORS, allowed, limit + i, lists + (long)i * K);
 }

@@ -64,9 +64,10 @@ static void scan(${takes}const global int${w} *tile, int place, int size, const 
 kernel void search(${takes}const global float *points, const global int${w} *point_codes,
                    const global int *rows, int n, int span, const global float *centre,
                    float scale, float error, int shift, const global float *queries, int last,
-                   global int *query_codes, global long *scratch, global long *keys)
+                   global int *query_codes, global long *scratch, const global uchar *allowed,
+                   const global long *fillers, global long *keys)
 {
-    const Corpus corpus = {points, centre, rows, 0, scale, error, shift};
+    const Corpus corpus = {points, centre, rows, 0, allowed, scale, error, shift};
     const long first = get_global_id(0) * QUERIES, shares = get_global_size(1);
     const long begin = get_global_id(1) * span, end = min(begin + span, (long)n);
     const long list = first * shares + get_global_id(1);
@@ -80,8 +81,9 @@ kernel void search(${takes}const global float *points, const global int${w} *poi
         words[i] = query_codes + (list + i * shares) * (WORDS + 1);
         Summary summary = write_codes(${gives}x, centre, scale, shift, true, words[i], 1);
         summary.error = fits(summary, shift) ? summary.error : INFINITY;
-        block[i] = (Query){x, scratch + (list + i * shares) * CAPACITY, 0, 0, summary, INFINITY, 0};
-        limit[i] = INT_MAX;
+        block[i] = (Query){x, scratch + (list + i * shares) * CAPACITY, 0, 0, summary,
+                           threshold_of(fillers[first + i]), 0};
+        limit[i] = prune(${gives}&corpus, &block[i], 0);
     }
 
     for (long place = begin; place < end; place += TILE) {

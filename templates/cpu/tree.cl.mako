@@ -1,8 +1,8 @@
-<%namespace name="sizes" file="/common/sizes.mako"/>
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="lanes" file="/common/lanes.mako"/>
 <%namespace name="layout" file="/common/tree_layout.mako"/>
+<%namespace name="measuring" file="/cpu/tree_measuring.mako"/>
 <%
     w, f, vectors = p.width, p.fan, range(p.leaf // p.width)
 %>
@@ -27,37 +27,18 @@ ${topk.keys()}
 
 ${topk.best_list(p)}
 
+${topk.allowed()}
+
 ${lanes.mask(w)}
 
 ${layout.levels()}
 
-// The distance from x to the nearest point of each of a node's boxes.
-static inline int${f} measure_boxes(${takes}const global float *x, const global float${f} *node)
-{
-    float${f} s = 0.0f;
-    ${sizes.unroll(p, 16, 1 if p.shape.general else 4)}
-    for (int j = 0; j < D; j++) {
-        const float${f} own = x[j], low = node[2 * j], high = node[2 * j + 1];
-        const float${f} raised = own > low ? own : low;
-        s = accumulate_bound${f}(s, own, raised < high ? raised : high);
-    }
-    return as_int${f}(s);
-}
+${measuring.boxes(p)}
 
 static inline void scan_leaf(${takes}const global float *x, const global float *leaves, long number,
-                             global long *best)
+                             const global uchar *allowed, global long *best)
 {
-    const global float${w} *leaf = (const global float${w} *)(leaves + number * (D + 1) * LEAF);
-    float${w} ${", ".join(f"s{v} = 0.0f" for v in vectors[:8])};
-% if len(vectors) > 8:
-    float${w} ${", ".join(f"s{v} = 0.0f" for v in vectors[8:])};
-% endif
-    ${sizes.unroll(p, 16, 1 if p.shape.general else 4)}
-    for (int j = 0; j < D; j++, leaf += ${len(vectors)}) {
-% for v in vectors:
-        s${v} = accumulate${w}(s${v}, (float${w})x[j], leaf[${v}]);
-% endfor
-    }
+${measuring.leaf(p)}
 
     const int limit = distance_bits(worst(${gives}best));
     ulong beyond = ${"0" if p.leaf == 64 else "ULONG_MAX << LEAF"};
@@ -68,7 +49,7 @@ static inline void scan_leaf(${takes}const global float *x, const global float *
     for (ulong hits = ~beyond; hits; hits &= hits - 1) {
         const int i = first_lane(hits), row = ((const global int *)leaf)[i];
         const long key = neighbour(((const float *)distances)[i], row);
-        if (row != NO_ROW && key < worst(${gives}best))
+        if (row != NO_ROW && key < worst(${gives}best) && is_allowed(allowed, row))
             insert(${gives}best, key);
     }
 }
@@ -104,7 +85,7 @@ static inline int least(int${f} v)
 
 __attribute__((noinline))
 static void walk(${takes}const global float *x, const global float *leaves, const global float *boxes,
-                 const int *starts, int root, global long *best)
+                 const int *starts, int root, const global uchar *allowed, global long *best)
 {
     const int${f} children = (int${f})(${", ".join(map(str, range(f)))});
     // For each level of the current path: the boxes' distances, and a queue of those not
@@ -125,7 +106,7 @@ static void walk(${takes}const global float *x, const global float *leaves, cons
         const bool in_any_order = level == 0 && !at_home;
         for (uint near = in_any_order ? within(${gives}bounds, best) : 0; near; near &= near - 1)
             if (may_improve(${gives}box, bounds, first_lane(near), best))
-                scan_leaf(${gives}x, leaves, node * FAN + first_lane(near), best);
+                scan_leaf(${gives}x, leaves, node * FAN + first_lane(near), allowed, best);
 
         const int item = in_any_order ? INT_MAX : least(queue[level]), child = item & (FAN - 1);
         if (item == INT_MAX || item - child > distance_bits(worst(${gives}best))) {
@@ -139,7 +120,7 @@ static void walk(${takes}const global float *x, const global float *leaves, cons
         if (!may_improve(${gives}box, bounds + level, child, best))
             continue;
         if (level == 0) {
-            scan_leaf(${gives}x, leaves, node * FAN + child, best);
+            scan_leaf(${gives}x, leaves, node * FAN + child, allowed, best);
         } else {
             level--;
             node = node * FAN + child;
@@ -149,10 +130,10 @@ static void walk(${takes}const global float *x, const global float *leaves, cons
 }
 
 // Takes the queries that `order` lists from `first` to `last` - 1. A list starts full of its
-// filler, which is NO_NEIGHBOUR, or just behind the k-th best among earlier points.
+// filler, which is NO_NEIGHBOUR, or just behind the farthest point that is wanted.
 kernel void search(${takes}const global float *leaves, const global float *boxes, int n,
                    const global float *queries, const global int *order, int first, int last,
-                   const global long *fillers, global long *keys)
+                   const global uchar *allowed, const global long *fillers, global long *keys)
 {
     int starts[LEVELS];
     const int root = find_levels(n, starts), begin = first + get_global_id(0) * QUERIES;
@@ -161,6 +142,6 @@ kernel void search(${takes}const global float *leaves, const global float *boxes
         global long *best = keys + query * K;
         for (int slot = 0; slot < K; slot++)
             best[slot] = fillers[query];
-        walk(${gives}queries + query * D, leaves, boxes, starts, root, best);
+        walk(${gives}queries + query * D, leaves, boxes, starts, root, allowed, best);
     }
 }

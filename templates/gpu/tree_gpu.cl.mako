@@ -1,8 +1,8 @@
-<%namespace name="sizes" file="/common/sizes.mako"/>
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="layout" file="/common/tree_layout.mako"/>
 <%namespace name="gpu" file="/gpu/gpu.mako"/>
+<%namespace name="walking" file="/gpu/tree_walking.mako"/>
 <%namespace name="ranks" file="/gpu/ranks.mako"/>
 <%! from codegen.families.tree_gpu import GENERAL_LOCAL_KEYS %>
 <% space = p.list_space %>
@@ -29,38 +29,7 @@ ${topk.keys()}
 
 ${topk.allowed()}
 
-// Where a level starts among the nodes. A table would not stay in registers.
-static inline int level_start(int level, int n)
-{
-    int start = 0;
-    for (int nodes = (n - 1) / (LEAF * FAN) + 1; level > 0; level--, nodes = (nodes - 1) / FAN + 1)
-        start += nodes;
-    return start;
-}
-
-// The key of the point in one column of a leaf.
-static inline long point_key(${takes}const global float *x, const global float *column)
-{
-    float s = 0.0f;
-    ${sizes.unroll(p, 16, 4 if p.shape.general else 8)}
-    for (int j = 0; j < D; j++)
-        s = accumulate(s, x[j], column[j * LEAF]);
-    const int row = ((const global int *)column)[D * LEAF];
-    return row == NO_ROW ? NO_NEIGHBOUR : neighbour(s, row);
-}
-
-// The best key that the box in one column of a node could hold.
-static inline long box_key(${takes}const global float *x, const global float *column)
-{
-    float s = 0.0f;
-    ${sizes.unroll(p, 16, 4 if p.shape.general else 8)}
-    for (int j = 0; j < D; j++) {
-        const float low = column[2 * j * FAN], high = column[(2 * j + 1) * FAN];
-        s = accumulate_bound(s, x[j], min(max(x[j], low), high));
-    }
-    const int row = ((const global int *)column)[2 * D * FAN];
-    return row == NO_ROW ? NO_NEIGHBOUR : neighbour(s, row);
-}
+${walking.keys(p)}
 
 ${ranks.merge(space)}
 
@@ -95,9 +64,7 @@ void search(${takes}const global float *leaves, const global float *boxes, int n
         survivors = 0;
     barrier(FENCE);
     do {
-        const long key = level < 0
-            ? point_key(${gives}x, leaves + (long)node * (D + 1) * LEAF + lane)
-            : box_key(${gives}x, boxes + (long)(level_start(level, n) + node) * (2 * D + 1) * FAN + lane);
+${walking.step()}
         const bool survives = key < best[K - 1] && (level >= 0 || is_allowed(allowed, (int)key));
         if (survives)
             batch[atomic_inc(&survivors)] = key;

@@ -80,6 +80,62 @@ def test_regressor_on_bundled_data(data, weights):
         assert_close(mine.predict(asked), reference.predict(asked))
 
 
+def falling(lists):
+    return 1 / (1 + lists)
+
+
+@pytest.mark.filterwarnings("ignore:Outlier label")
+@pytest.mark.parametrize("weights", ["uniform", "distance", falling])
+@pytest.mark.parametrize("outlier", ["most_frequent", 1, -7])
+def test_radius_classifier(weights, outlier):
+    points, labels, queries = bundled("iris")
+    points, labels = points[9:], labels[9:]  # so that one label is the most frequent
+    for y in (labels, np.column_stack([labels, labels % 2])):
+        options = {"radius": 0.45, "weights": weights, "outlier_label": outlier}
+        mine, reference = (m.fit(points, y) for m in both("RadiusNeighborsClassifier", **options))
+        assert not mine._index.count_radius(queries, 0.45).all()
+        for asked in (queries, None, points[:9]):
+            found = mine.predict(asked)
+            np.testing.assert_array_equal(found, reference.predict(asked), strict=True)
+            shares = (np.hstack(model.predict_proba(asked)) for model in (mine, reference))
+            np.testing.assert_allclose(*shares, atol=1e-4)
+
+
+def test_outliers_need_a_label_of_the_right_kind():
+    points, model = [[0], [1]], ours.RadiusNeighborsClassifier
+    found = model(outlier_label="unknown").fit(points, ["a", "b"]).predict([[-1], [9]])
+    assert found.tolist() == ["a", "unknown"]
+    with pytest.raises(knn.InputError, match="No neighbors found for 1 rows, the first 1"):
+        model().fit(points, [0, 1]).predict([[0], [9]])
+    for label, y in [(-1, ["a", "b"]), ("x", [0, 1]), ([1, 2], [0, 1])]:
+        with pytest.raises(knn.InputError, match="a label like y's"):
+            model(outlier_label=label).fit(points, y)
+
+
+@pytest.mark.filterwarnings("ignore:One or more samples", "ignore:.*rows have no neighbors")
+@pytest.mark.parametrize("weights", ["uniform", "distance", falling])
+@pytest.mark.parametrize(("data", "radius"), [("diabetes", 0.11), ("linnerud", 40)])
+def test_radius_regressor(data, radius, weights):
+    points, targets, queries = bundled(data)
+    models = both("RadiusNeighborsRegressor", radius=radius, weights=weights)
+    mine, reference = (model.fit(points, targets) for model in models)
+    for asked in (queries, None, points[:9]):
+        assert_close(mine.predict(asked), reference.predict(asked))
+    with pytest.warns(UserWarning, match="1 rows have no neighbors"):
+        assert np.isnan(mine.predict(points[:1] + 1e3)).all()
+
+
+def test_haversine():
+    places = np.random.default_rng(0).uniform([-1.5, -3.1], [1.5, 3.1], (500, 2))
+    mine, reference = (m.fit(places[50:]) for m in both("NearestNeighbors", metric="haversine"))
+    (distances, rows), expected = mine.kneighbors(places[:50]), reference.kneighbors(places[:50])
+    np.testing.assert_array_equal(rows, expected[1])
+    assert_close(distances, expected[0])
+    assert_same_graph(
+        *(m.radius_neighbors_graph(places, 0.2, "distance") for m in (mine, reference))
+    )
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -183,6 +239,7 @@ def test_a_precomputed_graph_for_dbscan():
     ("arguments", "message"),
     [
         ({"metric": "precomputed"}, "metric='precomputed' is not supported; choose from"),
+        ({"metric": "inner_product"}, "metric='inner_product' is not supported"),
         ({"metric": max}, "metric=.* is not supported"),
         ({"metric_params": {"w": [1, 2]}}, "only 'p', not 'w'"),
         ({"p": 0.5}, "p must be between 1"),

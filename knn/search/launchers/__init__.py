@@ -4,12 +4,11 @@ Each has a function `search(run, queries)`, and keeps nothing between calls. One
 single launch for a few queries also has `bind(run, most)`, which sets it up for many calls.
 """
 
-from functools import partial
 from importlib import import_module
 from types import ModuleType
 
 from codegen.family import Family
-from knn.arrays import Floats, Keys
+from knn.arrays import Flags, Floats, Keys
 from knn.plan.batch import Batch
 from knn.runtime.device import Device
 from knn.search.launchers.run import Run, Search
@@ -18,17 +17,21 @@ from knn.search.resident import Resident
 
 def search(variant: Family, resident: Resident, batch: Batch) -> Keys:
     """The sorted keys of at least one query, for k <= n."""
-    keys: Keys = _launcher(variant).search(
-        Run(variant, resident, batch.advance, batch.to_beat, batch.allowed), batch.queries
-    )
+    run = Run(variant, resident, batch.advance, batch.to_beat, batch.allowed, batch.is_continued)
+    keys: Keys = _launcher(variant).search(run, batch.queries)
     return keys
 
 
 def bind(variant: Family, resident: Resident, most: int) -> Search:
     """`search` for up to `most` queries, with all done ahead that can be."""
+
+    def unbound(queries: Floats, to_beat: Keys | None, allowed: Flags | None) -> Keys:
+        batch = Batch(queries, variant.shape, to_beat=to_beat, allowed=allowed)
+        return search(variant, resident, batch)
+
     launcher, run = _launcher(variant), Run(variant, resident)
     bound: Search | None = launcher.bind(run, most) if hasattr(launcher, "bind") else None
-    return bound or partial(launcher.search, run)
+    return bound or unbound
 
 
 def timed(device: Device, variant: Family, points: Floats, queries: Floats) -> tuple[Keys, float]:

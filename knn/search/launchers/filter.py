@@ -7,14 +7,16 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
+from codegen.families.codes import Coded
 from codegen.families.filter import Filter
 from codegen.families.simd import SIMD, Simd
 from codegen.shape import ceil_div, round_up
 from knn.arrays import Floats, Keys, aligned_empty
 from knn.plan.planner import by_name
 from knn.plan.tiers import in_best_tier
+from knn.runtime.keys import in_order
 from knn.search.launchers import codes, simd
-from knn.search.launchers.run import F, Run
+from knn.search.launchers.run import Run
 
 FOUND, GUESSED_TOO_LOW, GAVE_UP = range(3)
 Attempt = tuple[Keys, NDArray[np.int8]]  # each query's keys, in no order, and what became of it
@@ -24,19 +26,21 @@ def search(run: Run[Filter], queries: Floats) -> Keys:
     return until_right(run, queries, attempt)
 
 
-def until_right(run: Run[F], queries: Floats, attempt: Callable[..., Attempt]) -> Keys:
+def until_right(run: Run[Coded], queries: Floats, attempt: Callable[..., Attempt]) -> Keys:
     """The sorted keys: from an attempt that guesses, or one that does not, or from brute force."""
-    keys, outcomes = attempt(run, queries, guess=run.to_beat is None)
+    keys, outcomes = attempt(run, queries, guess=not run.is_continued)
     if (again := outcomes == GUESSED_TOO_LOW).any():
-        uncounted = Run(run.variant, run.resident)
+        uncounted = run.again(run.variant, again)
         keys[again], outcomes[again] = attempt(uncounted, queries[again], guess=False)
     if (left := outcomes != FOUND).any():
         shape = replace(run.variant.shape, general=False)
-        plan = by_name(SIMD, run.device, shape, run.n, int(left.sum()))
-        plain = in_best_tier(plan, shape, run.device)[1]
-        keys[left] = simd.search(Run(cast(Simd, plain), run.resident), queries[left])
-    keys.sort(axis=1)
-    return keys
+        if stand_in := run.variant.stand_in:
+            plain = stand_in.general(shape, run.device.target)
+        else:
+            plan = by_name(SIMD, run.device, shape, run.n, int(left.sum()))
+            plain = in_best_tier(plan, shape, run.device)[1]
+        keys[left] = simd.search(run.again(cast(Simd, plain), left), queries[left])
+    return in_order(keys)
 
 
 def attempt(run: Run[Filter], queries: Floats, *, guess: bool) -> Attempt:
@@ -49,7 +53,7 @@ def attempt(run: Run[Filter], queries: Floats, *, guess: bool) -> Attempt:
     )
     items = min(device.cores, ceil_div(q, per_item))
     scratch = run.empty("scratch", queries_at_once=items * min(per_item, q))
-    keys, outcomes = aligned_empty((q, run.k), np.int64), aligned_empty((q,), np.int8)
+    keys, outcomes = aligned_empty((q, run.slots), np.int64), aligned_empty((q,), np.int8)
     results = {"keys": device.output(keys), "outcomes": device.output(outcomes)}
     values["fillers"] = run.fillers(q)
     for first, last in run.paced(q, per_item * device.cores):

@@ -8,6 +8,7 @@ from codegen.families.tree_gpu import GroupTree
 from codegen.shape import ceil_div, round_up
 from knn.arrays import Floats, Keys
 from knn.runtime.device import Buffer
+from knn.runtime.keys import in_order
 from knn.search.launchers import overlap
 from knn.search.launchers.run import Run, Search
 from knn.search.resident import Arguments
@@ -32,12 +33,14 @@ def search(run: Run[GroupTree], queries: Floats) -> Keys:
             yield run.launch("search", **tree, **values, first=first, last=last), run.longest_launch
 
     most = max(quantum, ceil_div(len(queries), PARTS))
-    return overlap.search(run, queries, most, bring, launches)
+    keys = overlap.search(run, queries, most, bring, launches)
+    return keys if run.variant.sorts else in_order(keys)
 
 
 def bind(run: Run[GroupTree], most: int) -> Search:
     order = run.device.upload(np.arange(most, dtype=np.int32))
-    return run.bind(most, 1, **run.layout(build), query_order=order, fillers=run.fillers(most))
+    launch = run.bind(most, 1, **run.layout(build), query_order=order)
+    return launch if run.variant.sorts else lambda *call: in_order(launch(*call))
 
 
 def build(run: Run[GroupTree]) -> Arguments:

@@ -21,7 +21,7 @@ def search(run: Run[Family], queries: Floats, most: int, bring: Bring, launches:
     """While up to `most` queries are searched, the next go up and the last ones' keys come down."""
     device, q = run.device, len(queries)
     size = round_up(ceil_div(q, ceil_div(q, most)), run.variant.query_panel)
-    keys = aligned_empty((q, run.k), np.int64)
+    keys = aligned_empty((q, run.slots), np.int64)
     brought: list[tuple[Arguments, Buffer]] = []  # all stay: freeing one may stall the device
     transfers: list[Callable[[], None]] = []
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
@@ -13,16 +13,20 @@ from codegen.shape import round_up
 from knn.arrays import Flags, Floats, Keys
 from knn.plan.batch import Advance, Span
 from knn.runtime.device import Argument, Buffer, Event
+from knn.runtime.keys import HIGHEST_ROW, NO_NEIGHBOUR
 from knn.search.resident import Arguments, Resident
 
+if TYPE_CHECKING:
+    from knn.runtime.bound import BoundLaunch
+
 F = TypeVar("F", bound=Family, covariant=True)
-Search = Callable[[Floats], Keys]  # from queries to their keys
+G = TypeVar("G", bound=Family)
+Search = Callable[[Floats, Keys | None, Flags | None], Keys]  # takes a batch's to_beat and allowed
 
 # Well inside a display's watchdog and a user's patience after Ctrl-C.
 LAUNCH_SECONDS = 0.25
 # Coordinates that even a slow core compares in that time.
 SAFE_COORDINATES_PER_CORE = 1 << 30
-NO_NEIGHBOUR, HIGHEST_ROW = np.int64(2**63 - 1), 2**31 - 1
 
 
 class Run(Generic[F]):
@@ -33,11 +37,13 @@ class Run(Generic[F]):
         advance: Advance = float,
         to_beat: Keys | None = None,
         allowed: Flags | None = None,
+        is_continued: bool = False,
     ) -> None:
-        self.to_beat, self.allowed = to_beat, allowed
+        self.to_beat, self.allowed, self.is_continued = to_beat, allowed, is_continued
         self.variant, self.resident, self.advance = variant, resident, advance
         self.device = resident.device
         self.n, self.d, self.k = len(resident.points), variant.shape.d, variant.shape.k
+        self.slots = max(self.k, 1)  # of a query's result: its keys, or a count where k is 0
         self.longest_launch = SAFE_COORDINATES_PER_CORE * self.device.cores
         flags = None if allowed is None else self.device.upload(allowed)
         self._usual: Arguments = {"n": self.n, "d": self.d, "k": self.k, "allowed": flags}
@@ -46,12 +52,19 @@ class Run(Generic[F]):
         """Queues one of the recipe's launches. n, d, k and `allowed` go without saying."""
         return self.device.launch(self._named(function), **self._usual, **values)
 
-    def bind(self, most: int, lists: int, /, **values: Argument) -> Search:
+    def bind(self, most: int, lists: int, /, **values: Argument) -> "BoundLaunch":
         """The launch `search` for up to `most` queries, each of which gets `lists` of k keys."""
         from knn.runtime.bound import BoundLaunch
 
         values |= self._usual | {"first": 0}
-        return BoundLaunch(self.device, self._named("search"), values, most, self.d, lists * self.k)
+        return BoundLaunch(
+            self.device, self._named("search"), values, most, self.d, lists * self.slots
+        )
+
+    def again(self, variant: G, queries: Flags) -> "Run[G]":
+        """For a second search of some of the queries, which does not count as progress."""
+        to_beat = None if self.to_beat is None else self.to_beat[queries]
+        return Run(variant, self.resident, float, to_beat, self.allowed)
 
     def fillers(self, q: int) -> Buffer:
         """For each query, the key that its list starts full of."""

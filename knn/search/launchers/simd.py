@@ -6,28 +6,46 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen.families.simd import Simd
-from codegen.shape import ceil_div, clamp
-from knn.arrays import Floats, Keys, aligned_empty
-from knn.runtime.keys import merge
-from knn.search.launchers.run import Run
+from codegen.shape import ceil_div, clamp, round_up
+from knn.arrays import Flags, Floats, Keys, aligned_empty
+from knn.runtime.keys import in_order, merge
+from knn.search.launchers.run import Run, Search
 
 FEWEST_POINTS_PER_CORE = 4096
+MOST_BOUND_POINTS = 2 * FEWEST_POINTS_PER_CORE  # one core takes them all
 
 
 def search(run: Run[Simd], queries: Floats) -> Keys:
     device, q, per_item = run.device, len(queries), run.variant.queries_per_item
-    most_shares = run.n // max(FEWEST_POINTS_PER_CORE, run.k)
+    most_shares = run.n // max(FEWEST_POINTS_PER_CORE, run.k) if run.k else 1
     shares = clamp(device.cores // ceil_div(q, per_item), 1, most_shares)
-    keys = aligned_empty((shares, q, run.k), np.int64)
+    keys = aligned_empty((shares, q, run.slots), np.int64)
     panels, result = device.upload(in_panels(queries, run.variant.query_panel)), device.output(keys)
     fillers = run.fillers(q)
     for first, last in run.paced(q, per_item * device.cores):
         run.launch(
             "search", points=run.resident.buffer, shares=shares, span=ceil_div(run.n, shares),
-            query_panels=panels, q=q, first=first, last=last, fillers=fillers, keys=result,
+            queries=panels, q=q, first=first, last=last, fillers=fillers, keys=result,
         )  # fmt: skip
     device.download(keys, result)
-    return keys[0] if shares == 1 and run.variant.sorts else merge(list(keys), run.k)
+    if shares > 1:
+        return merge(list(keys), run.k)
+    return keys[0] if run.variant.sorts else in_order(keys[0])
+
+
+def bind(run: Run[Simd], most: int) -> Search | None:
+    """For few points, which may grow in number from one call to the next."""
+    if not run.variant.sorts or run.n > MOST_BOUND_POINTS:
+        return None
+    panel, resident = run.variant.query_panel, run.resident
+    launch = run.bind(round_up(most, panel), 1, points=resident.buffer, shares=1, span=run.n, q=0)
+
+    def some(queries: Floats, to_beat: Keys | None, allowed: Flags | None) -> Keys:
+        q, n = len(queries), len(resident.points)
+        launch.update(points=resident.buffer, n=n, span=n, q=q)
+        return launch(in_panels(queries, panel).reshape(-1, run.d), to_beat, allowed)[:q]
+
+    return some
 
 
 def in_panels(rows: NDArray[Any], size: int) -> NDArray[Any]:

@@ -1,18 +1,22 @@
 """Launches the filter for a few queries."""
 
+from itertools import starmap
+
 import numpy as np
 
 from codegen.families.sweep import Sweep
 from codegen.shape import ceil_div, round_up
-from knn.arrays import Floats, Keys
+from knn.arrays import Flags, Floats, Keys
 from knn.search.launchers import codes
 from knn.search.launchers.run import Run, Search
 
 
 def search(run: Run[Sweep], queries: Floats) -> Keys:
     most = min(len(queries), run.variant.queries_per_item * run.device.cores)
-    some, spans = bind(run, most), run.paced(len(queries), most, fixed=True)
-    return np.concatenate([some(queries[first:last]) for first, last in spans])
+    some, to_beat, found = bind(run, most), run.to_beat, []
+    for part in starmap(slice, run.paced(len(queries), most, fixed=True)):
+        found.append(some(queries[part], None if to_beat is None else to_beat[part], run.allowed))
+    return np.concatenate(found)
 
 
 def bind(run: Run[Sweep], most: int) -> Search:
@@ -24,8 +28,8 @@ def bind(run: Run[Sweep], most: int) -> Search:
         span=round_up(ceil_div(run.n, shares), variant.point_panel),
     )  # fmt: skip
 
-    def some(queries: Floats) -> Keys:
-        keys = launch(queries)
+    def some(queries: Floats, to_beat: Keys | None, allowed: Flags | None) -> Keys:
+        keys = launch(queries, to_beat, allowed)
         keys.sort()
         return keys[:, :k]
 

@@ -7,6 +7,7 @@ from codegen.families.tree import Tree
 from codegen.shape import ceil_div, round_up
 from knn.arrays import Floats, Keys, aligned_empty
 from knn.runtime.device import Argument, Buffer
+from knn.runtime.keys import in_order
 from knn.search.launchers.run import Run, Search
 from knn.search.resident import Arguments
 
@@ -18,23 +19,20 @@ FEW_QUERIES = 64  # are not worth sorting
 
 def search(run: Run[Tree], queries: Floats) -> Keys:
     device, q, tree = run.device, len(queries), run.layout(_build)
-    keys = aligned_empty((q, run.k), np.int64)
+    keys = aligned_empty((q, run.slots), np.int64)
     source, result = device.upload(queries), device.output(keys)
     order = device.upload(_by_home(run, tree["cuts"], source, q))
     values = {"queries": source, "order": order, "fillers": run.fillers(q), "keys": result}
     for first, last in run.paced(q, QUERIES_PER_CORE * device.cores):
         run.launch("search", **tree, **values, first=first, last=last)
     device.download(keys, result)
-    if not run.variant.sorts:
-        keys.sort(axis=1)
-    return keys
+    return keys if run.variant.sorts else in_order(keys)
 
 
-def bind(run: Run[Tree], most: int) -> Search | None:
-    if not run.variant.sorts:
-        return None
+def bind(run: Run[Tree], most: int) -> Search:
     order = run.device.upload(np.arange(most, dtype=np.int32))
-    return run.bind(most, 1, **run.layout(_build), order=order, fillers=run.fillers(most))
+    launch = run.bind(most, 1, **run.layout(_build), order=order)
+    return launch if run.variant.sorts else lambda *call: in_order(launch(*call))
 
 
 def _build(run: Run[Tree]) -> Arguments:
