@@ -1,15 +1,20 @@
 """The benchmark jobs, as arrays and as files."""
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from codegen.shape import ceil_div
 from examples import fashion_mnist
+from knn.formats.job.outline import Header
+from knn.formats.job.writer import job_text
+from knn.formats.output import open_output
+from knn.tasks import synthetic
 
 LABELS = 10
 FILES = Path(__file__).parent.parent / "build" / "jobs"
@@ -18,49 +23,15 @@ Rows = NDArray[np.floating]
 Draw = Callable[[np.random.Generator, int, int], Rows]  # (generator, rows, columns)
 
 
-def uniform(rng: np.random.Generator, count: int, d: int) -> Rows:
-    return rng.random((count, d), np.float32)
+def generated(kind: str) -> Draw:
+    """The rows that `knn-gen job --data KIND` writes."""
+    return lambda rng, count, d: np.vstack(list(synthetic.blocks(kind, rng, count, d)))
 
 
-def normal(rng: np.random.Generator, count: int, d: int) -> Rows:
-    return rng.standard_normal((count, d), np.float32)
-
-
-def two_points(rng: np.random.Generator, count: int, d: int) -> Rows:
-    return rng.random((2, d))[rng.integers(0, 2, count)]
-
-
-def one_hot(rng: np.random.Generator, count: int, d: int) -> Rows:
-    """Categories of 16 values each, so that distances tie all the time."""
-    return np.eye(16)[rng.integers(0, 16, (count, d // 16))].reshape(count, d)
-
-
-def far_clouds(rng: np.random.Generator, count: int, d: int) -> Rows:
-    """Two tight, distant clouds: codes that span both cannot tell their points apart."""
-    return 1e5 * two_points(rng, count, d) + rng.random((count, d))
-
-
-def clusters(rng: np.random.Generator, count: int, d: int) -> Rows:
-    """64 uniform centres with Gaussian noise."""
-    return rng.random((64, d))[rng.integers(0, 64, count)] + rng.normal(0, 0.05, (count, d))
-
-
-def heavy_tails(rng: np.random.Generator, count: int, d: int) -> Rows:
-    """Student's t with two degrees of freedom, in columns whose scales span a factor of 100."""
-    return rng.standard_t(2, (count, d)) * 10 ** rng.uniform(-1, 1, d)
-
-
-def rotated(rng: np.random.Generator, count: int, d: int) -> Rows:
-    """Four degrees of freedom, rotated into d dimensions, far from the origin."""
-    basis = np.linalg.qr(rng.normal(size=(d, min(d, 4))))[0]
-    return 1000 + rng.normal(size=(count, basis.shape[1])) @ basis.T
-
-
-def embeddings(rng: np.random.Generator, count: int, d: int) -> Rows:
-    """Unit vectors whose i-th principal variance falls as 1/i, in a random basis."""
-    basis = np.linalg.qr(rng.normal(size=(d, d)))[0]
-    rows = rng.normal(size=(count, d)) / np.sqrt(np.arange(1, d + 1)) @ basis
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+uniform, normal, clusters = generated("uniform"), generated("normal"), generated("clusters")
+heavy_tails, rotated = generated("heavy-tails"), generated("rotated")
+embeddings, two_points = generated("embeddings"), generated("two-points")
+one_hot, far_clouds = generated("one-hot"), generated("far-clouds")
 
 
 def fashion(rng: np.random.Generator, count: int, d: int) -> Rows:
@@ -113,13 +84,13 @@ class Job:
         path = FILES / f"{self.name}-{self.n}-{self.q}-{self.d}-{self.k}.in"
         if not path.exists():
             FILES.mkdir(parents=True, exist_ok=True)
-            points, queries = self.arrays()
-            labels = np.random.default_rng(1).integers(0, LABELS, self.n)
-            with open(draft := path.with_suffix(f".{os.getpid()}"), "w") as file:
-                print(self.n, self.d, LABELS, self.q, self.k, file=file)
-                np.savetxt(file, np.column_stack([labels, points]), "%.9g")
-                np.savetxt(file, queries, "%.9g")
-            draft.replace(path)
+            header = Header(self.n, self.d, LABELS, self.q, self.k)
+            rows, size = np.vstack(self.arrays()), ceil_div(synthetic.BLOCK_VALUES, self.d)
+            blocks = np.split(rows, range(size, len(rows), size))
+            labels = partial(np.random.default_rng(1).integers, 0, LABELS)
+            with open_output(str(path)) as output:
+                for text in job_text(header, blocks, labels):
+                    output.write(text)
         return path
 
 

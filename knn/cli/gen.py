@@ -11,7 +11,7 @@ from codegen import kernels as table
 from codegen.program import Program
 from codegen.shape import Shape
 from codegen.target import TARGETS
-from knn.cli import options, tune
+from knn.cli import check, job, options, tune
 from knn.errors import DeviceError
 from knn.limits import MAX_DIMENSIONS, MAX_NEIGHBOURS
 from knn.metrics import Metric
@@ -90,7 +90,8 @@ def command(context: click.Context, /, metric: str, **given: Any) -> None:
     click.echo("\n".join([variant.render(), *(f"// {line}" for line in variant.recipe.describe())]))
 
 
-command.add_command(tune.command)
+for module in (check, job, tune):
+    command.add_command(module.command)
 
 
 @command.command()

@@ -24,7 +24,7 @@ def test_kernels_lists_every_kernel_with_its_name_first():
 
 def test_help_lists_every_command():
     listed = gen("--help").output.partition("Commands:")[2].split()
-    assert {"cache", "devices", "kernels", "tune", "warm"} <= set(listed)
+    assert {"cache", "check", "devices", "job", "kernels", "tune", "warm"} <= set(listed)
 
 
 @pytest.mark.parametrize("target", TARGETS)
