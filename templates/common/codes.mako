@@ -11,7 +11,10 @@ ${sizes.define(p)}
 #define HALF_RANGE ${2 ** (p.dot.sum_bits - 1)}L  // scores are exact from -HALF_RANGE to below HALF_RANGE
 #define EPSILON 0x1p-24f
 
+## A GPU faults on a misaligned vector, and only vload is sure to be split by every compiler.
+% if p.dot.width > 1:
 ${lanes.loose("float4", "float8", f"float{p.width}", *[f"char{p.width}"] * bool(p.sketched_from))}
+% endif
 
 // How a vector became codes.
 typedef struct {
@@ -164,7 +167,11 @@ static inline float4 four_features(${takes}const global float *x, const global f
     if (D % 4 && f + 4 > D)
         return scale * (float4)(x[f] - centre[f], D % 4 > 1 ? x[f + 1] - centre[f + 1] : 0.0f,
                                 D % 4 > 2 ? x[f + 2] - centre[f + 2] : 0.0f, 0.0f);
+  % if dot.width > 1:
     return scale * (GLOBAL(float4, x + f) - GLOBAL(float4, centre + f));
+  % else:
+    return scale * (vload4(0, x + f) - vload4(0, centre + f));
+  % endif
 }
 % endif
 

@@ -1,5 +1,6 @@
 """The GPU kernels compile for NVIDIA and stay in registers, and the check would notice if not."""
 
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -42,3 +43,13 @@ def test_a_kernel_that_spills_fails_the_check(monkeypatch):
 def test_the_filter_multiplies_with_dp4a():
     kernel = KERNELS["filter-gpu"].default(Shape(32, 5), TARGETS["nvidia"])
     assert registers.to_ptx(kernel.render()).count("dp4a.s32.s32") >= 64
+
+
+def test_rows_that_may_start_anywhere_are_never_loaded_as_vectors():
+    """A card faults on those. No GPU kernel leaves it to an attribute."""
+    for kernel in registers.kernels("gpu"):
+        programs = kernel.default(Shape(50, 5), TARGETS["nvidia"]).programs
+        assert not any("aligned(" in program.render() for program in programs)
+    ptx = registers.to_ptx(KERNELS["filter-gpu"].default(Shape(50, 5), TARGETS["nvidia"]).render())
+    (encode,) = (entry for entry in ptx.split(".entry ") if entry.startswith("encode("))
+    assert "ld.global.f32" in encode and not re.search(r"ld\.global\S*\.v[24]", encode)
