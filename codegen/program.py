@@ -17,6 +17,10 @@ TEMPLATES = next(
 )
 
 
+class TemplateError(Exception):
+    """A mistake in a template, as `FILE:LINE: cause`."""
+
+
 @dataclass(frozen=True)
 class Program:
     """One unit of compilation. Its fields are all that its source depends on."""
@@ -40,7 +44,11 @@ class Program:
 
     def render(self) -> str:
         """The OpenCL C source."""
-        source: str = _lookup().get_template(f"{self.template}.cl.mako").render(**self.context)
+        lookup, name, context = _lookup(), f"{self.template}.cl.mako", self.context
+        try:
+            source: str = lookup.get_template(name).render(**context)
+        except Exception as error:
+            raise TemplateError(_located(error, TEMPLATES / name)) from error
         return re.sub(r"\n{3,}", "\n\n", source).strip() + "\n"  # defs leave blank lines behind
 
 
@@ -101,3 +109,19 @@ def _lookup() -> Any:
     from mako.lookup import TemplateLookup
 
     return TemplateLookup([str(TEMPLATES)], strict_undefined=True, input_encoding="utf-8")
+
+
+def _located(error: Exception, outermost: Path) -> str:
+    """The error that is being handled, at the innermost line of a template that led to it."""
+    from mako.exceptions import CompileException, RichTraceback, SyntaxException
+
+    if isinstance(error, CompileException | SyntaxException):
+        return f"{error.filename}:{error.lineno}: {str(error).partition(' in file ')[0]}"
+    frames = [frame[4:6] for frame in RichTraceback().records if frame[4]]
+    file, line = frames[-1] if frames else (outermost, 1)
+    # Mako looks up all the names of a def at its start, so the first use has to be found.
+    if unknown := re.fullmatch(r"'(\w+)' is not defined", str(error)):
+        use = re.compile(rf"(\$\{{[^}}]*|^\s*<?%.*)(?<![.\w]){unknown[1]}\b")
+        lines = enumerate(Path(file).read_text(encoding="utf-8").splitlines(), 1)
+        line = next((number for number, text in lines if number >= line and use.search(text)), line)
+    return f"{file}:{line}: {type(error).__name__}: {error}"

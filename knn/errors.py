@@ -17,6 +17,12 @@ class DeviceMemoryError(DeviceError):
     """A device ran out of memory. Smaller blocks may still fit."""
 
 
+class BuildError(DeviceError):
+    """A program does not compile. `log` is all that the compiler said."""
+
+    log = ""
+
+
 class LimitError(DeviceError):
     """A limit on the process or a full disk stops a device that is sound."""
 

@@ -1,4 +1,4 @@
-"""`knn-gen`: show and build kernels, and look after devices and the cache."""
+"""`knn-gen`: show and build kernels, make and judge jobs, and look after devices and the cache."""
 
 import re
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from typing import Any
 import click
 
 from codegen import kernels as table
-from codegen.program import Program
+from codegen.program import Program, TemplateError
 from codegen.shape import Shape
 from codegen.target import TARGETS
 from knn.cli import check, job, options, tune
-from knn.errors import DeviceError
+from knn.errors import BuildError, DeviceError, KnnError
 from knn.limits import MAX_DIMENSIONS, MAX_NEIGHBOURS
 from knn.metrics import Metric
 from knn.plan import precompile
@@ -50,7 +50,21 @@ class Numbers(click.ParamType):  # type: ignore[type-arg]
         return numbers
 
 
-@click.group(invoke_without_command=True, context_settings=options.SETTINGS)
+class Commands(click.Group):
+    """Those who build kernels by hand get all that is known of a failure."""
+
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except TemplateError as error:
+            raise KnnError(str(error)) from error
+        except BuildError as error:
+            if error.log:
+                click.echo(error.log, err=True)
+            raise
+
+
+@click.group(cls=Commands, invoke_without_command=True, context_settings=options.SETTINGS)
 @options.d(help="Dimensions.")
 @options.k(help="Neighbours.")
 @click.option("--emit", is_flag=True, help="Print the OpenCL source instead of building it.")

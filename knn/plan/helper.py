@@ -14,7 +14,6 @@ import subprocess
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,6 +23,7 @@ from codegen.program import generator_digest
 from codegen.shape import Shape
 from knn.errors import DeviceError
 from knn.plan.tuned import preferred
+from knn.runtime import cards
 from knn.runtime.builders import python_command
 from knn.runtime.device import Device
 from knn.runtime.devices import all_devices
@@ -83,8 +83,8 @@ def serve(folder: str, descriptor: int) -> None:
 
 
 def _build(device: Device, name: str, shape: Shape) -> None:
-    if device.target.isa == "ptx" and not _cards_are_shared():
-        return
+    if device.target.isa == "ptx" and not cards.are_shared():
+        return  # the user's next run needs the card's one context
     kernel = next(kernel for kernel in kernels() if kernel.name == name)
     with suppress(DeviceError):
         for program in preferred(kernel, shape, device).programs:
@@ -109,16 +109,4 @@ def _took(lock: BinaryIO) -> bool:
     with suppress(BlockingIOError):
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return True
-    return False
-
-
-@cache
-def _cards_are_shared() -> bool:
-    """A card in exclusive mode takes one context, which the user's next run needs.
-
-    OpenCL does not tell the mode. Where nvidia-smi does not either, the cards are left alone.
-    """
-    command = "nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"
-    with suppress(OSError, subprocess.CalledProcessError):
-        return set(subprocess.check_output(command).split()) == {b"Default"}
     return False

@@ -11,7 +11,7 @@ from codegen.kernels import BASELINE, SPECIALISED_BASELINE, contenders
 from codegen.parser import Parser
 from codegen.program import Program
 from codegen.shape import Shape
-from knn.errors import DeviceError, KnnError
+from knn.errors import BuildError, DeviceError, KnnError
 from knn.plan.planner import by_name, choose
 from knn.plan.tiers import in_best_tier
 from knn.plan.tuned import preferred
@@ -54,6 +54,8 @@ def for_shapes(
                 yield _fill_cache(device, _needed(shapes, kernel, device, power), watch)
                 kinds.add(device.target.kind)
             except DeviceError as error:
+                if isinstance(error, BuildError) and not kinds and device is devices.working[-1]:
+                    raise  # which says more than that no device is left
                 devices.give_up(device, error)
     if not kinds:
         raise DeviceError(devices.why_none)

@@ -1,5 +1,6 @@
 """Fills the cache from several processes, since a driver compiles one program at a time."""
 
+import json
 import os
 import pickle
 import subprocess
@@ -10,8 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from operator import methodcaller
 
 from codegen.program import Program
-from knn.errors import DeviceError
-from knn.runtime import cleanup
+from knn.errors import BuildError, DeviceError
+from knn.runtime import cards, cleanup
 from knn.runtime.device import Device
 from knn.runtime.devices import Selection
 from knn.runtime.environment import cores
@@ -23,7 +24,7 @@ MOST_BUILDERS = 16  # each holds a compiler, of some hundred megabytes
 def build_all(device: Device, programs: Sequence[Program]) -> Iterator[Program]:
     """Builds the programs into the cache, and yields each when it is there."""
     count = min(len(programs), cores(), MOST_BUILDERS)
-    if count <= 1:
+    if count <= 1 or _takes_one_process(device):
         for program in programs:
             device.build(program)
             yield program
@@ -38,8 +39,8 @@ def build_all(device: Device, programs: Sequence[Program]) -> Iterator[Program]:
         builder = idle.get()
         try:
             _send(builder, program)
-            if cause := _answer(builder):
-                raise DeviceError(cause)
+            if fault := _answer(builder):
+                raise fault
         finally:
             idle.put(builder)
         return program
@@ -55,21 +56,21 @@ def build_all(device: Device, programs: Sequence[Program]) -> Iterator[Program]:
 @contextmanager
 def built_meanwhile(device: Device, program: Program) -> Iterator[None]:
     """Tries to have a program in the cache when the block ends, if a core is free to build it."""
-    if cores() == 1 or own_folder() is None:
+    if cores() == 1 or own_folder() is None or _takes_one_process(device):
         yield
         return
     with start_child(device, subprocess.DEVNULL) as builder, cleanup.on_abort(builder.kill):
         _send(builder, program)
         yield
         start = time.perf_counter()
-        device.usage.compiled += _answer(builder) == ""
+        device.usage.compiled += _answer(builder) is None
         device.usage.compile_s += time.perf_counter() - start
 
 
 def start_child(device: Device, stderr: int | None = None) -> subprocess.Popen[bytes]:
     """A process that reads pickled functions, and calls each with the same device.
 
-    It answers each with a line: what went wrong, if anything.
+    It answers each with a line, for `fault_in`.
     """
     command, pipe = python_command(__name__, f"serve({device.address!r})"), subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=stderr, bufsize=0)
@@ -93,7 +94,22 @@ def serve(address: str) -> None:
         except EOFError:
             os._exit(0)  # the parent waits, and tearing the driver down takes time
         except DeviceError as error:
-            answers.write(f"{error}\n".encode())
+            answers.write(f"{json.dumps([str(error), getattr(error, 'log', None)])}\n".encode())
+
+
+def fault_in(answer: bytes) -> DeviceError | None:
+    """What went wrong in a child, if anything."""
+    if not answer.strip():
+        return None
+    message, log = json.loads(answer)
+    if log is None:
+        return DeviceError(message)
+    (fault := BuildError(message)).log = log
+    return fault
+
+
+def _takes_one_process(device: Device) -> bool:
+    return device.target.isa == "ptx" and not cards.are_shared()
 
 
 def _send(builder: subprocess.Popen[bytes], program: Program) -> None:
@@ -102,7 +118,7 @@ def _send(builder: subprocess.Popen[bytes], program: Program) -> None:
         builder.stdin.write(pickle.dumps(methodcaller("build", program)))
 
 
-def _answer(builder: subprocess.Popen[bytes]) -> str:
-    """What went wrong with the program sent, if anything."""
+def _answer(builder: subprocess.Popen[bytes]) -> DeviceError | None:
     assert builder.stdout
-    return (builder.stdout.readline().decode() or "the driver's compiler crashed").strip()
+    line = builder.stdout.readline()
+    return fault_in(line) if line else DeviceError("the driver's compiler crashed")

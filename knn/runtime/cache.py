@@ -3,6 +3,8 @@
 An entry is `LABEL-KEY.bin`, with its source beside it in `LABEL-KEY.cl`. The binary file holds
 a digest, a line that names the device, and the driver's bytes. A damaged binary can crash
 the driver, so none is handed over before its digest is checked.
+A build that failed leaves `LABEL-KEY.log` in the binary's place, and `LABEL-KEY.failed` marks a
+program that is not worth another try.
 """
 
 import hashlib
@@ -18,7 +20,7 @@ from knn.runtime.folders import cache_folders, own_folder, read_trusted, write_w
 CAPACITY_BYTES = 256 << 20  # the entries used longest ago go first
 DIGEST_SIZE = hashlib.sha256().digest_size
 # The folder may hold other people's files, and only these are ever removed.
-OUR_FILES = r".+-[0-9a-f]{32}\.(bin|cl)(\.[0-9a-f]{12}\.tmp)?"
+OUR_FILES = r".+-[0-9a-f]{32}\.(bin|cl|log|failed)(\.[0-9a-f]{12}\.tmp)?"
 
 
 class Entry(NamedTuple):
@@ -59,6 +61,23 @@ def store(name: str, device: str, binary: bytes, source: str) -> Path | None:
     _evict(folder, CAPACITY_BYTES - len(body))
     write_whole(path.with_suffix(".cl"), source.encode())
     return path if write_whole(path, _digest(path, body) + body) else None
+
+
+def store_log(name: str, source: str, log: str) -> Path | None:
+    """Saves what a failed build leaves, and says where the source lies."""
+    folder = own_folder()
+    if folder is None or not write_whole(folder / f"{name}.log", log.encode()):
+        return None
+    return path if write_whole(path := folder / f"{name}.cl", source.encode()) else None
+
+
+def mark_failed(name: str) -> None:
+    if folder := own_folder():
+        write_whole(folder / f"{name}.failed", b"")
+
+
+def has_failed(name: str) -> bool:
+    return any(os.path.exists(folder / f"{name}.failed") for folder in cache_folders())
 
 
 def entries() -> list[Entry]:

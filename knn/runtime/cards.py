@@ -9,6 +9,7 @@ import os
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from knn.runtime import drivers
@@ -86,6 +87,20 @@ def platforms_of(libraries: list[str]) -> list[int]:
                 if ask(len(handles), handles, byref(count)) == 0:
                     found += filter(None, handles[: count.value])
     return list(dict.fromkeys(found))
+
+
+@cache
+def are_shared() -> bool:
+    """Whether NVIDIA's cards take a second process. One in exclusive mode does not.
+
+    OpenCL does not tell the mode. Where nvidia-smi does not either, the worst is assumed.
+    """
+    import subprocess
+
+    command = "nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"
+    with suppress(OSError, subprocess.SubprocessError):
+        return set(subprocess.check_output(command, timeout=20).split()) == {b"Default"}
+    return False
 
 
 def _record() -> Path:

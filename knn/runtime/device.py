@@ -3,10 +3,9 @@
 import atexit
 import functools
 import os
-import re
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,10 +16,10 @@ from numpy.typing import NDArray
 
 from codegen.program import Program
 from codegen.recipe import Launch
-from codegen.target import Target
 from knn.arrays import aligned_empty
 from knn.errors import DeviceError, DeviceMemoryError
-from knn.runtime import cache, pocl
+from knn.runtime import cache, pocl, traits
+from knn.runtime.contexts import MAYBE_FATAL, OUT_OF_MEMORY, ZERO, is_alive, open_context
 from knn.runtime.opencl import cl
 from knn.runtime.programs import Programs, Usage, compiler_identity
 
@@ -30,9 +29,7 @@ Argument = Buffer | int | float | np.generic | None  # None is a null pointer
 Sizes = tuple[int, ...]
 SCALARS: dict[type, Any] = {int: np.int32, float: np.float32}  # what Python's are passed as
 
-NVIDIA_VENDOR_ID = 0x10DE
-# A driver that allocates at first use may report the lack of memory as any of these.
-OUT_OF_MEMORY = "MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY"
+FILL_BYTES = 1 << 30  # at a time; NVIDIA's driver has hung on 2 GiB
 
 
 class Device:
@@ -47,15 +44,16 @@ class Device:
         self.name = handle.name.strip()
         self.platform = handle.platform.name.strip()
         self.driver = handle.driver_version.strip()
-        self.target = replace(_target(handle), instructions=functools.cache(lambda: probe(self)))
+        instructions = functools.cache(lambda: probe(self))
+        self.target = replace(traits.target_of(handle), instructions=instructions)
         self.cores = handle.max_compute_units
-        self.memory = handle.global_mem_size
-        self.max_buffer = handle.max_mem_alloc_size
+        self.memory, self.max_buffer = traits.memory_of(handle)
         self.shares_memory = self.target.kind == "cpu"
         self.usage = Usage()
         self.identity = compiler_identity(handle)
         self._process = os.getpid()
         self._lock = threading.RLock()
+        self._has_lost_context = False
         # Each thread's launches under way, with their arguments: a CPU works on the arrays behind
         # them. A failure is raised only in the thread that it belongs to.
         self._pending: defaultdict[int, deque[tuple[Event, object]]] = defaultdict(deque)
@@ -119,6 +117,7 @@ class Device:
         """Queues a kernel. `values` hold all that the launch names, and may hold more."""
         with self._using():
             kernel = self._programs.kernel(launch.program, launch.function)
+            self._refuse_lost(values.values())
             arguments = set_arguments(kernel, launch, values)
             event = cl.enqueue_nd_range_kernel(self._queue, kernel, *geometry(launch, values))
             self._pending[threading.get_ident()].append((event, arguments))
@@ -158,8 +157,10 @@ class Device:
 
     def _fill_with_zeros(self, buffer: Buffer) -> Buffer:
         with self._using():
-            zero = np.zeros(1, np.uint8)
-            self.keep(cl.enqueue_fill_buffer(self._queue, buffer, zero, 0, buffer.size), buffer)
+            for first in range(0, buffer.size, FILL_BYTES):
+                size = min(FILL_BYTES, buffer.size - first)
+                event = cl.enqueue_fill_buffer(self._queue, buffer, ZERO, first, size)
+                self.keep(event, buffer)
         return buffer
 
     def _account(self) -> None:
@@ -177,25 +178,25 @@ class Device:
             names = (name for name, code in vars(cl.status_code).items() if code == worst)
             raise self._error(f"a kernel failed: {next(names, worst)}")
 
-    def _drain(self) -> None:
+    def _drain(self, queue: cl.CommandQueue) -> None:
         """An interrupted search leaves a launch running, on memory that Python is about to free."""
         with suppress(DeviceError), self.translating():
-            self._queue.finish()
+            queue.finish()
 
     @functools.cached_property
     def _context(self) -> cl.Context:
-        return cl.Context([self.handle])
+        return open_context(self.handle, self.name)
 
     @functools.cached_property
     def _programs(self) -> Programs:
         if pocl.mistakes_processor(self.driver, self.handle.version, self.target.width):
             raise DeviceError(f"{self.name}: cannot build: {pocl.TOO_OLD}")
-        return Programs(self._context, self.usage)
+        return Programs(self._context, self.usage, self.name)
 
     @functools.cached_property
     def _queue(self) -> cl.CommandQueue:
-        atexit.register(self._drain)
-        return self._new_queue()
+        atexit.register(self._drain, queue := self._new_queue())
+        return queue
 
     @functools.cached_property
     def _copy_queue(self) -> cl.CommandQueue:
@@ -216,11 +217,33 @@ class Device:
         try:
             yield
         except cl.Error as error:
-            raise self._error(_cause(error)) from error
+            raise self._error(str(error).partition(" - ")[0]) from error  # pyopencl repeats it
 
     def _error(self, cause: str) -> DeviceError:
+        if any(code in cause for code in MAYBE_FATAL) and self._context_is_dead():
+            self._forget_context()
+            fault = "a kernel faulted, or the watchdog of a display stopped it"
+            return DeviceError(f"{self.name}: {fault} ({cause})")
         kind = DeviceMemoryError if any(code in cause for code in OUT_OF_MEMORY) else DeviceError
         return kind(f"{self.name}: {cause}")
+
+    def _context_is_dead(self) -> bool:
+        with self._lock:
+            context = vars(self).get("_context")
+            return not is_alive(context) if context else self._has_lost_context
+
+    def _forget_context(self) -> None:
+        """The next use opens another."""
+        with self._lock:
+            for name in ("_context", "_programs", "_queue", "_copy_queue"):
+                vars(self).pop(name, None)
+            self._pending.pop(threading.get_ident(), None)
+            self._has_lost_context = True
+
+    def _refuse_lost(self, values: Iterable[object]) -> None:
+        for value in values if self._has_lost_context else ():
+            if isinstance(value, Buffer) and value.context != self._context:
+                raise DeviceError(f"{self.name}: its memory was lost when a kernel faulted")
 
     def _checked(self, size: int) -> int:
         if size > self.max_buffer:
@@ -234,9 +257,11 @@ class Device:
 
     def _copy(self, destination: Any, source: Any, after: list[Event]) -> None:
         with self._using():
+            self._refuse_lost((destination, source))
             queue = self._copy_queue
         with self.translating():
             event = cl.enqueue_copy(queue, destination, source, wait_for=after)
+            event.wait()  # a blocking write may return before the other queue can see its data
         with self._using():
             self.usage.transfer_s += seconds(event)
             self._account()
@@ -270,25 +295,3 @@ def check_process(started_in: int) -> None:
 def seconds(event: Event) -> float:
     ask: Callable[[Any], Any] = event.get_profiling_info
     return float(ask(cl.profiling_info.END) - ask(cl.profiling_info.START)) * 1e-9
-
-
-def _cause(error: Exception) -> str:
-    """The one line of an OpenCL error that says most."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    for line in lines:
-        if "error:" in line:  # PoCL puts a file's name after it, and other compilers before
-            return f"cannot build: {re.sub(r'.*error: (.*:[0-9]+:[0-9]+>?: )?', '', line)}"
-    summary = lines[0].split(" - ")[0]  # pyopencl repeats it
-    return f"cannot build: {summary}" if "BuildProgram" in summary else summary
-
-
-def _target(handle: cl.Device) -> Target:
-    limits = handle.max_work_group_size, handle.local_mem_size
-    if handle.type & cl.device_type.GPU or not handle.type & cl.device_type.CPU:
-        if handle.vendor_id == NVIDIA_VENDOR_ID:
-            return Target("gpu", 1, 255, *limits, "ptx")
-        return Target("gpu", 1, 128, *limits)
-    width, machine = handle.native_vector_width_float, os.uname().machine
-    if machine == "x86_64":
-        return Target("cpu", width, 32 if width == 16 else 16, *limits, "x86")
-    return Target("cpu", width, 32, *limits, "arm" if machine in ("aarch64", "arm64") else "other")

@@ -20,15 +20,20 @@ NVIDIA_FOLDERS = (
     "/usr/local/nvidia/lib64",
     "/usr/lib/x86_64-linux-gnu",
     "/usr/lib/aarch64-linux-gnu",
+    "/usr/lib/x86_64-linux-gnu/nvidia/current",  # Debian's
+    "/usr/lib/aarch64-linux-gnu/nvidia/current",
     "/usr/lib64",
     "/usr/lib",
 )
 # What NVIDIA's OpenCL library opens by bare name, which fails off the library path.
+# Each may need those before it.
 NVIDIA_COMPANIONS = (
     "libnvidia-fatbinaryloader.so*",
     "libcuda.so.1",
+    "libnvidia-gpucomp.so*",
     "libnvidia-compiler.so*",
     "libnvidia-nvvm.so.4",
+    "libnvidia-nvvm70.so.4",
     "libnvidia-ptxjitcompiler.so.1",
 )
 
@@ -151,12 +156,14 @@ def _named_after(kind: str, content: object) -> str:
 
 
 def loads_with_companions(library: Path) -> bool:
-    if not load_error(NVIDIA_LIBRARY):
-        return True
+    """Whether NVIDIA's library loads. Those beside it that the path lacks are loaded first."""
+    is_on_path = not load_error(NVIDIA_LIBRARY)
+    real = library.resolve().parent  # a link on the path may lead to a folder that is not
     for pattern in NVIDIA_COMPANIONS:
-        for companion in library.parent.glob(pattern):
-            load_error(str(companion))
-    return not load_error(str(library))
+        for companion in (*library.parent.glob(pattern), *real.glob(pattern)):
+            if not (is_on_path and (library.parent / companion.name).exists()):
+                load_error(str(companion))
+    return is_on_path or not load_error(str(library))
 
 
 def _fill(folder: Path, entries: list[str]) -> bool:

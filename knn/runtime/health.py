@@ -11,7 +11,7 @@ from codegen.check import Check
 from knn.arrays import aligned_empty
 from knn.errors import DeviceError
 from knn.runtime import drivers, pocl
-from knn.runtime.builders import start_child
+from knn.runtime.builders import fault_in, start_child
 from knn.runtime.device import Device
 from knn.runtime.devices import HOW_TO_GET_A_RUNTIME, all_devices
 
@@ -21,6 +21,8 @@ REMEDIES = {
     "unknown target CPU": f"{pocl.TOO_OLD}; {HOW_TO_GET_A_RUNTIME}",
     pocl.TOO_OLD: HOW_TO_GET_A_RUNTIME,
     "COMPILER_NOT_AVAILABLE": "the driver's compiler is missing; install the whole driver",
+    "with no log": "the driver misses a part of its compiler, such as NVIDIA's libnvidia-nvvm",
+    "exclusive mode": "wait for that process, which nvidia-smi lists, or choose another --device",
     "link": "PoCL needs a linker and a C library to link with (apt install binutils libc6-dev)",
     "OUT_OF_": "free the device's memory, or choose another with --device",
     "DEVICE_NOT_AVAILABLE": "another program may hold the device, or its driver misses a file",
@@ -35,7 +37,7 @@ def fault(device: Device) -> str | None:
     with start_child(device, subprocess.PIPE) as child:
         answer, said = child.communicate(pickle.dumps(_try_out))
     if answer:
-        return answer.decode().strip().removeprefix(f"{device.name}: ") or None
+        return str(fault_in(answer) or "").removeprefix(f"{device.name}: ") or None
     last_words = said.decode(errors="replace").strip().partition("\n")[0][:100]
     return f"the driver crashes ({last_words or f'status {child.returncode}'})"
 

@@ -4,12 +4,16 @@ from contextlib import suppress
 
 import numpy as np
 
+from codegen.check import Check
 from codegen.dots import INSTRUCTIONS, PORTABLE, Probe
 from knn.arrays import aligned_empty
-from knn.errors import DeviceError
+from knn.errors import DeviceError, DeviceMemoryError, LimitError
+from knn.runtime import cache
 from knn.runtime.device import Device
+from knn.runtime.traits import compute_capability
 
 LANES = 16
+DP4A_FROM = 6, 1  # a compute capability
 
 
 def best_instructions(device: Device) -> str:
@@ -20,6 +24,10 @@ def best_instructions(device: Device) -> str:
 def works(device: Device, name: str) -> bool:
     offered = INSTRUCTIONS[name]
     if offered.isa != device.target.isa or (offered.flag and offered.flag not in _cpu_flags()):
+        return False
+    if name == "dp4a" and (compute_capability(device.handle) or DP4A_FROM) < DP4A_FROM:
+        return False
+    if cache.has_failed(entry := cache.entry_name(Probe(name), device.identity)):
         return False
     x, y, scores, expected = aligned_empty((4, len(offered.dots), LANES), np.int32)
     scores[:] = expected[:] = 0
@@ -35,7 +43,12 @@ def works(device: Device, name: str) -> bool:
         result, inputs = device.output(scores), {"x": device.upload(x), "y": device.upload(y)}
         device.launch(Probe(name).launch, count=1, scores=result, **inputs)
         device.download(scores, result)
+    except (DeviceMemoryError, LimitError):
+        return False
     except DeviceError:
+        with suppress(DeviceError):  # a compiler that builds nothing at all may yet be mended
+            device.build(Check(device.target.width), afresh=True)
+            cache.mark_failed(entry)
         return False
     return all(
         np.array_equal(scores[row, : dot.width], expected[row, : dot.width])

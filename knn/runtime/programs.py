@@ -1,11 +1,14 @@
 """One device's programs: taken from the cache, or compiled and saved there."""
 
 import os
+import re
 import warnings
+from collections.abc import Callable
+from pathlib import Path
 from time import perf_counter
 
-from codegen.program import Program
-from knn.errors import LimitError
+from codegen.program import Program, TemplateError
+from knn.errors import BuildError, LimitError
 from knn.runtime import cache, memory, pocl
 from knn.runtime.opencl import cl
 
@@ -32,7 +35,8 @@ def compiler_identity(handle: cl.Device) -> str:
 class Programs:
     """One thread calls at a time."""
 
-    def __init__(self, context: cl.Context, usage: Usage) -> None:
+    def __init__(self, context: cl.Context, usage: Usage, device: str) -> None:
+        self._device = device  # its name
         self._context = context
         self._usage = usage
         self._handle = context.devices[0]
@@ -57,7 +61,7 @@ class Programs:
 
     def compile(self, program: Program) -> None:
         """Compiles a program without a look at any cache."""
-        self._ready[program.identity] = self._from_source(program.render())
+        self._ready[program.identity] = self._from_source(program)[0]
 
     def _name(self, program: Program) -> str:
         return cache.entry_name(program, self._compiler)
@@ -74,26 +78,51 @@ class Programs:
 
     def _compile(self, program: Program, name: str) -> cl.Program:
         start = perf_counter()
-        built = self._from_source(source := program.render())
+        built, source = self._from_source(program)
         _generate_code(built)
         binary = bytes(built.binaries[0])
         self._usage.compiled += 1
         self._usage.compile_s += perf_counter() - start
-        cache.store(name, self._handle.name.strip(), binary, source)
+        cache.store(name, self._device, binary, source)
         return built
 
-    def _from_source(self, source: str) -> cl.Program:
+    def _from_source(self, program: Program) -> tuple[cl.Program, str]:
+        try:
+            source = program.render()
+        except TemplateError as error:
+            raise BuildError(f"{self._device}: cannot build: {error}") from error
         needed = COMPILING_BYTES + COMPILER_BYTES * (not self._usage.compiled)
         if not memory.has_address_space(needed):
-            raise LimitError(f"{self._handle.name.strip()}: cannot build: {memory.too_tight()}")
+            raise LimitError(f"{self._device}: cannot build: {memory.too_tight()}")
         self._require_room(None)
-        # With this, no entry of the driver's own cache matches. A damaged one aborts the process.
-        return _built(cl.Program(self._context, source), f"-DBUILD_{os.urandom(8).hex()}")
+        unbuilt = cl.Program(self._context, source)
+        try:
+            # With this, nothing in the driver's own cache matches. A damaged entry would abort.
+            return _built(unbuilt, f"-DBUILD_{os.urandom(8).hex()}"), source
+        except cl.Error as error:
+            ask: Callable[..., str] = unbuilt.get_build_info
+            log = ask(self._handle, cl.program_build_info.LOG).strip()
+            path = cache.store_log(self._name(program), source, f"{log}\n")
+            status = str(error).partition(" - ")[0]
+            fault = BuildError(f"{self._device}: cannot build: {_cause(status, log, path)}")
+            fault.log = log
+            raise fault from error
 
     def _require_room(self, binary: bytes | None) -> None:
         """LLVM ends the process if it cannot write a file."""
         if self._handle.platform.name == pocl.PLATFORM and (cause := pocl.lack_of_room(binary)):
-            raise LimitError(f"{self._handle.name.strip()}: cannot build: {cause}")
+            raise LimitError(f"{self._device}: cannot build: {cause}")
+
+
+def _cause(status: str, log: str, source: Path | None) -> str:
+    """A failed build in one line: its first error, and where to read more."""
+    line = next((line for line in log.splitlines() if "error:" in line), "")
+    # PoCL puts a file's name after that word, and other compilers before.
+    cause = re.sub(r".*error: (.*:\d+:\d+>?: )?", "", line) or status + ", with no log" * (not log)
+    if source is None:
+        return cause
+    number = re.search(r"(:\d+):\d+", line)
+    return f"{cause} (in {source}{number[1] if number else ''}, with the .log beside it)"
 
 
 def _built(program: cl.Program, *options: str) -> cl.Program:

@@ -14,6 +14,7 @@ import pytest
 
 from codegen.shape import Shape
 from knn.plan import helper
+from knn.runtime import cards
 from tests.support.faults import ANSWER, EXAMPLE, classify, python
 from tests.support.programs import command_line
 
@@ -154,7 +155,7 @@ def test_it_takes_only_cards_that_are_known_to_be_shared(
     card, built = trio[0], []
     card.target, card.build = replace(card.target, kind="gpu", isa="ptx"), built.append
     monkeypatch.setenv("PATH", str(tmp_path))
-    helper._cards_are_shared.cache_clear()
+    cards.are_shared.cache_clear()
     helper._build(card, "matrix", Shape(20, 5))
     assert bool(built) == builds and "_context" not in vars(card)
 

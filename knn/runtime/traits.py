@@ -1,0 +1,35 @@
+"""What a driver says about a device, and what is assumed where it says nothing."""
+
+import os
+from contextlib import suppress
+
+from codegen.target import Target
+from knn.runtime.opencl import cl
+
+NVIDIA_VENDOR_ID = 0x10DE
+LEAST_MEMORY_BYTES = 512 << 20  # OpenCL promises a buffer of a quarter of this
+
+
+def target_of(handle: cl.Device) -> Target:
+    limits = handle.max_work_group_size, handle.local_mem_size
+    if handle.type & cl.device_type.GPU or not handle.type & cl.device_type.CPU:
+        if handle.vendor_id == NVIDIA_VENDOR_ID:
+            return Target("gpu", 1, 255, *limits, "ptx")
+        return Target("gpu", 1, 128, *limits)
+    width, machine = handle.native_vector_width_float, os.uname().machine
+    if machine == "x86_64":
+        return Target("cpu", width, 32 if width == 16 else 16, *limits, "x86")
+    return Target("cpu", width, 32, *limits, "arm" if machine in ("aarch64", "arm64") else "other")
+
+
+def memory_of(handle: cl.Device) -> tuple[int, int]:
+    """The bytes in all, and of one buffer. Mesa reports 0 where it cannot read /proc/meminfo."""
+    total = handle.global_mem_size or max(handle.max_mem_alloc_size, LEAST_MEMORY_BYTES)
+    return total, handle.max_mem_alloc_size or total // 4
+
+
+def compute_capability(handle: cl.Device) -> tuple[int, int] | None:
+    """An NVIDIA card's."""
+    with suppress(cl.Error):
+        return handle.compute_capability_major_nv, handle.compute_capability_minor_nv
+    return None
