@@ -34,9 +34,9 @@ class TreeBuild(Program):
             group = min(self.group, 64) if self.group > 1 else 16
             return Launch(self, function, arguments, group, [Amount(count, per=group)])
 
-        split = "points n d leaf span stop order spare cuts"
+        split = "points n d leaf span stop order leaves cuts"
         return [
-            Launch(self, "split", split, self.group, [Amount("nodes")]),
+            *([Launch(self, "split", split, 1, [Amount("nodes")])] if self.group == 1 else []),
             for_each("count", "fill_leaves", "points n d leaf fan count order leaves boxes"),
             for_each("count", "enclose", "d fan below nodes count boxes"),
             for_each("q", "locate", "queries q d count cuts homes"),
@@ -62,7 +62,8 @@ class Tree(Family):
             sizes.append(ceil_div(sizes[-1], self.fan))
         return sizes
 
-    def walked(self, group: int, queries_per_group: int, results: str) -> Recipe:
+    def layout(self, **building: Amount) -> Layout:
+        """The buffers in `building` are needed only while the tree is built."""
         d, leaf, fan = self.shape.d, self.leaf, self.fan
         node = 4 * fan * (2 * d + 1)
         buffers = {
@@ -70,13 +71,8 @@ class Tree(Family):
             # The levels are a geometric series, and each is rounded up to whole nodes.
             "boxes": Amount("n", node, per=leaf * (fan - 1), plus=node * self.most_levels),
             "cuts": Amount("n", 8 * fan, per=leaf * fan),
-            "order": Amount("n", 8),  # these two only while the tree is built
-            **({"spare": Amount("n", 8)} if self.build.group > 1 else {}),
         }
-        arguments = self.arguments(f"leaves boxes n queries order first last {results}")
-        groups = [Amount("last - first", per=queries_per_group)]
-        launches = [*self.build.launches, Launch(self, "search", arguments, group, groups)]
-        return Recipe(Launcher.TREE, launches, Layout((leaf, fan), buffers))
+        return Layout((leaf, fan), buffers | building)
 
 
 @dataclass(frozen=True)
@@ -90,7 +86,12 @@ class VectorTree(Tree):
 
     @cached_property
     def recipe(self) -> Recipe:
-        return self.walked(1, self.queries_per_item, "allowed fillers keys")
+        arguments = self.arguments("leaves boxes n queries order first last allowed fillers keys")
+        walk = Launch(
+            self, "search", arguments, 1, [Amount("last - first", per=self.queries_per_item)]
+        )
+        layout = self.layout(order=Amount("n", 32, per=8))
+        return Recipe(Launcher.TREE, [*self.build.launches, walk], layout)
 
 
 def for_cpu(shape: Shape, target: Target) -> Iterator[VectorTree]:

@@ -54,14 +54,13 @@ class GroupTree(Tree):
             over("q", group, "order_queries", "homes q starts query_order"),
             Launch(self, "search", walk, self.fan, [Amount("last - first")]),
         ]
-        layout = self.walked(self.fan, 1, "").layout
-        building = {"spare": Amount("n", 8), "tallies": Amount("n", TALLY_BYTES, per=self.chunk)}
+        tallies = Amount("n", TALLY_BYTES, per=self.chunk)
+        layout = self.layout(order=Amount("n", 8), spare=Amount("n", 8), tallies=tallies)
         scratch = {
             "homes": Amount("q", 2),
             "starts": Amount("n", 4, per=self.leaf, plus=4),
             "query_order": Amount("q", 4),
         }
-        layout = layout._replace(buffers=layout.buffers | building)
         return Recipe(Launcher.GROUP_TREE, launches, layout, scratch)
 
 

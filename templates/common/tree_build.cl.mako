@@ -24,14 +24,19 @@ static inline int rank(float value)
     return bits ^ (bits >> 31 & INT_MAX);
 }
 
-// An entry of `order`: the point's coordinate above its row.
-static inline long entry(const global float *points, int d, int row, int axis)
+% if p.group == 1:
+typedef int Entry;  // of `order`: a row
+% else:
+typedef long Entry;  // of `order`: the point's coordinate above its row
+
+static inline Entry entry(const global float *points, int d, int row, int axis)
 {
     return upsample(rank(points[(long)row * d + axis]), (uint)row);
 }
+% endif
 
 static inline const global float *sampled(const global float *points, int d,
-                                          const global long *order, int size, int i)
+                                          const global Entry *order, int size, int i)
 {
     return points + (long)(int)order[(long)i * size / SAMPLE] * d;
 }
@@ -53,7 +58,7 @@ ${cpu.serial() if p.group == 1 else gpu.grouped(p.group)}
 // A work-item copies the points of a leaf into place, and finds its box. The launch covers
 // whole nodes, so that the children which do not exist are marked.
 kernel void fill_leaves(const global float *points, int n, int d, int leaf, int fan, int count,
-                        const global long *order, global float *leaves, global float *boxes)
+                        const global Entry *order, global float *leaves, global float *boxes)
 {
     const long id = get_global_id(0);
     if (id >= count)

@@ -50,17 +50,16 @@ def _build(run: Run[Tree]) -> Arguments:
 
 def _split(run: Run[Tree], values: Arguments) -> Buffer:
     """The rows in the order of the leaves. Each launch halves the nodes at least once."""
-    leaf, serial, order = run.variant.leaf, run.variant.build.group == 1, run.empty("order")
-    spare = order if serial else run.empty("spare")
+    leaf, order = run.variant.leaf, run.empty("order")
     span = max(1 << (run.n - 1).bit_length(), 2 * leaf)
     while span > leaf:
         nodes = ceil_div(run.n, span)
         plenty = nodes >= SUBTREES_PER_CORE * run.device.cores and span <= MOST_SUBTREE_POINTS
-        stop = leaf if serial and plenty else span // 2
+        stop = leaf if plenty else span // 2
         sizes = {"span": np.int64(span), "stop": np.int64(stop)}
-        run.launch("split", **values, **sizes, nodes=nodes, order=order, spare=spare)
+        run.launch("split", **values, **sizes, nodes=nodes, order=order)
         run.device.wait()
-        order, spare, span = spare, order, stop
+        span = stop
     return order
 
 
