@@ -1,6 +1,6 @@
 """How a program is launched. The host follows a recipe, and `--emit` prints it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -51,7 +51,10 @@ class Layout(NamedTuple):
 
 
 class Launcher(Enum):
-    """The orders in which the host can launch. Each has a module in knn.search.launchers."""
+    """The orders in which the host can launch.
+
+    Each has a module in knn.search.launchers, and its steps for people in templates/emit.
+    """
 
     DIRECT = "`search` for one stretch of the points after another"
     SIMD = "`search`, once"
@@ -69,12 +72,3 @@ class Recipe(NamedTuple):
     launches: list[Launch]
     layout: Layout = Layout((), {})
     scratch: Mapping[str, Amount] = {}  # bytes of the other buffers that only kernels use
-
-    def describe(self) -> Iterator[str]:
-        """Lines for people."""
-        yield f"The host launches {self.launcher.value}."
-        for program, function, arguments, group, groups in self.launches:
-            yield f"{function}({', '.join(arguments.split())})"
-            yield f"    in {program.label}: {' by '.join(map(str, groups))} work-groups of {group}"
-        for name, amount in (*self.layout.buffers.items(), *self.scratch.items()):
-            yield f"The buffer {name} has {amount} bytes."

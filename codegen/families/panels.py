@@ -102,7 +102,11 @@ class Marking(Panelled):
         groups = [Amount("end - begin", per=self.point_panel), Amount("q", per=self.query_panel)]
         arguments = self.arguments(f"{operands} begin q keys marks pitch")
         mark = Launch(self, "mark", arguments, self.group, groups)
-        own = {"admitted": Amount("n", 8, per=MARKS_PER_WORD), "spent": Amount("q", 4)}
+        own = {
+            "marks": Amount("pairs", per=8),
+            "admitted": Amount("n", 8, per=MARKS_PER_WORD),
+            "spent": Amount("q", 4),
+        }
         launches = [prepare, mark, *self.merge.launches]
         return Recipe(Launcher.MARK, launches, self.layout, scratch | own)
 

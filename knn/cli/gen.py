@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from codegen import kernels as table
+from codegen.emit import whole_program
 from codegen.program import Program, TemplateError
 from codegen.shape import Shape
 from codegen.target import TARGETS
@@ -67,7 +68,7 @@ class Commands(click.Group):
 @click.group(cls=Commands, invoke_without_command=True, context_settings=options.SETTINGS)
 @options.d(help="Dimensions.")
 @options.k(help="Neighbours.")
-@click.option("--emit", is_flag=True, help="Print the OpenCL source instead of building it.")
+@click.option("--emit", is_flag=True, help="Print the whole OpenCL program, and how to launch it.")
 @options.kernel
 @click.option("--target", type=click.Choice(list(TARGETS)), help="Emit for this kind of device.")
 @options.device
@@ -101,7 +102,7 @@ def command(context: click.Context, /, metric: str, **given: Any) -> None:
     kernel = kernel or table.brute_force(shape, target)
     imagined = given["target"] is not None
     variant = kernel.default(shape, target) if imagined else preferred(kernel, shape, devices.best)
-    click.echo("\n".join([variant.render(), *(f"// {line}" for line in variant.recipe.describe())]))
+    click.echo(whole_program(kernel.name, variant), nl=False)
 
 
 for module in (check, job, tune):

@@ -1,6 +1,5 @@
 """`knn-gen job`."""
 
-
 import click
 import numpy as np
 

@@ -36,7 +36,8 @@ def test_every_kernel_is_emitted_for_every_target(kernel, target):
 
 def test_emit_follows_the_metric():
     source = gen("--d 5 --k 7 --emit --target avx2 --metric minkowski --p 3").output
-    assert source.startswith(KERNELS["simd"].default(Shape(5, 7, 3.0), TARGETS["avx2"]).render())
+    assert source.endswith(KERNELS["simd"].default(Shape(5, 7, 3.0), TARGETS["avx2"]).render())
+    assert "bits of a float, a sum of |x - y|^3." in source
     assert source != gen("--d 5 --k 7 --emit --target avx2").output
 
 
@@ -119,10 +120,3 @@ classify_job("{tmp_path}/in", "/dev/null")
 """
     built = python(code, KNN_CACHE_DIR=str(tmp_path / "cache"))
     assert "tree" in built and ("parser" in built or len(os.sched_getaffinity(0)) == 1)
-
-
-def test_emit_ends_with_the_launches():
-    source = gen("--d 5 --k 7 --emit --kernel tree --target avx2").output
-    assert "// search(leaves, boxes, n, queries, order, first, last, " in source
-    assert "in tree-d5-k7: ceil((last - first) / 32) work-groups of 1\n" in source
-    assert "// The buffer leaves has ceil(n / 512) * 12288 bytes.\n" in source

@@ -61,7 +61,8 @@ def _attempt(run: Run[Marking], queries: Floats) -> Keys:
     shared: Arguments = {
         "points": run.resident.buffer if points is run.resident.points else device.upload(points),
         "stride": golden_stride(n),
-        "marks": device.zeros(min(bits, needed) // 8),  # a last tile may leave half a word unset
+        # A last tile may leave half a word unset.
+        "marks": device.zeros(run.size("marks", pairs=min(bits, needed))),
         "admitted": None if run.allowed is None else run.empty("admitted"),
         "budget": variant.budget(n),
         "spent": run.empty("spent", q=min(len(queries), round_up(most, variant.query_panel))),

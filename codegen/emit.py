@@ -1,0 +1,39 @@
+"""What `knn-gen --emit` prints: all of a variant's programs as one, under its launch recipe."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from codegen.family import Family
+from codegen.program import Program
+
+DEFINITION = re.compile(r"^#define (\w+)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Opening(Program):
+    """The comment that says how to launch a variant."""
+
+    template = "emit/opening"
+
+    name: str
+    variant: Family
+
+
+def whole_program(name: str, variant: Family) -> str:
+    """`name` is that of the variant's kernel."""
+    sources = (program.render() for program in variant.programs)
+    return "\n\n".join([Opening(name, variant).render().strip(), *_paragraphs(sources)]) + "\n"
+
+
+def _paragraphs(sources: Iterable[str]) -> Iterator[str]:
+    """Programs share helpers, which may stand only once, and give their own values to macros."""
+    earlier: list[str] = []
+    for source in sources:
+        own = [text for text in re.split(r"\n\n(?=\S)", source.strip()) if text not in earlier]
+        yield "// " + "-" * 97
+        taken = set(DEFINITION.findall("\n".join(earlier)))
+        for text in own:
+            again = [macro for macro in DEFINITION.findall(text) if macro in taken]
+            yield "".join(f"#undef {macro}\n" for macro in again) + text
+        earlier += own
