@@ -22,7 +22,7 @@ from knn.tasks.classify import Outputs, classify
 @options.split
 @click.option("--stats", metavar="FILE", help="Write the device, the kernel and times as JSON.")
 @click.option("--train", metavar="FILE", help="A table of training points. IN is then a table too.")
-@tables.options
+@tables.labelled
 @click.option(
     "--k", type=click.IntRange(1), metavar="K", help="Neighbours that vote. [default: IN's, or 5]"
 )
@@ -49,10 +49,11 @@ def command(source: str, destination: str, mpi: bool, split: str | None, **given
     inputs = tables.distinct_files([source, train, given["labels"]], [*outputs])
     if split and not mpi:
         raise click.UsageError("--split needs --mpi.")
-    columns, method = tables.columns(given), tables.method(given)
+    columns, method = tables.labelled_options(given), tables.method(given | {"split": split})
     if (columns is None) != (train is None):
         raise click.UsageError(f"A table needs {TABLE_OPTIONS}.")
-    read = partial(tables.read, train if columns else source, columns, source, method)
+    with_ids = given["neighbours"] is not None
+    read = partial(tables.read, train if columns else source, columns, source, method, with_ids)
     run = partial(classify, read, method, given["k"], Outputs(*outputs, inputs))
     if mpi:
         from knn.parallel.ranks import Ranks

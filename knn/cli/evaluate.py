@@ -20,18 +20,18 @@ PICTURES = ("png", "svg", "pdf")
 @click.option(
     "--max-k", type=click.IntRange(1), default=30, metavar="K", help="Try up to K. [default: 30]"
 )
-@click.option("--plot", metavar="FILE", help="Draw the curve and the confusion matrix.")
-@tables.options
+@click.option("--plot", metavar="FILE", help="Draw the curve, and the mistakes of the best k.")
+@tables.labelled
 @options.kernel
 @options.device
 @options.verbose
 @options.version
 def command(source: str, max_k: int, plot: str | None, **given: Any) -> None:
-    """Find the best k: classify each training point from all the others, for every k.
+    """Find the best k: predict each training point from all the others, for every k.
 
     FILE is a job file as `knn` takes it or, with --label, a CSV, TSV, Parquet or .npy table.
     """
-    columns, method = tables.columns(given), tables.method(given)
+    columns, method = tables.labelled_options(given), tables.method(given)
     kind = None if plot is None else _picture_kind(plot)
     inputs = tables.distinct_files([source, given["labels"]], [])
     with (
@@ -39,7 +39,9 @@ def command(source: str, max_k: int, plot: str | None, **given: Any) -> None:
         open_output(plot, *inputs) if plot else nullcontext() as picture,
     ):
         with nullcontext() if columns else advising(source, "--label COLUMN"):
-            result = evaluate(tables.read(source, columns, None, method), method, max_k)
+            result = evaluate(
+                tables.read(source, columns, None, method, with_ids=False), method, max_k
+            )
         if picture and kind:
             from knn.tasks.plot import draw
 

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import io
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -34,6 +35,24 @@ def _checked_by(check: Callable[[str], object]) -> Callable[..., Any]:
     return callback
 
 
+def _text_encoding(name: str) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(), name).encoding
+    except LookupError:
+        raise InputError(f"there is no encoding {name!r}; cp1250 and shift_jis are two") from None
+
+
+header = click.option(
+    "--header/--no-header",
+    default=None,
+    help="Whether a text table's first row names its columns. If not, they are 0, 1, 2 and so on.",
+)
+encoding = click.option(
+    "--encoding",
+    metavar="NAME",
+    callback=_checked_by(_text_encoding),
+    help="That of text which is not Unicode, such as cp1250.",
+)
 device = click.option(
     "--device",
     metavar="SPEC",

@@ -1,4 +1,4 @@
-"""The options that `knn` and `knn-eval` share: a table's columns, the metric and the weights."""
+"""The options that the commands for tables share: the columns, the metric and the weights."""
 
 import os
 from collections.abc import Callable
@@ -10,47 +10,73 @@ from knn.cli import options as shared
 from knn.errors import InputError
 from knn.metrics import Metric
 from knn.runtime.devices import Selection
-from knn.tasks.dataset import Columns, Dataset, from_job
+from knn.tasks.dataset import Dataset, TableOptions, from_job
 from knn.tasks.loading import Method
 
+Command = Callable[..., None]
+
 STREAMS = ("-", "/dev/stdout", "/dev/stderr", "/dev/null")
-OPTIONS = [
-    click.option("--label", metavar="COLUMN", help="The training table's column of labels."),
-    click.option("--labels", metavar="FILE", help="Take the labels from a file of their own."),
+
+
+def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+coordinates = _together(
     click.option("--id", metavar="COLUMN", help="A column that names rows, and is no coordinate."),
     click.option(
         "--ignore", metavar="COLUMN", multiple=True, help="Leave out a column; repeatable."
     ),
     click.option(
+        "--categorical", metavar="COLUMN", multiple=True, help="Code a column one-hot; repeatable."
+    ),
+    click.option(
+        "--missing",
+        type=click.Choice(["mean", "skip"]),
+        help="Fill in empty cells, NA and ? with the points' mean, or leave their rows out.",
+    ),
+    shared.header,
+    shared.encoding,
+    click.option(
         "--metric",
         metavar="NAME",
-        help="euclidean (the default), manhattan, chebyshev, cosine or minkowski.",
+        help="euclidean (the default), manhattan, chebyshev, minkowski, cosine, inner_product, "
+        "or haversine, for degrees of latitude and longitude.",
     ),
     shared.power,
-    click.option(
-        "--weights",
-        type=click.Choice(["uniform", "distance"]),
-        help="Count votes equally (the default), or by 1 / distance.",
-    ),
     click.option(
         "--standardise",
         "--standardize",
         is_flag=True,
-        help="Scale each column to the training points' mean 0 and deviation 1.",
+        help="Scale each column to the points' mean 0 and deviation 1.",
     ),
-]
+)
+labelled = _together(
+    click.option("--label", metavar="COLUMN", help="The training table's column of labels."),
+    click.option("--labels", metavar="FILE", help="Take the labels from a file of their own."),
+    click.option("--regress", is_flag=True, help="Average the labels as numbers, and do not vote."),
+    click.option(
+        "--weights",
+        type=click.Choice(["uniform", "distance"]),
+        help="Count neighbours equally (the default), or by 1 / distance.",
+    ),
+    coordinates,
+)
 
 
-def options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(OPTIONS):
-        command = option(command)
-    return command
+def table_options(given: dict[str, Any]) -> TableOptions:
+    names = "label", "labels", "id", "ignore", "categorical", "missing", "header", "encoding"
+    return TableOptions._make(map(given.get, names))
 
 
-def columns(given: dict[str, Any]) -> Columns | None:
+def labelled_options(given: dict[str, Any]) -> TableOptions | None:
     """None if no option speaks of a table."""
-    chosen = Columns(given["label"], given["labels"], given["id"], given["ignore"])
-    if chosen == Columns():
+    if (chosen := table_options(given)) == TableOptions():
         return None
     if chosen.label is None and chosen.labels_file is None:
         raise click.UsageError("A table needs --label COLUMN.")
@@ -63,19 +89,47 @@ def method(given: dict[str, Any]) -> Method:
         metric = Metric(usual if given["metric"] is None else given["metric"], given["p"])
     except InputError as error:
         raise click.UsageError(f"{error}.") from error
+    check_metric(metric, given)
     return Method(
-        Selection(given["device"]), metric, given["weights"] == "distance", given["standardise"],
-        given["kernel"], given.get("memory"),
+        Selection(given["device"]), metric, given.get("weights") == "distance",
+        given["standardise"], given["kernel"], given.get("memory"), given.get("regress", False),
     )  # fmt: skip
 
 
-def read(training: str, columns: Columns | None, new: str | None, method: Method) -> Dataset:
-    """Without `columns`, `training` is a job file, which holds its own queries."""
-    if columns is None:
-        return from_job(training, method.devices)
-    from knn.tasks.tables import from_tables
+def check_metric(metric: Metric, given: dict[str, Any]) -> None:
+    """Refuses the options that have no meaning under it."""
+    clashes = {
+        "haversine": {
+            "--standardise": given["standardise"],
+            "--categorical": given["categorical"],
+            "--missing mean": given["missing"] == "mean",
+        },
+        "inner_product": {
+            "--weights distance": given.get("weights") == "distance",
+            "--radius": given.get("radius") is not None,
+            "--split points": given.get("split") == "points",
+        },
+    }
+    for option, is_given in clashes.get(metric.name, {}).items():
+        if is_given:
+            raise click.UsageError(f"{option} does not go with the metric {metric.name}.")
 
-    return from_tables(training, columns, new, method.memory)
+
+def read(
+    training: str, options: TableOptions | None, new: str | None, method: Method, with_ids: bool
+) -> Dataset:
+    """Without `options`, `training` is a job file, which holds its own queries."""
+    if options is None:
+        dataset = from_job(training, method.devices)
+    else:
+        from knn.tasks.tables.reading import Tables
+
+        dataset = Tables(options, method, with_ids=with_ids).dataset(training, new)
+    if method.metric.name == "haversine":
+        from knn.tasks.places import in_radians
+
+        return in_radians(dataset)
+    return dataset
 
 
 def distinct_files(inputs: list[str | None], outputs: list[str | None]) -> list[str]:

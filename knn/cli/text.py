@@ -83,6 +83,8 @@ def encode(folder: str, source: str, ids: bool) -> None:
     "--vocab-size", type=click.IntRange(1), metavar="N", help="Tokens to learn.  [default: 2000]"
 )
 @tokenizer_options(default=True)
+@options.header
+@options.encoding
 @options.device
 @options.verbose
 def classify(lowercase: bool, split_punctuation: bool, **given: Any) -> None:

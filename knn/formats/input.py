@@ -14,6 +14,15 @@ from knn.limits import FREELY_UNPACKED_BYTES, MAX_EXPANSION
 GZIP = b"\x1f\x8b"
 HEAD_BYTES = 64  # tell the format and the encoding
 PIECE_BYTES = 1 << 20  # read at once
+OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive or a workbook",
+    b"\xd0\xcf\x11\xe0": "a workbook",
+    b"BZh91AY": "packed with bzip2",
+    b"\xfd7zXZ": "packed with xz",
+    b"\x28\xb5\x2f\xfd": "packed with zstd",
+    b"\x93NUMPY": "a NumPy array",
+    b"{\\rtf": "rich text",
+}
 
 
 class Input(NamedTuple):
@@ -27,9 +36,18 @@ class Input(NamedTuple):
         """Which of Unicode's forms, if this is text."""
         return json.detect_encoding(self.head)
 
+    def decoding(self, named: str | None) -> str | None:
+        """The encoding that a byte order mark shows, or else the one that the user names."""
+        return self.encoding if self.encoding in ("utf-8-sig", "utf-16", "utf-32") else named
+
 
 def name_of(path: str) -> str:
     return "standard input" if path == "-" else path
+
+
+def other_format(head: bytes) -> str | None:
+    """What a file is that begins so, if it is known not to be text."""
+    return next((kind for magic, kind in OTHER_FORMATS.items() if head.startswith(magic)), None)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
@@ -39,13 +40,20 @@ def encode(labels: NDArray[Any]) -> tuple[NDArray[Any], Labels]:
 
 
 def encode_spellings(labels: Sequence[str]) -> tuple[list[str], Labels]:
-    """As `encode`, for labels from a text file. If all are numbers, 9 comes before 10."""
+    """As `encode`, for labels from a text file. If all are numbers, 9 comes before 10.
+
+    Unicode's composed and decomposed spellings are one label, written composed if it ever is.
+    """
 
     def in_order(distinct: set[str]) -> list[str]:
         names = sorted(distinct)
         return sorted(names, key=Decimal) if all(map(NUMBER.fullmatch, names)) else names
 
-    return _by_hashing(labels, in_order)
+    composed = [unicodedata.normalize("NFC", label) for label in labels]
+    spellings = dict(zip(composed, labels, strict=True))
+    spellings |= {label: label for label in labels if label in spellings}
+    names, codes = _by_hashing(composed, in_order)
+    return [spellings[name] for name in names], codes
 
 
 def _by_hashing(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from knn.arrays import RangeRows, RowSource, aligned_empty
+from knn.arrays import RangeRows, RowSource, aligned_empty, pieces
 from knn.errors import InputError
 
 
@@ -68,27 +68,36 @@ class Spool(RangeRows):
 
 
 class Pile:
-    """Rows whose number is not known ahead: in memory up to `room` bytes, and then in a Spool."""
+    """Rows whose number is not known ahead: in memory up to `room` bytes, and then in a Spool.
+
+    Its type grows to hold all that is appended.
+    """
 
     def __init__(self, row: tuple[int, ...], dtype: DTypeLike, room: int) -> None:
-        self._parts, self._room = [np.empty((0, *row), dtype)], room
+        self._row, self._dtype, self._room = row, np.dtype(dtype), room
+        self._parts: list[NDArray[Any]] = []
         self._spool: Spool | None = None
 
     def append(self, rows: NDArray[Any]) -> None:
         self._parts.append(rows)
         self._room -= rows.nbytes
-        if self._room < 0:
-            if self._spool is None:
-                self._spool = Spool(self._parts[0].shape, self._parts[0].dtype)
-            while self._parts:
-                self._spool.append(self._parts.pop(0))
+        before, self._dtype = self._dtype, np.promote_types(self._dtype, rows.dtype)
+        if self._room >= 0:
+            return
+        if self._spool is None or before != self._dtype:
+            old, self._spool = self._spool, Spool((0, *self._row), self._dtype)
+            if old is not None:
+                for piece in pieces(math.prod(self._row), 0, len(old)):
+                    self._spool.append(old[piece])
+        while self._parts:
+            self._spool.append(self._parts.pop(0))
 
-    def rows(self, dtype: DTypeLike) -> RowSource:
-        """All of them, in a type that holds them. The pile is then used up."""
-        if (spool := self._spool) is not None:
-            return RangeRows(spool.shape, lambda place: spool[place].astype(dtype, copy=False))
-        shape = sum(map(len, self._parts)), *self._parts[0].shape[1:]
-        rows, last = aligned_empty(shape, dtype), shape[0]
+    def rows(self) -> RowSource:
+        """All of them. The pile is then used up."""
+        if self._spool is not None:
+            return self._spool
+        last = sum(map(len, self._parts))
+        rows = aligned_empty((last, *self._row), self._dtype)
         while self._parts:  # so that no more than one part is held twice
             part = self._parts.pop()
             rows[last - len(part) : last], last = part, last - len(part)

@@ -1,21 +1,25 @@
-"""The pipeline of `knn`: read, search, vote, write."""
+"""The pipeline of `knn`: read, search, vote or average, write."""
 
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from knn.arrays import Integers
-from knn.formats.output import Output, label_lines, open_output
+import numpy as np
+
+from knn.arrays import Integers, Values
+from knn.errors import InputError
+from knn.formats.output import Output, label_lines, number_lines, open_output
 from knn.parallel.group import Group
 from knn.tasks import stats
 from knn.tasks.dataset import Dataset
 from knn.tasks.loading import Method
 from knn.tasks.progress import ProgressBar
-from knn.tasks.search import Search
-from knn.tasks.vote import vote
+from knn.tasks.search import Found, Search
+from knn.tasks.vote import means_for_every_k, vote
 
 DEFAULT_K = 5
+FEED = ord("\n")
 
 
 class Outputs(NamedTuple):
@@ -44,28 +48,33 @@ def classify(
         with group.step():
             report, output = opened(paths.stats, last), opened(paths.labels, results)
             listing, dataset = opened(paths.neighbours, results), read()
-            lines: Callable[[Integers], bytes] = label_lines
-            if dataset.classes or paths.neighbours is not None:
-                from knn.formats.tables.output import NeighbourTable, spelled_lines
-
-                lines = spelled_lines(paths.labels, dataset.classes) if dataset.classes else lines
+            answers = _Answers(dataset, method, paths.labels)
             if paths.neighbours is not None:
-                table = NeighbourTable(dataset.classes, *dataset.ids())
+                from knn.tasks.listing import Listing
+
+                kind = "f8" if method.regress else "i4"
+                neighbours = Listing(paths.neighbours, dataset, method.metric, kind)
+                if neighbours.table.is_parquet and group.size > 1:
+                    raise InputError("with --mpi, the neighbours are written only as CSV")
         search = start_search(dataset, method, k or dataset.k or DEFAULT_K)
         parse_s = stats.seconds_without_compiling(start)
 
         if paths.neighbours is not None:
-            group.write(listing, [table.header] * (group.rank == 0))
+            group.write(listing, [neighbours.table.header()] * (group.rank == 0))
         with ProgressBar(dataset.q) as bar:
             for found in search.found(bar.advance):
                 with group.step():
-                    text = lines(vote(found.labels, found.weights(method)))
+                    labels = dataset.values(found.labels) if method.regress else found.labels
+                    text = answers.lines(found, labels)
                 bar.clear()  # OUT may be the same terminal
                 group.write(output, [text])
                 if paths.neighbours is not None:
-                    columns = found.neighbours.rows, found.neighbours.single_distances, found.labels
-                    group.write(listing, table.lines(found.first, *columns))
+                    group.write(listing, neighbours.lines(neighbours.of(found, labels)))
         with group.step():
+            if output and (rest := answers.end()):
+                output.write(rest)
+            if listing:
+                listing.write(neighbours.table.end())
             results.close()
 
         if paths.stats is not None:
@@ -74,3 +83,34 @@ def classify(
                 if report:
                     report.write(text)
                 last.close()
+
+
+class _Answers:
+    """OUT's lines. A query that was left out gets an empty one, so that they stay in step."""
+
+    def __init__(self, dataset: Dataset, method: Method, path: str) -> None:
+        self._method, self._origin = method, dataset.of_queries
+        self._spelled: Callable[[Integers], bytes] = label_lines
+        if dataset.classes:
+            from knn.formats.tables.output import spelled_lines
+
+            self._spelled = spelled_lines(path, dataset.classes)
+
+    def lines(self, found: Found, labels: Values) -> bytes:
+        weights = found.weights(self._method)
+        if self._method.regress:
+            text = number_lines(means_for_every_k(labels, weights)[:, -1])
+        else:
+            text = self._spelled(vote(labels, weights))
+        if (kept := self._origin.kept) is None or not text:
+            return text
+        before = kept[found.first - 1] if found.first else -1
+        gaps = np.diff(kept[found.first : found.first + len(labels)], prepend=before) - 1
+        codes = np.frombuffer(text, np.uint8)
+        starts = np.append(0, np.flatnonzero(codes == FEED)[:-1] + 1)
+        return np.insert(codes, starts.repeat(gaps), FEED).tobytes()
+
+    def end(self) -> bytes:
+        if (kept := self._origin.kept) is None:
+            return b""
+        return b"\n" * (self._origin.total - 1 - int(kept.max(initial=-1)))

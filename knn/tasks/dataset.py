@@ -1,28 +1,52 @@
 """What a command searches, whichever files it comes from."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from knn.arrays import Labels, RangeRows, RowSource, Values
+import numpy as np
+
+from knn.arrays import Doubles, Flags, Integers, Labels, Longs, RangeRows, RowSource, Values
 from knn.formats.job.file import JobFile, open_job
 from knn.runtime.devices import Selection
 
-Ids = list[str] | None
+if TYPE_CHECKING:
+    from polars import Series
 
 
-class Columns(NamedTuple):
-    """The columns of a training table that are not coordinates."""
+class TableOptions(NamedTuple):
+    """How tables are read, and which of their columns are not plain coordinates."""
 
     label: str | None = None
     labels_file: str | None = None  # in place of a column
     id: str | None = None
     ignored: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    missing: str | None = None  # mean or skip
+    header: bool | None = None
+    encoding: str | None = None
+
+
+class Origin(NamedTuple):
+    """Which rows of their file the points, or the queries, are."""
+
+    kept: Longs | None = None  # unless none was left out
+    total: int = 0  # the file's rows, if some were left out
+    ids: "Series | None" = None  # one for each row of the file
+
+    @classmethod
+    def of(cls, is_kept: Flags | None, ids: "Series | None") -> "Origin":
+        if is_kept is None or is_kept.all():
+            return cls(ids=ids)
+        return cls(np.flatnonzero(is_kept), len(is_kept), ids)
+
+    def rows(self, places: Integers) -> Integers:
+        return places if self.kept is None else self.kept[places]
 
 
 class Dataset(NamedTuple):
     """n labelled points and q queries in d dimensions. Any range of them can be read.
 
-    The points are float32 if that holds them all, and else float64.
+    The points are float32 if that holds them all, and else as wide as they need.
     """
 
     name: str  # of the points' file
@@ -34,7 +58,15 @@ class Dataset(NamedTuple):
     queries: Callable[[int, int], Values]
     job: JobFile | None = None
     classes: list[str] | None = None  # how each label is spelled, unless as its own number
-    ids: Callable[[], tuple[Ids, Ids]] = lambda: (None, None)  # reads the queries' and the points'
+    targets: RowSource | None = None  # the value that each label stands for, unless its own
+    of_points: Origin = Origin()
+    of_queries: Origin = Origin()
+
+    def values(self, labels: Labels) -> Doubles:
+        """The numbers that a regression averages."""
+        if self.targets is None:
+            return labels.astype(np.float64)
+        return self.targets[labels.astype(np.int64).ravel()].reshape(labels.shape)
 
     def all_points(self) -> RowSource:
         """The points, read from the file whenever they are asked for."""

@@ -136,6 +136,8 @@ class DistributedSearch(Search):
                 job.adopt(surveys)
 
     def _best_split(self, devices: Selection) -> str:
+        if self._metric.name == "inner_product":  # each rank would lift its points in another way
+            return "queries"
         n, d, q = self._dataset[1:4]
         budgets = [Budget.of(device, None, point_bytes(d)) for device in devices.working[:1]]
         fits = self._loader.holds(n) and all(budget.holds(n) for budget in budgets)

@@ -1,5 +1,6 @@
-"""Leave-one-out accuracy for every k, from one search for the largest."""
+"""Leave-one-out accuracy or error for every k, from one search for the largest."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from knn.arrays import Labels
+from knn.arrays import Doubles, Labels
 from knn.errors import file_error
 from knn.formats.labels import encode
 from knn.runtime.memory import require_memory
@@ -15,7 +16,7 @@ from knn.tasks.dataset import Dataset
 from knn.tasks.loading import Method
 from knn.tasks.progress import ProgressBar
 from knn.tasks.search import Search
-from knn.tasks.vote import votes_for_every_k
+from knn.tasks.vote import means_for_every_k, votes_for_every_k
 
 ROWS_AT_ONCE = 4096  # their votes stay in cache while k grows
 CONFUSIONS_SHOWN = 5
@@ -76,24 +77,68 @@ class Evaluation:
         return "\n".join(lines) + "\n"
 
 
-def evaluate(dataset: Dataset, method: Method, most: int) -> Evaluation:
+@dataclass(frozen=True)
+class Regression:
+    values: Doubles
+    squared: Doubles  # the mean error for k = 1, 2, ...
+    absolute: Doubles
+    predicted: Doubles  # by the best k
+
+    @property
+    def best_k(self) -> int:
+        return int(self.squared.argmin()) + 1
+
+    def report(self) -> str:
+        lines, best = [f"{'k':>5}  {'RMSE':>11}  {'MAE':>11}"], self.best_k
+        for k, (squared, absolute) in enumerate(zip(self.squared, self.absolute, strict=True), 1):
+            lines.append(f"{k:5}  {squared**0.5:11.6g}  {absolute:11.6g}" + "  best" * (k == best))
+        error, spread = self.squared[best - 1] ** 0.5, self.values.std()
+        summary = f"the RMSE over {len(self.values):,} rows is {error:.6g}"
+        lines += ["", f"best k = {best}: {summary}, and their standard deviation {spread:.6g}"]
+        return "\n".join(lines) + "\n"
+
+
+def evaluate(dataset: Dataset, method: Method, most: int) -> Evaluation | Regression:
     """Tries each k up to `most`, or up to all the other rows."""
     if (n := dataset.n) < 2:
         raise file_error(dataset.name, None, "there is only one row, so it cannot be left out")
     search = Search(dataset, method, most := min(most, n - 1), of_points=True)
-    used, labels = encode(search.labels)  # a job file's labels may be few, and far apart
-    search.labels, classes = labels, dataset.classes or list(map(str, used.tolist()))
-    dtype = np.min_scalar_type(len(classes))
-    require_memory(n * most * dtype.itemsize, f"trying every k up to {most:,}")
-    predicted, correct = np.empty((n, most), dtype), np.zeros(most, np.int64)
-    with ProgressBar(n, "rows") as bar:
+    return (_regression if method.regress else _classification)(dataset, method, search, most)
+
+
+def _voters(search: Search, method: Method) -> Iterator[tuple[slice, Labels, Doubles | None]]:
+    """Some rows at a time, their neighbours' labels, and the weights of those."""
+    with ProgressBar(len(search.labels), "rows") as bar:
         for found in search.found(bar.advance):
             weights = found.weights(method)
             for first in range(0, len(found.labels), ROWS_AT_ONCE):
-                part = slice(first, first + ROWS_AT_ONCE)
-                voters = found.labels[part], None if weights is None else weights[part]
-                winners = votes_for_every_k(*voters)
-                rows = slice(found.first + first, found.first + first + len(winners))
-                predicted[rows] = winners
-                correct += (winners == labels[rows, None]).sum(axis=0)
+                labels = found.labels[part := slice(first, first + ROWS_AT_ONCE)]
+                rows = slice(found.first + first, found.first + first + len(labels))
+                yield rows, labels, None if weights is None else weights[part]
+
+
+def _regression(dataset: Dataset, method: Method, search: Search, most: int) -> Regression:
+    values, n = dataset.values(search.labels), dataset.n
+    require_memory(4 * n * most, f"trying every k up to {most:,}")
+    errors, (squared, absolute) = np.empty((n, most), np.float32), np.zeros((2, most))
+    for rows, labels, weights in _voters(search, method):
+        own = means_for_every_k(dataset.values(labels), weights) - values[rows, None]
+        squared += np.square(own).sum(axis=0)
+        absolute += abs(own).sum(axis=0)
+        errors[rows] = own / 2  # which float32 has room for; only the picture uses them
+    return Regression(
+        values, squared / n, absolute / n, values + errors[:, squared.argmin()] * np.float64(2)
+    )
+
+
+def _classification(dataset: Dataset, method: Method, search: Search, most: int) -> Evaluation:
+    used, labels = encode(search.labels)  # a job file's labels may be few, and far apart
+    spelled = dataset.classes.__getitem__ if dataset.classes else str
+    search.labels, classes, n = labels, list(map(spelled, used.tolist())), dataset.n
+    dtype = np.min_scalar_type(len(classes))
+    require_memory(n * most * dtype.itemsize, f"trying every k up to {most:,}")
+    predicted, correct = np.empty((n, most), dtype), np.zeros(most, np.int64)
+    for rows, voters, weights in _voters(search, method):
+        predicted[rows] = winners = votes_for_every_k(voters, weights)
+        correct += (winners == labels[rows, None]).sum(axis=0)
     return Evaluation(classes, labels, correct, predicted[:, correct.argmax()].copy())

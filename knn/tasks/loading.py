@@ -9,7 +9,7 @@ import numpy as np
 
 from codegen.shape import clamp
 from knn.arrays import Labels, RangeRows, RowSource, Values, aligned_empty
-from knn.metrics import Metric, unit_rows
+from knn.metrics import Metric
 from knn.plan.batch import Span
 from knn.plan.budget import Budget, even_parts, host_memory, in_words, point_bytes
 from knn.runtime.devices import Selection
@@ -24,6 +24,7 @@ log = logging.getLogger("knn")
 
 SPAN_BYTES = 1 << 17, 16 << 20  # the least and the most that is read or sent at a time
 HELD_QUERY_BYTES = 256 << 20
+PLACED = "cosine", "haversine", "inner_product"  # metrics whose kernels see other coordinates
 
 
 class Method(NamedTuple):
@@ -35,6 +36,7 @@ class Method(NamedTuple):
     standardise: bool = False
     kernel: str | None = None
     memory: int | None = None
+    regress: bool = False
 
 
 class Loader:
@@ -43,9 +45,10 @@ class Loader:
     def __init__(self, dataset: Dataset, method: Method) -> None:
         self._dataset, self._method = dataset, method
         self._room = min(host_memory(), method.memory or sys.maxsize)
-        self._dtype = np.dtype(np.float32) if dataset.job else dataset.points(0, 0)[0].dtype
+        of_a_job = np.dtype(np.float64 if method.metric.name == "haversine" else np.float32)
+        self._dtype = of_a_job if dataset.job else dataset.points(0, 0)[0].dtype
         self._row_bytes = self._dtype.itemsize * dataset.d
-        is_plain = not method.standardise and method.metric.name != "cosine"
+        is_plain = not method.standardise and method.metric.name not in PLACED
         self._converts = not is_plain or self._dtype != np.float32  # for the kernels
         if job := dataset.job:
             job.mapped_bytes = min(job.mapped_bytes, max(self._room // 2, SPAN_BYTES[0]))
@@ -99,16 +102,16 @@ class Loader:
 
     def conversion(self, points: RowSource) -> Convert | None:
         """What the method does to values before they are measured. It may read all the points."""
-        to_unit = unit_rows if self._method.metric.name == "cosine" else None
+        convert = self._method.metric.convert
         if not self._method.standardise:
-            return to_unit
-        from knn.tasks.standardise import standardiser
+            return convert
+        from knn.tasks.standardise import Scale
 
-        standardised = standardiser(len(points), points.shape[1], points.__getitem__)
-        return (lambda values: unit_rows(standardised(values))) if to_unit else standardised
+        scale = Scale.of(points)
+        return (lambda values: convert(scale.applied(values))) if convert else scale.applied
 
     def search(self, points: RowSource, frame: Frame | None = None) -> ExactSearch:
         """A search of all the points, or of some in the frame of all."""
-        devices, metric, *_, kernel, memory = self._method
+        devices, metric, _, _, kernel, memory, _ = self._method
         convert = None if frame else self.conversion(points)
         return ExactSearch(points, metric, devices, convert, frame, kernel=kernel, memory=memory)

@@ -1,4 +1,4 @@
-"""The picture of an evaluation: accuracy against k, and the confusion matrix."""
+"""The picture of an evaluation: the curve against k, and the mistakes of the best k."""
 
 import io
 import warnings
@@ -10,38 +10,64 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from knn.tasks.evaluate import Evaluation
+from knn.arrays import Doubles, sample_rows
+from knn.tasks.evaluate import Evaluation, Regression
 
 LABELS_SHOWN = 16
+ROWS_SHOWN = 5000
 LABEL_END = 13  # characters kept at each end of a long label
 
 
-def draw(result: Evaluation, kind: str) -> bytes:
+def draw(result: Evaluation | Regression, kind: str) -> bytes:
     """The content of a png, svg or pdf file."""
     picture = io.BytesIO()
     with rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a label in a script that the font lacks
         figure = Figure((13, 6.5), layout="constrained")
         halves = figure.add_gridspec(1, 2, width_ratios=[4, 5])
-        _curve(figure.add_subfigure(halves[0]).add_subplot(), result)
-        _matrix(figure.add_subfigure(halves[1]).add_subplot(), result)
+        left, right = (figure.add_subfigure(halves[j]).add_subplot() for j in (0, 1))
+        if isinstance(result, Regression):
+            _errors(left, result)
+            _scatter(right, result)
+        else:
+            _accuracies(left, result)
+            _matrix(right, result)
         figure.savefig(picture, format=kind, dpi=120)
     return picture.getvalue()
 
 
-def _curve(axes: Axes, result: Evaluation) -> None:
-    accuracies, best = result.accuracies, result.best_k
-    axes.plot(range(1, len(accuracies) + 1), accuracies, marker="." * (len(accuracies) <= 100))
-    legend = f"best: k = {best}, {accuracies[best - 1]:.2%}"
-    axes.plot(best, accuracies[best - 1], "o", color="tab:red", label=legend)
-    axes.set(title=f"Leave-one-out accuracy on {len(result.labels):,} rows", xlabel="neighbours, k")
-    low, high = axes.get_ylim()
-    axes.set_ylim(max(low, -0.002), min(high, 1.002))
+def _curve(axes: Axes, scores: Doubles, best: int, form: str, title: str) -> None:
+    axes.plot(range(1, len(scores) + 1), scores, marker="." * (len(scores) <= 100))
+    legend = f"best: k = {best}, {scores[best - 1]:{form}}"
+    axes.plot(best, scores[best - 1], "o", color="tab:red", label=legend)
+    axes.set(title=title, xlabel="neighbours, k")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.3)
     axes.legend()
+
+
+def _accuracies(axes: Axes, result: Evaluation) -> None:
+    title = f"Leave-one-out accuracy on {len(result.labels):,} rows"
+    _curve(axes, result.accuracies, result.best_k, ".2%", title)
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(low, -0.002), min(high, 1.002))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _errors(axes: Axes, result: Regression) -> None:
+    title = f"Leave-one-out RMSE on {len(result.values):,} rows"
+    _curve(axes, np.sqrt(result.squared), result.best_k, ".4g", title)
+
+
+def _scatter(axes: Axes, result: Regression) -> None:
+    rows = sample_rows(len(result.values), ROWS_SHOWN)
+    axes.scatter(result.values[rows], result.predicted[rows], s=12, alpha=0.5, linewidths=0)
+    axes.axline((result.values[0],) * 2, slope=1, color="tab:red", linewidth=1)
+    title = f"Predictions at k = {result.best_k}"
+    title += f", {len(rows):,} of the rows" * (len(rows) < len(result.values))
+    axes.set(title=title, xlabel="true value", ylabel="predicted value")
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def _matrix(axes: Axes, result: Evaluation) -> None:

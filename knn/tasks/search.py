@@ -37,7 +37,10 @@ class Search:
         self, dataset: Dataset, method: Method, k: int, *, of_points: bool = False
     ) -> None:
         self._k = checked_k(k, dataset.n, among_others=of_points)
-        shape, devices = Shape(dataset.d, k, method.metric.power), method.devices
+        shape, devices = (
+            Shape(method.metric.columns(dataset.d), k, method.metric.power),
+            method.devices,
+        )
         sizes = dataset.n, dataset.n if of_points else dataset.q
         kernel = kernel_named(method.kernel, shape.power)
         devices = placement.for_one_job(devices, kernel, shape, *sizes)

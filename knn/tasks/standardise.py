@@ -1,25 +1,35 @@
 """Puts every column on one scale."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from knn.arrays import LARGEST_FLOAT, Doubles, Values, pieces
+from knn.arrays import LARGEST_FLOAT, Doubles, RowSource, Values, pieces
 
 
-def standardiser(n: int, d: int, points: Callable[[slice], Values]) -> Callable[[Values], Doubles]:
-    """Takes from each column the n points' mean, and divides by their deviation, in float64.
+class Scale(NamedTuple):
+    """Each column's mean and deviation, in float64."""
 
-    The points are read twice, a piece at a time, so they need not fit in memory.
-    """
-    total = squares = np.empty((0, d))
-    first, varies = points(slice(0, 1)), np.zeros(d, bool)
-    for values in map(points, pieces(d, 0, n)):
-        total = np.vstack([total, values]).sum(axis=0)
-        varies |= (values != first).any(axis=0)
-    mean = total / n
-    for values in map(points, pieces(d, 0, n)):
-        squares = np.vstack([squares, np.square(values - mean)]).sum(axis=0)
-    spread = np.sqrt(squares / n)
-    spread[~varies | (spread == 0)] = 1
-    return lambda values: ((values - mean) / spread).clip(-LARGEST_FLOAT, LARGEST_FLOAT)
+    mean: Doubles
+    spread: Doubles
+
+    @classmethod
+    def of(cls, points: RowSource) -> "Scale":
+        """The points are read twice, a piece at a time, so they need not fit in memory."""
+        n, d = points.shape
+        total = squares = np.empty((0, d))
+        first, varies = points[:1], np.zeros(d, bool)
+        for values in map(points.__getitem__, pieces(d, 0, n)):
+            total = np.vstack([total, values]).sum(axis=0)
+            varies |= (values != first).any(axis=0)
+        mean = (total / n).astype(np.float64)
+        for values in map(points.__getitem__, pieces(d, 0, n)):
+            squares = np.vstack([squares, np.square(values - mean)]).sum(axis=0)
+        excess = np.square(total / n - mean)  # where the values have more digits than the mean
+        spread = np.sqrt(np.maximum(squares / n - excess, 0)).astype(np.float64)
+        spread[~varies | (spread == 0)] = 1
+        return cls(mean, spread)
+
+    def applied(self, values: Values) -> Doubles:
+        scaled = ((values - self.mean) / self.spread).clip(-LARGEST_FLOAT, LARGEST_FLOAT)
+        return np.asarray(scaled, np.float64)

@@ -64,6 +64,13 @@ def _sorted(labels: Integers) -> tuple[Integers, Integers]:
     return keys >> 32, keys & 0xFFFFFFFF
 
 
+def means_for_every_k(values: Doubles, weights: Doubles | None = None) -> Doubles:
+    """Column j holds the mean of the first j + 1 neighbours. The nearest weighs most."""
+    shares = np.ones((1, values.shape[1])) if weights is None else weights / weights[:, :1]
+    with np.errstate(under="ignore"):
+        return np.asarray((values * shares).cumsum(axis=1) / shares.cumsum(axis=1))
+
+
 def inverse_distances(distances: Distances) -> Doubles:
     """1 / distance. A query that coincides with some points listens to those alone."""
     weights: Doubles = 1 / np.maximum(distances, 2.0**-960, dtype=np.float64)  # so sums are finite

@@ -46,6 +46,8 @@ def classify_file(
     *,
     label: str,
     text: str | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
     **settings: Any,
 ) -> None:
     from knn.text.classifier import Classifier  # the other commands need no OpenCL
@@ -54,8 +56,8 @@ def classify_file(
     if train == source == "-":
         raise InputError("--train and LINES cannot both be standard input")
     with open_output(destination, train) as output:
-        texts, labels = read_labelled(train, label, text)
-        batches = in_batches(read_lines(source), LINES_AT_ONCE)
+        texts, labels = read_labelled(train, label, text, header, encoding)
+        batches = in_batches(read_lines(source, encoding=encoding), LINES_AT_ONCE)
         first = next(batches, [])  # a missing file shows before the work starts
         if first and _is_header(first[0], label):
             log.warning("%s looks like a table, but is read as a sentence a line", name_of(source))

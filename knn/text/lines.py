@@ -12,15 +12,17 @@ BATCH_CHARACTERS = 1 << 20
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # surrogates stand for bytes that did not decode
 
 
-def read_lines(path: str, *, cut: bool = False) -> Iterator[str]:
-    """The lines of a Unicode file, or of standard input for `-`, without their line ends.
+def read_lines(path: str, *, cut: bool = False, encoding: str | None = None) -> Iterator[str]:
+    """The lines of a file, or of standard input for `-`, without their line ends.
 
     With `cut`, a line may have any length, and comes in pieces that end between words.
     """
-    cause, number, rest = "this is not UTF-8 text: save the file as UTF-8", 1, ""
+    cause, number, rest = f"this is not {encoding or 'UTF-8'} text: save the file as UTF-8", 1, ""
     try:
         with open_input(path) as source:
-            text = io.TextIOWrapper(source.stream, source.encoding, "surrogateescape")
+            text = io.TextIOWrapper(
+                source.stream, source.decoding(encoding) or source.encoding, "surrogateescape"
+            )
             while line := rest + text.readline(MAX_TEXT_CHARACTERS + 1 - len(rest)):
                 if ("\0" in line or not line.isascii()) and _NOT_TEXT.search(line):
                     raise file_error(name_of(path), number, cause)

@@ -8,6 +8,8 @@ import pytest
 
 from knn import InputError
 from knn.formats.tables import reader
+from knn.formats.tables.faults import Faults
+from knn.tasks.tables.cells import Cells
 
 CLEAN = "x,y,kind\n1.5,-2,007\n3,4.25,Zoë\n"
 SAVED = {
@@ -35,13 +37,23 @@ class read_table:
     """A whole table, as its parts give it."""
 
     def __init__(self, path):
-        self.file = reader.TableFile(path)
+        self.file = reader.TableFile(path, reader.Reading())
+        self.columns = self.file.names.columns
 
     def numbers(self, columns):
-        return np.concatenate([values for _, values in self.file.numbers(columns)])
+        faults = Faults()
+        cells = Cells(self.file, list(map(self.file.names.find, columns)), {}, faults, 1 << 20)
+        cells.read(places=False)
+        cells.report(None, is_training=True, places=False)
+        faults.check()
+        return cells.numbers[:]
 
-    def __getattr__(self, name):
-        return getattr(self.file.whole(), name)
+    def text(self, column):
+        return self.file.whole().text(column).to_list()
+
+    @property
+    def lines(self):
+        return self.file.whole().lines
 
 
 @pytest.fixture(autouse=True, params=[None, 1, 9], ids=["whole", "by lines", "by nine bytes"])
@@ -92,10 +104,10 @@ def test_names_are_not_patterns(table):
         ("x,y\n1,2\n3,4,5\n6,7\n", "t:3: 3 cells, but the header names 2"),
         ("x,y\n1,2,0\n3,4,5\n", "t:2: 3 cells, but the header names 2"),
         ("x,y\n1,red\n", "t:2: column 'y' holds 'red', which is not a number"),
-        ("x,y\n1,2\nNaN,2\n", "t:3: column 'x' holds 'NaN', which is not a number"),
+        ("x,y\n1,2\nNaN,2\n", "t:3: column 'x' has no value"),
         ("x,y\n1,1e39\n", "t:2: .* too large for single precision"),
         ("x\ty\n1,234\t2\n", "t:2: .*'1,234', which is ambiguous"),
-        ("x;y\n1.234;2,5\n", "t:2: .*'2,5', which is ambiguous"),
+        ("x;y\n1.23;2,5\n", "t:2: .*'2,5', which is ambiguous"),
         ('x,y\n1,2\n3,"4\n5,6\n', "t:3: a quoted cell does not end"),
         ("x,y\n1,2\n3,4\0\n", "t:3: a NUL byte"),
         ("x,x\n1,2\n", "two columns are called 'x'"),
@@ -112,22 +124,20 @@ def test_faults_are_named(table, data, message):
         found.numbers(found.columns)
 
 
-def test_a_missing_column_or_label_is_named(table):
+def test_a_missing_column_is_named(table):
     with pytest.raises(InputError, match="no column 'z' among 'x', 'y', 'kind'"):
         table(CLEAN).text("z")
-    with pytest.raises(InputError, match="t:3: column 'kind' has no value"):
-        table(CLEAN.replace("Zoë", "#N/A")).text("kind")
 
 
 def test_parquet(tmp_path):
     columns = {"x": [1.5, 2.0], "on": [True, False], "gap": [1, None], "kind": [7, 10]}
-    pl.DataFrame(columns | {"list": [[1], [2]]}).write_parquet(tmp_path / "t")
+    pl.DataFrame(columns | {"list": [["a"], ["b"]]}).write_parquet(tmp_path / "t")
     found = read_table(str(tmp_path / "t"))
     assert found.numbers(["x", "on"]).tolist() == [[1.5, 1], [2, 0]]
     assert found.text("kind") == ["7", "10"]
     with pytest.raises(InputError, match="row 2: column 'gap' has no value"):
         found.numbers(["gap"])
-    with pytest.raises(InputError, match="column 'list' holds List"):
+    with pytest.raises(InputError, match="column 'list' holds 'List"):
         found.numbers(["list"])
 
 

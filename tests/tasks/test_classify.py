@@ -1,6 +1,5 @@
 """`knn --train`, and job files under the same options."""
 
-import csv
 import json
 from pathlib import Path
 
@@ -12,8 +11,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from knn import InputError
-from knn.cli.classify import command
-from knn.formats.tables.output import cell
+from knn.formats.tables.output import cells
+from tests.support.commands import read_csv
 from tests.support.programs import ROOT
 
 EXAMPLE = ROOT / "examples" / "example.in"
@@ -23,23 +22,10 @@ TABLE = "new out --train train --label kind --id id"
 
 
 @pytest.fixture
-def knn(tmp_path, monkeypatch, device):
-    """Runs the command in this process, among the given files, and returns OUT's lines."""
-    monkeypatch.chdir(tmp_path)
-
-    def knn(arguments, **files):
-        for name, text in ({"train": TRAIN, "new": NEW} | files).items():
-            Path(name).write_text(text)
-        words = arguments.split()
-        command.main([*words, "--kernel", "naive"], standalone_mode=False)
-        return Path(words[1]).read_text().splitlines()
-
-    return knn
-
-
-def read_csv(path):
-    with open(path, newline="") as file:
-        return list(csv.reader(file))
+def knn(commands):
+    return lambda arguments, **files: commands.knn(
+        arguments, **{"train": TRAIN, "new": NEW} | files
+    )
 
 
 def test_the_program_matches_columns_by_name(run, tmp_path):
@@ -122,8 +108,8 @@ def test_users_text_is_never_a_formula(knn):
     assert knn(f"{TABLE} --k 1 --neighbours near", **files) == ["=SUM(1,2)"]
     assert read_csv("near")[1] == ["0", "1", "0", "5.0", "'=SUM(1,2)", "-5", "'@a"]
     assert knn(f"{TABLE} --k 1".replace("out", "out.csv"), **files) == ['"\'=SUM(1,2)"']
-    cells = list(map(cell, ["+1", "+", "-1+A1", 'a"b', "a;=1"]))
-    assert cells == ["+1", "+", "'-1+A1", '"a""b"', '"a;=1"']
+    written = cells(pl.Series(["+1", "+", "-1+A1", 'a"b', "a;=1"])).to_list()
+    assert written == ["+1", "+", "'-1+A1", '"a""b"', '"a;=1"']
 
 
 def test_a_job_file_takes_the_options(knn):

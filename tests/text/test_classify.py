@@ -119,7 +119,7 @@ def test_lines_go_through_in_batches(device, tmp_path, monkeypatch, repeats):
 def test_labels_that_look_alike_stay_apart_with_a_warning(tmp_path, caplog):
     (tmp_path / "train").write_text("text,label\na,card\nb,Card\n")
     assert read_labelled(str(tmp_path / "train"), "label", None)[1] == ["card", "Card"]
-    assert "'card' and 'Card' count as different labels" in caplog.text
+    assert "'Card' and 'card' count as different labels" in caplog.text
 
 
 def test_long_lines_make_short_batches(monkeypatch):

@@ -11,19 +11,10 @@ from typing import IO
 import numpy as np
 
 from knn.errors import InputError, file_error
-from knn.formats.input import PIECE_BYTES, open_input
+from knn.formats.input import PIECE_BYTES, open_input, other_format
 
 SCANNED_BYTES = 1 << 17  # compared at once, and stay in cache
 HELD_BYTES = 64 << 20  # of a stream; a longer one goes to a temporary file
-OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or a workbook",
-    b"\xd0\xcf\x11\xe0": "a workbook",
-    b"BZh91AY": "packed with bzip2",
-    b"\xfd7zXZ": "packed with xz",
-    b"\x28\xb5\x2f\xfd": "packed with zstd",
-    b"\x93NUMPY": "a NumPy array",
-    b"{\\rtf": "rich text",
-}
 
 
 class Text:
@@ -64,10 +55,9 @@ def load_text(path: str, check_start: Callable[[Text], object]) -> Text:
     """
     try:
         with open_input(path) as source:
-            for magic, kind in OTHER_FORMATS.items():
-                if source.head.startswith(magic):
-                    refusal = f"this file is {kind}; a job is plain text, or gzip"
-                    raise file_error(source.name, None, refusal)
+            if kind := other_format(source.head):
+                refusal = f"this file is {kind}; a job is plain text, or gzip"
+                raise file_error(source.name, None, refusal)
             pieces = iter(partial(source.stream.read, PIECE_BYTES), b"")
             if not source.encoding.startswith("utf-8"):
                 # What cannot be decoded is no number, and is reported as such with its line.

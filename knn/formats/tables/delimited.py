@@ -15,19 +15,21 @@ import numpy as np
 import polars as pl
 
 from knn.arrays import Longs
-from knn.errors import file_error
+from knn.errors import InputError, file_error
 from knn.formats.input import PIECE_BYTES
-from knn.formats.tables.header import SAMPLE_RECORDS, find_header, records
+from knn.formats.tables.header import Hints, Layout, find_layout
+from knn.formats.tables.records import BLANKS, SAMPLE_RECORDS, records, single_spaced
 from knn.limits import LINE_RULE, MAX_BLANK_ROWS, MAX_COLUMNS, MAX_LINE_BYTES
 
 log = logging.getLogger("knn")
 
 TITLE_LINES = 10_000  # among which the header is looked for
+SAMPLE_BYTES = 256 << 10
 QUOTE, FEED = b'"\n'
 
 
 class Rows(NamedTuple):
-    frame: pl.DataFrame  # a column for each name in the header; an empty cell may be null
+    frame: pl.DataFrame  # a column for each title, called by its place; an empty cell may be null
     lines: Longs  # where each row starts
 
 
@@ -35,12 +37,15 @@ class _Lines:
     """A text's lines, counted, and checked for what no table holds."""
 
     def __init__(self, path: str, encoding: str, name: str) -> None:
-        self._text, self._name = open(path, encoding=encoding, errors="replace"), name  # noqa: SIM115
-        self.next = 1
+        self._text = open(path, encoding=encoding, errors="surrogateescape")  # noqa: SIM115
+        self._name, self.next = name, 1
 
     def read(self, size: int = 0) -> str:
         """`size` characters and the rest of their line, with a line feed at its end."""
-        block, end = self._text.read(size), self._text.readline(MAX_LINE_BYTES + 1)
+        try:
+            block, end = self._text.read(size), self._text.readline(MAX_LINE_BYTES + 1)
+        except UnicodeError as error:
+            raise self._unreadable(None) from error
         if len(end) > MAX_LINE_BYTES:
             raise file_error(self._name, self.next + block.count("\n"), LINE_RULE)
         block += end
@@ -48,67 +53,86 @@ class _Lines:
             cause = "a NUL byte: the file is damaged, or is not a table"
             raise file_error(self._name, self.next + block.count("\n", 0, nul), cause)
         block += "\n" * (block[-1:] not in "\n")
-        self.next += block.count("\n")
+        try:
+            self.data = block.encode()  # the same in UTF-8
+        except UnicodeEncodeError as error:  # a surrogate stands for a byte that did not decode
+            raise self._unreadable(self.next + block.count("\n", 0, error.start)) from error
+        self.next += int(np.count_nonzero(np.frombuffer(self.data, np.uint8) == FEED))
         return block
 
     def close(self) -> None:
         self._text.close()
 
+    def _unreadable(self, line: int | None) -> InputError:
+        cause = f"this cannot be read as {self._text.encoding}: name its encoding with --encoding"
+        return file_error(self._name, line, cause)
+
 
 class Delimited:
-    """A text file whose header has been found. Its rows can be read any number of times."""
+    """A text file, whose rows can be read any number of times.
 
-    def __init__(self, path: str, encoding: str, name: str) -> None:
+    `form` is that of Unicode which its first bytes suggest, and serves if `encoding` is not known.
+    """
+
+    def __init__(self, path: str, name: str, form: str, encoding: str | None) -> None:
         self._path, self._name = path, name
-        self._encoding = _checked_encoding(path, encoding, name)
+        self._encoding = encoding or _checked(path, form, name)
+
+    def find_layout(self, hints: Hints) -> Layout:
         head: list[str] = []
-        with closing(_Lines(path, self._encoding, name)) as lines:
+        with closing(_Lines(self._path, self._encoding, self._name)) as lines:
             filled = size = 0
-            while filled <= SAMPLE_RECORDS and size < 4 * PIECE_BYTES and len(head) < TITLE_LINES:
-                if not (line := lines.read()):
+            while filled <= SAMPLE_RECORDS and len(head) < TITLE_LINES:
+                if (size > SAMPLE_BYTES and len(head) > 2) or not (line := lines.read()):
                     break
                 if max(map(line.count, ",;\t|")) >= MAX_COLUMNS:
-                    raise file_error(
-                        name, len(head) + 1, f"there are more than {MAX_COLUMNS:,} columns"
-                    )
+                    cause = f"there are more than {MAX_COLUMNS:,} columns"
+                    raise file_error(self._name, len(head) + 1, cause)
                 head.append(line)
+                size += len(line)
                 # A cell in quotes may run over many lines.
-                filled, size = (
-                    filled + ('"' not in line and line.strip(" \t,;|\n") != ""),
-                    size + len(line),
-                )
-        self.separator, self._header = find_header(head, name)
-        self.titles = [cell.strip() for cell in self._header.cells]
-        self._schema = pl.Schema({str(place): pl.String() for place in range(len(self.titles))})
+                filled += '"' not in line and line.strip(" \t,;|\n") != ""
+        return find_layout(head, self._name, hints)
 
-    def rows(self, size: int) -> Iterator[Rows]:
+    def rows(self, layout: Layout, size: int) -> Iterator[Rows]:
         """Those that are not blank, from about `size` characters at a time, and at least once."""
-        filled = blank = 0
+        cutter, filled, blank = _Cutter(layout, self._name), 0, 0
         waiting = np.empty(0, np.int64)  # blank lines that no value has followed yet
         with closing(_Lines(self._path, self._encoding, self._name)) as lines:
-            while lines.next < self._header.line + self._header.height and lines.read():
+            while lines.next < layout.first_line and lines.read():
                 pass
             first, block = lines.next, lines.read(size)
             while True:
-                found, empty = self._regular(block.encode(), first) or self._irregular(
-                    block, first, lines
-                )
+                found, empty = cutter.rows(block, first, lines)
                 found, spaces = _without_blank_rows(found)
                 filled, blank = filled + len(found.lines), blank + len(empty) + len(spaces)
-                self._check_blanks(first, blank, filled)
-                if len(self.titles) == 1:  # a blank line between two values is then a missing value
+                if blank > MAX_BLANK_ROWS + 10 * filled:
+                    cause = f"more than {MAX_BLANK_ROWS:,} rows are blank"
+                    raise file_error(self._name, first, cause)
+                if len(layout.titles) == 1:  # a blank line between two values is a missing value
                     found, waiting = _with_gaps(found, np.concatenate([waiting, empty, spaces]))
                 yield found
                 first, block = lines.next, lines.read(size)
                 if not block:
                     return
 
-    def _check_blanks(self, line: int, blank: int, filled: int) -> None:
-        if blank > MAX_BLANK_ROWS + 10 * filled:
-            raise file_error(self._name, line, f"more than {MAX_BLANK_ROWS:,} rows are blank")
+
+class _Cutter:
+    """Cuts lines into the cells of a layout."""
+
+    def __init__(self, layout: Layout, name: str) -> None:
+        self.separator, self.titles, self._name = layout.separator, layout.titles, name
+        self._rule = "the header names" if layout.named else "other rows have"
+        self._schema = pl.Schema({str(place): pl.String() for place in range(len(self.titles))})
+        # Without a header of its own, Polars takes a row that begins with x^ for packed data.
+        self._header = (self.separator.join(self._schema) + "\n").encode()
+
+    def rows(self, block: str, first: int, lines: _Lines) -> tuple[Rows, Longs]:
+        """Those of the block that `lines` has just given, and its lines that are empty."""
+        data = single_spaced(block).encode() if self.separator == BLANKS else lines.data
+        return self._regular(data, first) or self._irregular(block, first, lines)
 
     def _regular(self, data: bytes, first: int) -> tuple[Rows, Longs] | None:
-        """The rows, and the lines that are empty."""
         codes, separator = np.frombuffer(data, np.uint8), ord(self.separator)
         feeds, marks = codes == FEED, codes == separator
         ends = np.flatnonzero(feeds)
@@ -130,9 +154,7 @@ class Delimited:
         if is_empty.any():
             data = np.delete(codes, ends[is_empty]).tobytes()
         try:
-            frame = pl.read_csv(
-                data, has_header=False, separator=self.separator, schema=self._schema
-            )
+            frame = pl.read_csv(self._header + data, separator=self.separator, schema=self._schema)
         except pl.exceptions.PolarsError:
             return None
         return (
@@ -142,7 +164,7 @@ class Delimited:
         )
 
     def _irregular(self, block: str, first: int, lines: _Lines) -> tuple[Rows, Longs]:
-        """The same. It reads on past the block, to the end of the last record."""
+        """It reads on past the block, to the end of the last record."""
         width, last = len(self.titles), lines.next
         named = max((place + 1 for place, title in enumerate(self.titles) if title), default=0)
         rows, starts, empty = [], [], []
@@ -153,7 +175,7 @@ class Delimited:
             elif len(cells) < named or any(map(str.strip, cells[width:])):
                 count = f"{len(cells)} cell{'s' * (len(cells) != 1)}"
                 wanted = width if len(cells) > width else named
-                raise file_error(self._name, line, f"{count}, but the header names {wanted}")
+                raise file_error(self._name, line, f"{count}, but {self._rule} {wanted}")
             else:
                 rows.append(cells[:width] + [""] * (width - len(cells)))
                 starts.append(line)
@@ -163,17 +185,19 @@ class Delimited:
         return Rows(frame, np.array(starts, np.int64)), np.array(empty, np.int64)
 
 
-def _checked_encoding(path: str, encoding: str, name: str) -> str:
-    """That of Unicode's forms, if all of the file is in it."""
+def _checked(path: str, form: str, name: str) -> str:
+    """That form of Unicode, unless the file was taken for UTF-8 and is not."""
     try:
-        with open(path, encoding=encoding, newline="") as file:
-            while file.read(PIECE_BYTES):
+        with open(path, encoding=form, newline="") as file:
+            while form == "utf-8" and file.read(PIECE_BYTES):
                 pass
     except UnicodeDecodeError as error:
         if b"\0" not in error.object:
-            log.warning("%s is not UTF-8; reading it as Windows-1252", name)
+            log.warning(
+                "%s is not UTF-8; reading it as Windows-1252 (--encoding names another)", name
+            )
         return "cp1252"
-    return encoding
+    return form
 
 
 def _without_blank_rows(found: Rows) -> tuple[Rows, Longs]:

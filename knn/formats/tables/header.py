@@ -1,77 +1,180 @@
-"""The top of a delimited table: its separator, and the line that names its columns."""
+"""The top of a delimited table: which line names its columns, if any, and where its rows begin."""
 
-import csv
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-from knn.errors import InputError, file_error
-from knn.limits import MAX_LINE_BYTES
+from knn.errors import file_error
+from knn.formats.tables.names import folded
+from knn.formats.tables.records import BLANKS, Record, Sample, one_column, samples, usual_width
+from knn.formats.tables.spelling import is_missing, is_number
 
-SEPARATORS = "\t;,|"  # where two fit equally, the other's marks are more likely data
-SAMPLE_RECORDS = 50
-
-
-class Record(NamedTuple):
-    line: int  # where it starts
-    cells: list[str]
-    height: int = 1  # in lines
+RISING_NAMES = 10  # so many numbers in order are years or wavelengths, and no accident
 
 
-def records(lines: Iterable[str], separator: str, name: str, first: int = 1) -> Iterator[Record]:
-    """Python's csv module forgives stray quotes, and can say which line is at fault."""
-    csv.field_size_limit(MAX_LINE_BYTES)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    done = 0
+class Hints(NamedTuple):
+    """What is known of a header before it is read."""
+
+    present: bool | None = None  # as the user says
+    names: Sequence[str] = ()  # that it should hold
+    optional: bool = False  # whether a first row that looks like data is taken as that
+
+
+class Layout(NamedTuple):
+    separator: str
+    titles: list[str]  # without a header, 0, 1, 2 and so on
+    first_line: int  # of the rows
+    named: bool = True
+    is_doubtful: bool = False  # the header is 0, 1, 2, which these rows could hold too
+
+
+def find_layout(lines: list[str], name: str, hints: Hints) -> Layout:
+    alone = None if hints.present is False else one_column(lines, name)
+    for sample in [alone] if alone else samples(lines, name):
+        top = _Top(sample, lines, hints.names)
+        if sample.separator != BLANKS or hints.present is False or top.explains_its_rows():
+            break
+    if not top.records:
+        raise file_error(name, None, "there is no row of column names")
+    if hints.present is False:
+        return top.without_header()
+    header = top.likeliest_header()
+    if hints.present or top.is_expected(header):
+        return top.below(header)
+    if not top.is_data(header):
+        return top.below(header)._replace(is_doubtful=top.could_be_data(header))
+    if hints.optional and not top.hits(header):
+        return top.without_header()
+    cause = "this row looks like data: give --no-header, or --header if it names the columns"
+    raise file_error(name, header.line, cause)
+
+
+class _Top:
+    """The first records of a file, judged by the rows that follow them."""
+
+    def __init__(self, sample: Sample, lines: list[str], expected: Sequence[str]) -> None:
+        self._separator, self._lines = sample.separator, lines
+        self._expected = set(map(folded, expected))
+        self._width, _ = usual_width([r for r in sample.body if not r.is_comment] or sample.body)
+        self.records = [
+            record
+            for record in map(self._without_sign, sample.records)
+            if not record.is_comment or len(record.cells) == self._width > 1
+        ]
+        self._rows = [record.cells for record in sample.body if len(record.cells) == self._width]
+        columns = list(zip(*self._rows, strict=True))
+        self._numeric = [any(map(is_number, column)) for column in columns]
+        self._filled = sum(any(map(str.strip, column)) for column in columns)
+
+    def likeliest_header(self) -> Record:
+        """Titles, details of an export and names of groups may stand above it."""
+        above: list[Record] = []
+        for record in self.records:
+            above.append(record)
+            is_row = self.is_data(record) or not (any(self._numeric) or record.is_comment)
+            if is_row and _named(record) >= self._filled:
+                break
+        if self._expected and not any(map(self.hits, above)):
+            words = [r for r in self.records if not any(map(is_number, r.cells)) and self.hits(r)]
+            above += words if len(words) == 1 else []
+
+        def merit(record: Record) -> tuple[int, ...]:
+            names, is_data = min(_named(record), self._filled), self.is_data(record)
+            hits = self.hits(record) if not is_data or self.is_expected(record) else 0
+            is_plain = not any(map(is_number, record.cells))
+            is_wide = names >= min(2, self._filled)
+            return hits, is_wide and not is_data, names, is_plain, not record.is_comment
+
+        return max(above, key=merit)
+
+    def hits(self, record: Record) -> int:
+        """The expected names in it."""
+        return len(self._expected.intersection(map(folded, _titles(record))))
+
+    def is_expected(self, record: Record) -> bool:
+        """Whether it holds one expected word, or all the names that are expected."""
+        found = self._expected.intersection(map(folded, _titles(record)))
+        return bool(found) and (found == self._expected or not all(map(is_number, found)))
+
+    def is_data(self, record: Record) -> bool:
+        """Whether it mostly has numbers where the rows do, and those are no usual names."""
+        cells = [c for c, numeric in zip(record.cells, self._numeric, strict=False) if numeric]
+        numbers = [cell.strip() for cell in cells if is_number(cell)]
+        words = sum(not is_missing(cell) for cell in cells) - len(numbers)
+        is_series = _rises(numbers) and not any(map(_rises, self._rows[-1:]))
+        return len(numbers) > words and not (_counts(numbers, 0) or is_series or record.is_comment)
+
+    def could_be_data(self, header: Record) -> bool:
+        """Whether it is pandas' 0, 1, 2, and either short or above whole numbers."""
+        cells = [c for c, numeric in zip(header.cells, self._numeric, strict=False) if numeric]
+        below = (cell.strip().lstrip("-") for row in self._rows for cell in row if is_number(cell))
+        is_few = _counts(cells, 0) and len(cells) < RISING_NAMES
+        return is_few and (len(cells) < 3 or all(map(str.isdigit, below)))
+
+    def explains_its_rows(self) -> bool:
+        """Whether blanks part the header as they do the rows, and are not just inside cells."""
+        if not self.records:
+            return False
+        header = self.likeliest_header()
+        is_one_name = folded(" ".join(header.cells)) in self._expected
+        return len(self.below(header).titles) == self._width and not is_one_name
+
+    def below(self, header: Record) -> Layout:
+        titles = [""] * self._has_row_names(header) + _titles(header)
+        return Layout(self._separator, titles, header.line + header.height)
+
+    def without_header(self) -> Layout:
+        """The rows begin below comments, and below titles that cannot be taken for a row."""
+
+        def is_title(record: Record) -> bool:
+            if len(record.cells) == self._width:
+                return record.is_comment
+            is_words = any(self._numeric) and not is_number(record.cells[0])
+            return len(record.cells) == 1 or (is_words and not self.is_data(record))
+
+        first = next((r for r in self.records if not is_title(r)), self.records[-1])
+        width = self._width - all(not row[-1].strip() for row in self._rows)  # a last separator
+        return Layout(self._separator, list(map(str, range(width))), first.line, named=False)
+
+    def _has_row_names(self, header: Record) -> bool:
+        """Whether each row has a name before its cells, as from R's write.table."""
+        rows = [record for record in self.records if record.line > header.line]
+        usual = Counter(len(row.cells) for row in rows).most_common(1)
+        if not usual or usual[0][0] != len(header.cells) + 1:
+            return False
+        names = [row.cells[0] for row in rows]
+        if len(set(names)) < len(names) or not any(row.cells[-1].strip() for row in rows):
+            return False
+        if all(self._lines[record.line - 1].startswith('"') for record in (header, *rows)):
+            return True
+        are_names = _counts(names, 1) or not any(map(is_number, names))
+        return are_names and self._separator != "," and len(header.cells) > 1
+
+    def _without_sign(self, record: Record) -> Record:
+        """Joins a comment's sign to its first word, where blanks have parted them."""
+        if self._separator == BLANKS and record.cells[0] == "#" and len(record.cells) > 1:
+            return record._replace(cells=[f"# {record.cells[1]}", *record.cells[2:]])
+        return record
+
+
+def _titles(record: Record) -> list[str]:
+    first, *rest = record.cells
+    return [cell.strip() for cell in (first.removeprefix("# "), *rest)]
+
+
+def _named(record: Record) -> int:
+    """Its cells that are not empty. The first counts, since row names have no title."""
+    return 1 + sum(bool(cell.strip()) for cell in record.cells[1:])
+
+
+def _counts(cells: list[str], first: int) -> bool:
+    return bool(cells) and all(cell.strip() == str(j) for j, cell in enumerate(cells, first))
+
+
+def _rises(cells: list[str]) -> bool:
     try:
-        for cells in reader:
-            yield Record(first + done, cells, reader.line_num - done)
-            done = reader.line_num
-    except csv.Error as error:
-        raise file_error(name, first + done, "a quoted cell does not end with its quote") from error
-
-
-def find_header(lines: list[str], name: str) -> tuple[str, Record]:
-    """The separator, and the first record that is not a title, a comment or blank."""
-    hint = re.match(r'"?sep=([!-~\t])"?\n', lines[0]) if lines else None
-    samples = {
-        separator: _sample(lines, separator, name)[bool(hint) :]
-        for separator in (hint[1] if hint else SEPARATORS)
-    }
-    separator = max(samples, key=lambda separator: _usual_width(samples[separator])[1])
-    width, _ = _usual_width(samples[separator])
-    for number, record in enumerate(samples[separator] if width > 1 else []):
-        first, *rest = record.cells
-        if any(map(str.strip, rest)) and (first[:1] != "#" or len(record.cells) == width):
-            if number and all(re.fullmatch(r"[-+\d.]+", cell) for cell in record.cells):
-                break  # what looked like a title names one column of numbers with commas
-            return separator, record._replace(cells=[first.removeprefix("# "), *rest])
-
-    # One column, unless the rows disagree about their width: then the first one decides.
-    for separator, sample in samples.items():
-        if sample and len(sample[0].cells) > 1:
-            return separator, sample[0]
-    for record in samples[separator := next(iter(samples))]:
-        if not record.cells[0].startswith("#"):
-            return separator, record
-    raise file_error(name, None, "there is no row of column names")
-
-
-def _sample(lines: list[str], separator: str, name: str) -> list[Record]:
-    """The first records that are not blank."""
-    sample = []
-    with suppress(InputError):  # perhaps only this separator's fault
-        filled = (r for r in records(lines, separator, name) if any(map(str.strip, r.cells)))
-        for record in islice(filled, SAMPLE_RECORDS):
-            sample.append(record)
-    return sample
-
-
-def _usual_width(sample: list[Record]) -> tuple[int, int]:
-    """The number of cells in a row, and how many rows agree. None do on a single cell."""
-    widths = Counter(len(record.cells) for record in sample)
-    width = max(widths, key=lambda width: (widths[width], width), default=1)
-    return width, widths[width] if width > 1 else 0
+        values = [float(cell.replace(",", ".")) for cell in cells if is_number(cell)]
+    except ValueError:
+        return False
+    return len(values) >= RISING_NAMES and all(a < b for a, b in pairwise(values))

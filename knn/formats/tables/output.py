@@ -1,57 +1,87 @@
 """Results that carry users' own text: their labels and ids."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+import io
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from knn.arrays import Floats, Integers
-from knn.formats.labels import NUMBER
+from knn.arrays import Integers
 
-FORMULA = re.compile(r"[-+=@＝＋－＠].", re.DOTALL)  # a sign alone is text already
-NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')  # whichever separator the reader expects
+FORMULA = r"(?s)^[-+=@＝＋－＠]."  # a sign alone is text already
+NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?$"
+NEEDS_QUOTES = r'[",;\t\r\n]'  # whichever separator the reader expects
 LINES_AT_ONCE = 1 << 18
 
-Texts = Sequence[str] | None
+Columns = Mapping[str, NDArray[Any]]
 
 
-def cell(text: str) -> str:
-    """Text as a CSV cell that no spreadsheet runs as a formula."""
-    if FORMULA.match(text) and not NUMBER.fullmatch(text):
-        text = f"'{text}"
-    return '"' + text.replace('"', '""') + '"' if NEEDS_QUOTES.search(text) else text
+def cells(texts: pl.Series) -> pl.Series:
+    """Text as CSV cells that no spreadsheet runs as formulas."""
+    if texts.dtype != pl.String:
+        return texts
+    is_formula = texts.str.contains(FORMULA) & ~texts.str.contains(NUMBER)
+    texts = ("'" + texts).zip_with(is_formula, texts)
+    quoted = '"' + texts.str.replace_all('"', '""', literal=True) + '"'
+    return quoted.zip_with(texts.str.contains(NEEDS_QUOTES), texts)
 
 
 def spelled_lines(path: str, classes: Sequence[str]) -> Callable[[Integers], bytes]:
     """Writes a label per line: as spelled, or as a cell if the file is named for a spreadsheet."""
-    spelled = map(cell, classes) if path.lower().endswith((".csv", ".tsv")) else classes
-    lines = np.array([f"{label}\n".encode() for label in spelled], object)
+    if path.lower().endswith((".csv", ".tsv")):
+        classes = cells(pl.Series(classes, dtype=pl.String)).to_list()
+    lines = np.array([f"{label}\n".encode() for label in classes], object)
     return lambda labels: b"".join(lines.take(labels).tolist())
 
 
 class NeighbourTable:
-    """A CSV with a line for each neighbour of each query. Without `classes`, labels are numbers."""
+    """A line for each neighbour of each query, as CSV or as what the file's name asks for.
 
-    def __init__(self, classes: Texts, query_ids: Texts, point_ids: Texts) -> None:
-        texts = {"label": classes, "query_id": query_ids, "row_id": point_ids}
+    `texts` has the spellings of a column's numbers: `label` replaces them, and `row_id` follows
+    all the columns of numbers with those of `row`.
+    """
+
+    def __init__(
+        self, path: str, empty: Columns, texts: Mapping[str, pl.Series | Sequence[str] | None]
+    ) -> None:
+        self.is_parquet = path.lower().endswith((".parquet", ".pq"))
+        self._separator = "\t" if path.lower().endswith(".tsv") else ","
+        given = {name: pl.Series(text) for name, text in texts.items() if text is not None}
         self._texts = {
-            name: pl.Series(list(map(cell, text)), dtype=pl.String)
-            for name, text in texts.items()
-            if text is not None
+            name: text if self.is_parquet else cells(text) for name, text in given.items()
         }
-        names = dict.fromkeys(["query", "rank", "row", "distance", "label", *self._texts])
-        self.header = ",".join(names).encode() + b"\n"
+        self._frames = [self._frame(empty)]  # of a Parquet file, which is written at the end
 
-    def lines(
-        self, first: int, rows: Integers, distances: Floats, labels: Integers
-    ) -> Iterator[bytes]:
-        """Those of the queries from number `first` on."""
-        for begin in range(0, rows.size, LINES_AT_ONCE):
-            places = np.arange(begin, min(begin + LINES_AT_ONCE, rows.size))
-            query, rank = at = np.divmod(places, rows.shape[1])
-            columns = {"query": first + query, "rank": rank + 1, "row": rows[at]}
-            frame = pl.DataFrame({**columns, "distance": distances[at], "label": labels[at]})
-            for name, text in self._texts.items():
-                frame = frame.with_columns(text.gather(frame[name.removesuffix("_id")]).alias(name))
-            yield frame.write_csv(include_header=False, quote_style="never").encode()
+    def header(self) -> bytes:
+        titles = self._separator.join(self._frames[0].columns)
+        return b"" if self.is_parquet else f"{titles}\n".encode()
+
+    def lines(self, parts: Iterable[Columns]) -> Iterator[bytes]:
+        for columns in parts:
+            for first in range(0, len(columns["row"]), LINES_AT_ONCE):
+                frame = self._frame(
+                    {n: c[first : first + LINES_AT_ONCE] for n, c in columns.items()}
+                )
+                if self.is_parquet:
+                    self._frames.append(frame)
+                    continue
+                text = io.BytesIO()
+                frame.write_csv(
+                    text, include_header=False, separator=self._separator, quote_style="never"
+                )
+                yield text.getvalue()
+
+    def end(self) -> bytes:
+        content = io.BytesIO()
+        if self.is_parquet:
+            pl.concat(self._frames).write_parquet(content)
+        return content.getvalue()
+
+    def _frame(self, columns: Columns) -> pl.DataFrame:
+        frame = pl.DataFrame(dict(columns))
+        return frame.with_columns(
+            text.gather(frame[name.removesuffix("_id")]).alias(name)
+            for name, text in self._texts.items()
+        )

@@ -1,0 +1,113 @@
+"""Parquet and .npy files, some rows at a time."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from knn.errors import file_error
+from knn.formats.input import check_expansion
+from knn.formats.tables.names import Names
+from knn.formats.tables.table import Table
+from knn.limits import MAX_COLUMNS
+
+PartCells = Callable[[int], int]  # how many cells a part may have, in a table of so many columns
+
+PANDAS_INDEX = "__index_level_0__"
+
+
+class Parquet:
+    """A column of lists of numbers, `v`, becomes the columns `v[0]`, `v[1]` and so on."""
+
+    def __init__(self, path: str, name: str, part_cells: PartCells) -> None:
+        self._name = name
+        with self._blaming():
+            self._table = pl.scan_parquet(path).drop(PANDAS_INDEX, strict=False)
+            self._n = self._table.select(pl.len()).collect().item()
+            self._schema = self._table.collect_schema()
+            check_expansion(name, os.path.getsize(path), self._n * len(self._schema))
+            self._lengths = [self._length(j, kind) for j, kind in enumerate(self._schema.dtypes())]
+        d = sum(length or 1 for length in self._lengths)
+        check_expansion(name, os.path.getsize(path), self._n * d)
+        self._step = max(1, part_cells(d) // max(d, 1))
+        lists = {
+            title: [f"{title}[{j}]" for j in range(length)]
+            for title, length in zip(self._schema, self._lengths, strict=True)
+            if length
+        }
+        titles = (column for title in self._schema for column in lists.get(title, [title]))
+        self.names = Names(name, ((title, j) for j, title in enumerate(titles)), lists=lists)
+
+    def parts(self) -> Iterator[Table]:
+        for first in range(0, max(self._n, 1), self._step):
+            columns: list[pl.Series] = []
+            uneven = {}
+            with self._blaming():
+                part = self._table.slice(first, self._step).collect()
+                for cells, length in zip(part, self._lengths, strict=True):
+                    if not length:
+                        columns.append(cells)
+                        continue
+                    if isinstance(cells.dtype, pl.List):
+                        if (differs := cells.list.len() != length).any():
+                            uneven[self.names.lists[cells.name][0]] = differs.arg_true()[0]
+                            cells = cells.scatter(differs.arg_true(), None)
+                        cells = cells.list.to_array(length)
+                    columns += cells.arr.to_struct().struct.unnest().get_columns()
+            frame = pl.DataFrame({str(place): cells for place, cells in enumerate(columns)})
+            yield Table(self.names, frame, first=first, uneven=uneven)
+
+    def _length(self, place: int, kind: pl.DataType) -> int:
+        """That of a column's first list of numbers, or 0."""
+        if not isinstance(kind, pl.List | pl.Array) or not kind.inner.is_numeric():
+            return 0
+        for rows in (1, self._n):  # seldom more than the first is needed
+            lists = self._table.select(pl.nth(place)).head(rows).drop_nulls().head(1).collect()
+            if lists.height:
+                return len(lists.item()) * (len(lists.item()) <= MAX_COLUMNS)
+        return 0
+
+    @contextmanager
+    def _blaming(self) -> Iterator[None]:
+        try:
+            yield
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            raise file_error(self._name, None, "damaged Parquet data") from error
+
+
+class Npy:
+    def __init__(self, path: str, name: str, part_cells: PartCells) -> None:
+        self._path, self._name = path, name
+        array = self._mapped()
+        self._n, fields = len(array) if array.ndim else 0, array.dtype.names
+        if array.ndim not in ((1,) if fields else (1, 2)):
+            raise file_error(name, None, f"an array of shape {array.shape} is not a table")
+        d = len(fields) if fields else array.shape[1] if array.ndim == 2 else 1
+        self._step = max(1, part_cells(d) // max(d, 1))
+        titles = fields or map(str, range(d))
+        self.names = Names(name, ((t, j) for j, t in enumerate(titles)), named=bool(fields))
+
+    def parts(self) -> Iterator[Table]:
+        for first in range(0, max(self._n, 1), self._step):
+            rows = self._mapped()[first : first + self._step]  # anew, to give its pages back
+            if fields := rows.dtype.names:
+                columns = [rows[field] for field in fields]
+            else:
+                columns = list(rows.T) if rows.ndim == 2 else [rows]
+            for title, column in zip(self.names.columns, columns, strict=True):
+                kind = column.dtype
+                if kind.kind not in "biufU" or column.ndim != 1 or kind == np.longdouble:
+                    raise file_error(self._name, None, f"column {title!r} holds {kind}")
+            native = {str(j): c.astype(c.dtype.newbyteorder("=")) for j, c in enumerate(columns)}
+            yield Table(self.names, pl.DataFrame(native), first=first)
+
+    def _mapped(self) -> NDArray[Any]:
+        try:
+            return np.asarray(np.load(self._path, "r", allow_pickle=False))
+        except Exception as error:  # NumPy's header parser raises many kinds
+            cause = "a damaged .npy file, or one of Python objects"
+            raise file_error(self._name, None, cause) from error

@@ -1,0 +1,33 @@
+"""Places on the Earth. The commands take degrees and give kilometres; a search has radians."""
+
+import numpy as np
+
+from knn.arrays import Doubles, Labels, Values
+from knn.errors import file_error
+from knn.tasks.dataset import Dataset
+
+EARTH_KILOMETRES = 6371.0088  # the mean radius
+POLE_DEGREES = 90
+
+
+def in_radians(dataset: Dataset) -> Dataset:
+    """It refuses a latitude beyond the poles when it is read."""
+    if dataset.d != 2:
+        cause = f"haversine needs 2 coordinates, latitude and longitude, not {dataset.d}"
+        raise file_error(dataset.name, None, cause)
+
+    def turned(degrees: Values, first: int, what: str) -> Doubles:
+        if (beyond := abs(degrees[:, 0]) > POLE_DEGREES).any():
+            row = int(beyond.argmax())
+            cause = f"{what} {first + row + 1:,} has the latitude {degrees[row, 0]:g}"
+            raise file_error(dataset.name, None, f"{cause}, which is beyond {POLE_DEGREES}")
+        return np.asarray(np.radians(degrees.astype(np.float64)))
+
+    def points(first: int, last: int) -> tuple[Values, Labels]:
+        degrees, labels = dataset.points(first, last)
+        return turned(degrees, first, "point"), labels
+
+    def queries(first: int, last: int) -> Values:
+        return turned(dataset.queries(first, last), first, "query")
+
+    return dataset._replace(points=points, queries=queries)

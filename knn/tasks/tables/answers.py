@@ -1,0 +1,99 @@
+"""What a training table says of each row: its label, or the number that a regression averages."""
+
+import logging
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from knn.arrays import Flags, RangeRows, RowSource, pieces
+from knn.errors import InputError, file_error
+from knn.formats.labels import NUMBER, encode_spellings
+from knn.formats.tables.categories import NO_CODE, CategoryReader, warn_of_look_alikes
+from knn.formats.tables.faults import Faults
+from knn.formats.tables.header import Hints
+from knn.formats.tables.reader import Reading, TableFile
+from knn.formats.tables.spelling import EMPTY, MISSING, is_missing, is_number
+from knn.tasks.dataset import TableOptions
+from knn.tasks.tables.cells import SKIP, Cells
+
+log = logging.getLogger("knn")
+
+FEW_CLASSES = 20
+
+
+class Answers(NamedTuple):
+    """For each row of the file."""
+
+    labels: RowSource
+    present: Flags | None = None  # unless every row has one
+    classes: list[str] | None = None
+    targets: RowSource | None = None
+
+
+def label_reader(column: str, missing: str | None) -> CategoryReader:
+    """NA may be a label, as for North America, unless values are said to be missing."""
+    return CategoryReader(column, MISSING if missing else EMPTY)
+
+
+def answers_of(
+    cells: Cells,
+    labels: CategoryReader | None,
+    codes: RowSource,
+    missing: str | None,
+    faults: Faults,
+) -> Answers:
+    """Those that `cells` has read: the codes of `labels`, or without them its targets."""
+    file, last = cells.file.name, len(cells.reader.columns) - 1
+    gap = cells.reader.first_gaps.get(last) if labels is None else labels.first_gap
+    if gap and not missing:
+        faults.add(file, gap, SKIP)
+    if labels is None:
+        cells.reader.report([last], advise=False)
+        rows = RangeRows((cells.n,), lambda place: np.arange(place.start, place.stop, dtype="i4"))
+        return Answers(rows, ~np.isnan(cells.targets[:]) if gap else None, targets=cells.targets)
+    if labels.first_break:
+        raise InputError(f"{labels.first_break.where}: the label has a line break in it")
+    classes, places = encode_spellings(labels.spellings())
+    places = np.append(places, np.int32(NO_CODE))
+    present = [codes[piece] != NO_CODE for piece in pieces(1, 0, cells.n) if gap]
+    ordered = RangeRows(codes.shape, lambda place: places[codes[place]])
+    return Answers(ordered, np.concatenate(present) if gap else None, classes)
+
+
+def from_own_file(
+    options: TableOptions, reading: Reading, points: Cells, regress: bool, faults: Faults, room: int
+) -> Answers:
+    """A single column may lack a header. Its length tells."""
+    expected = [] if options.label is None or is_number(options.label) else [options.label]
+    file = TableFile(str(options.labels_file), reading, expected, optional=True)
+    if options.label is None and len([column for column in file.names.columns if column]) != 1:
+        raise file_error(file.name, None, "there are several columns: name one with --label")
+    if file.layout and file.layout.named and reading.header is None and options.label is None:
+        title, cells = file.names.columns[0], file.whole().frame.to_series(0).str.strip_chars()
+        if len(cells) == points.n - 1 and (is_number(title) or (cells == title).any()):
+            file.read_as_text(Hints(present=False))
+    column = file.names.find(file.names.columns[-1] if options.label is None else options.label)
+    labels = None if regress else label_reader(column, options.missing)
+    own = Cells(file, [], {}, faults, room, column if regress else None)
+    codes = own.read(labels=labels, places=False)
+    if own.n != points.n:
+        cause = f"{own.n:,} labels, but {points.file.name} has {points.n:,} rows"
+        is_one_short = own.n == points.n - 1 and file.layout and file.layout.named
+        advice = "; if the first row is a label, give --no-header" * bool(is_one_short)
+        raise file_error(file.name, None, cause + advice)
+    return answers_of(own, labels, codes, options.missing, faults)
+
+
+def warn_of_odd_labels(file: str, classes: list[str], n: int) -> None:
+    warn_of_look_alikes(file, classes, "labels")
+    for label in filter(is_missing, classes):
+        log.warning("%s: %r counts as a label; --missing skip leaves such rows out", file, label)
+    if all(NUMBER.fullmatch(c) or is_number(c) or is_missing(c) for c in classes):
+        has_fractions = any(
+            label.replace(",", ".").partition(".")[2].strip("0") for label in classes
+        )
+        most = min(FEW_CLASSES, n / 2) if has_fractions else max(FEW_CLASSES, 2 * math.sqrt(n))
+        if len(classes) > max(most, 2):
+            cause = f"the labels look continuous, with {len(classes):,} values in {n:,} rows"
+            log.warning("%s: %s; --regress averages them", file, cause)

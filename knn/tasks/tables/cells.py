@@ -1,0 +1,140 @@
+"""One pass over a table, which keeps the columns that a command uses."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from knn.arrays import Flags, RowSource, Values
+from knn.formats.spool import Pile
+from knn.formats.tables.categories import NO_CODE, CategoryReader
+from knn.formats.tables.faults import Fault, Faults
+from knn.formats.tables.names import Names
+from knn.formats.tables.numbers import NumberReader
+from knn.formats.tables.reader import TableFile
+from knn.formats.tables.spelling import MISSING
+from knn.formats.tables.table import Table
+from knn.limits import MAX_CATEGORIES
+from knn.tasks.places import POLE_DEGREES
+
+FILL_OR_SKIP = "--missing mean fills it in, --missing skip leaves the row out"
+SKIP = "--missing skip leaves the row out"
+
+
+class Cells:
+    """The coordinates of a table before they are coded: NaN or NO_CODE where one is missing.
+
+    `categorical` has the file's own name for each such column of the training table. A `target`
+    shares the coordinates' decimal mark. Beyond `room` bytes, rows go to temporary files.
+    """
+
+    numbers: RowSource
+    targets: RowSource
+    codes: dict[str, RowSource]
+
+    def __init__(
+        self,
+        file: TableFile,
+        numeric: Sequence[str],
+        categorical: Mapping[str, str],
+        faults: Faults,
+        room: int,
+        target: str | None = None,
+    ) -> None:
+        self.file, self._faults, self._room, self._d = file, faults, room, len(numeric)
+        self.reader = NumberReader(file, [*numeric, *([] if target is None else [target])], faults)
+        self.categories = {name: CategoryReader(own, MISSING) for name, own in categorical.items()}
+        self.gaps = np.zeros(0, np.uint32)  # the missing coordinates of each row; empty if none are
+        self.ids: pl.Series | None = None
+        self.n = 0
+        self._theirs: NumberReader | None = None
+
+    def read(
+        self, id_column: str | None = None, labels: CategoryReader | None = None, *, places: bool
+    ) -> RowSource:
+        """Reads the file, and returns the codes of `labels`. `places` begin with a latitude."""
+        numbers = Pile((self._d,), np.float32, self._room)
+        targets = Pile((), np.float64, self._room)
+        readers = [*self.categories.values(), *([] if labels is None else [labels])]
+        piles = [Pile((), np.int32, self._room // len(readers)) for _ in readers]
+        gaps, ids = {}, []
+        for part in self.file.parts():
+            values = self.reader.read(part)
+            if values.shape[1] > self._d:
+                targets.append(values[:, self._d].astype(np.float64))
+                values = values[:, : self._d]
+            missing = np.isnan(values).sum(axis=1) if self.reader.first_gaps else 0
+            numbers.append(_narrowed(values))
+            for reader, pile in zip(readers, piles, strict=True):
+                pile.append(codes := reader.read(part))
+                missing = missing if reader is labels else missing + (codes == NO_CODE)
+            if np.any(missing):
+                gaps[self.n] = np.asarray(missing, np.uint32)
+            if places and self._d:
+                self._check_latitudes(part, values[:, 0])
+            if id_column is not None:
+                ids.append(part.cells([id_column]))
+            self.n += len(part)
+
+        self.numbers, self.targets = numbers.rows(), targets.rows()
+        self.codes = {name: pile.rows() for name, pile in zip(self.categories, piles, strict=False)}
+        self.gaps = np.zeros(self.n if gaps else 0, np.uint32)
+        for first, counts in gaps.items():
+            self.gaps[first : first + len(counts)] = counts
+        if id_column is not None:
+            self.ids = _ids(self.file.name, id_column, pl.concat(ids).to_series())
+        return np.empty(0, np.int32) if labels is None else piles[-1].rows()
+
+    def complete(self) -> Flags | None:
+        """Which rows have all their coordinates, unless all do."""
+        return self.gaps == 0 if len(self.gaps) else None
+
+    def report(self, missing: str | None, *, is_training: bool, places: bool) -> None:
+        """Adds the coordinates' faults. A column of text is named once, in the training table."""
+        reader, faults, file, own = self.reader, self._faults, self.file.name, range(self._d)
+        reader.report([j for j in own if not self._is_known_text(j)], advise=is_training)
+        gaps = [reader.first_gaps.get(j) for j in own]
+        gaps += [each.first_gap for each in self.categories.values()]
+        counts = [*reader.present[: self._d], *map(len, self.categories.values())]
+        for gap, count in zip(gaps, counts, strict=True):
+            if gap and not count and is_training:
+                faults.add(file, gap, "nor in any other row: --ignore leaves it out")
+            elif gap and not missing:
+                faults.add(file, gap, SKIP if places else FILL_OR_SKIP)
+        for each in self.categories.values() if is_training else ():
+            if len(each) > MAX_CATEGORIES:
+                cause = f"column {each.column!r} has {len(each):,} categories"
+                remedy = "--id or --ignore leaves it out"
+                faults.add_other(file, f"{cause}, and {MAX_CATEGORIES:,} is the most ({remedy})")
+
+    def follow(self, training: "Cells") -> None:
+        """Lets each of two tables with the same columns show the other's decimal mark."""
+        self.reader.marks.other, training.reader.marks.other = (
+            training.reader.marks,
+            self.reader.marks,
+        )
+        self._theirs = training.reader if training._d == self._d else None
+
+    def _is_known_text(self, place: int) -> bool:
+        return bool(self._theirs and self._theirs.is_text(place) and self.reader.is_text(place))
+
+    def _check_latitudes(self, part: Table, latitudes: Values) -> None:
+        if (beyond := abs(latitudes) > POLE_DEGREES).any():
+            row, column = int(beyond.argmax()), self.reader.columns[0]
+            fault = Fault(part.where(row), column, part.text(column)[row])
+            cause = "which is a latitude beyond 90 (haversine takes latitude, then longitude)"
+            self._faults.add(self.file.name, fault, cause)
+
+
+def _narrowed(values: Values) -> Values:
+    """In float32, if that holds them."""
+    with np.errstate(under="ignore"):
+        single = values.astype(np.float32)
+    return values if (single < values).any() or (single > values).any() else single
+
+
+def _ids(file: str, column: str, cells: pl.Series) -> pl.Series:
+    """As text, unless the file holds them as whole numbers."""
+    if cells.dtype.is_integer():
+        return cells
+    return Table(Names(file, [(column, 0)]), cells.to_frame()).text(column)
