@@ -9,7 +9,8 @@ SOURCE := $(shell dirname "$$(printf %s "$(MAKEFILE_LIST)" | sed 's/^ *//')")
 INSTALL = @"$(PYTHON)" "$(SOURCE)/tools/install.py"
 IN_SOURCE = @cd "$(SOURCE)" && .venv/bin/python
 
-.PHONY: all run test lint bench fuzz registers gpu-check report dist clean test-tools bench-tools
+.PHONY: all run test lint bench fuzz registers counts rusticl gpu-check report dist clean
+.PHONY: test-tools bench-tools
 .NOTPARALLEL:
 
 all:
@@ -33,6 +34,7 @@ bench: bench-tools
 	$(IN_SOURCE) -m bench.startup
 	$(IN_SOURCE) -m bench.latency
 	$(IN_SOURCE) -m bench.first_run
+	$(IN_SOURCE) -m bench.living
 
 fuzz: test-tools
 	$(IN_SOURCE) -m tests.fuzz $(ARGS)
@@ -40,13 +42,18 @@ fuzz: test-tools
 registers: test-tools
 	$(IN_SOURCE) -m bench.registers $(ARGS)
 
+counts:
+	$(INSTALL) --module bench.counts
+
+rusticl:
+	$(INSTALL) --extra check --borrow --module bench.rusticl $(ARGS)
+
 # A Python that has the packages is used as it is: it needs no network, and may have PyTorch.
 gpu-check:
 	$(INSTALL) --extra check --borrow --module bench.gpu_check $(ARGS)
 
 report:
-	$(INSTALL) --extra plot
-	$(IN_SOURCE) -m bench.report $(ARGS)
+	$(INSTALL) --extra plot --borrow --module bench.report $(ARGS)
 
 dist:
 	$(INSTALL) --extra core

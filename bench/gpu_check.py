@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -26,7 +25,10 @@ from knn.runtime.devices import Selection
 from knn.search.engine import Engine
 
 NAMES = ("d3", "d5", "d8", "d16", "d30", "clusters", "k100", "d96", "d128", "fashion")
-SUITES = ("tests/search/test_contract.py", "tests/codegen/test_gpu_kernels.py")
+SUITE = (
+    sys.executable, "-m", "pytest", "-q", "-k", " or ".join([*ladder.RUNGS, "test_gpu_kernels"]),
+    "tests/search/test_contract.py", "tests/codegen/test_gpu_kernels.py",
+)  # fmt: skip
 REHEARSAL = 20_000, 256  # n and q
 PATIENCE = 2  # seconds; a search that takes longer is timed only once
 PEAK_FROM = 96  # dimensions, from which half of the peak is a target
@@ -36,9 +38,7 @@ LANES = {(3, 0): 192, (3, 5): 192, (3, 7): 192, (6, 0): 64, (7, 0): 64, (7, 5): 
 
 def contract() -> str:
     """pytest's summary of the GPU kernels' tests."""
-    wanted = " or ".join([*ladder.RUNGS, "test_gpu_kernels"])
-    command = [sys.executable, "-m", "pytest", "-q", "-k", wanted]
-    done = subprocess.run([*command, *SUITES], cwd=report.ROOT, capture_output=True, text=True)
+    done = subprocess.run(SUITE, cwd=report.ROOT, capture_output=True, text=True)
     if done.returncode:
         raise click.ClickException(f"the contract's suite failed:\n{done.stdout}{done.stderr}")
     return done.stdout.splitlines()[-1].split(",")[0].split(" in ")[0]
@@ -178,11 +178,7 @@ def main(spec: str | None, peak: float | None) -> None:
     if kind == "gpu":
         hold_to_targets(figures)
 
-    if find_spec("matplotlib"):
-        report.draw_chart()
-    else:
-        print("The chart is out of date: with matplotlib, run `python -m bench.report --kept`.")
-    report.fill_documents()
+    report.renew_report()
     print(f"Done in {time.perf_counter() - start:.0f} s. The figures are in bench/results.")
 
 

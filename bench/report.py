@@ -1,8 +1,9 @@
-"""Regenerates the documents' tables and the report's chart from bench/results."""
+"""Measures the ladder, and renews the report's tables and chart from bench/results."""
 
 import json
 import re
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ import click
 from bench.timing import RESULTS
 
 ROOT = Path(__file__).parent.parent
+# A hand-in has it beside the source, and not within.
+REPORT = (ROOT if (ROOT / "report.md").exists() else ROOT.parent) / "report.md"
 TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -37,28 +40,33 @@ def filled(document: str, results: Path = RESULTS) -> str:
     return TABLE.sub(fill, document)
 
 
-def fill_documents() -> None:
-    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]):
+def refill(*paths: Path) -> None:
+    for path in paths:
         old = path.read_text(encoding="utf-8")
         if (new := filled(old)) != old:
             path.write_text(new, encoding="utf-8")
-            print(f"updated {path.relative_to(ROOT)}")
+            print(f"updated {path.name}")
 
 
-def draw_chart() -> None:
-    if record := load("ladder"):
+def renew_report() -> None:
+    refill(REPORT)
+    if not find_spec("matplotlib"):
+        print("The chart is out of date: with matplotlib, run `make report ARGS=--kept`.")
+    elif record := load("ladder"):
         import_module("bench.chart").draw(record, ROOT / "docs" / "ladder.png")
 
 
 @click.command(help=__doc__)
-@click.option("--tables", is_flag=True, help="Only refill the tables, from the figures kept.")
-@click.option("--kept", is_flag=True, help="Refill the tables and draw the chart, without a run.")
+@click.option(
+    "--tables", is_flag=True, help="Only refill all pages' tables, from the figures kept."
+)
+@click.option("--kept", is_flag=True, help="Renew the report and its chart, without a run.")
 def main(tables: bool, kept: bool) -> None:
-    if not (tables or kept):
+    if tables:
+        return refill(*sorted({REPORT, *ROOT.glob("*.md"), *ROOT.glob("docs/*.md")}))
+    if not kept:
         import_module("bench.ladder").run()
-    if not tables:
-        draw_chart()
-    fill_documents()
+    renew_report()
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
+from codegen.emit import whole_program
 from codegen.kernels import kernels
 from codegen.shape import Shape
 from codegen.target import TARGETS
@@ -16,9 +17,11 @@ from tools.install import SOURCE
 
 SHAPE = Shape(d=16, k=10)  # of the emitted kernels
 # These go into source/, since the package `knn` cannot stand beside the program `knn`.
-HOST = (
-    "knn", "codegen", "templates",
-    "pyproject.toml", "README.md", "tools/install.py", "examples/example.in",
+HOST = "knn", "codegen", "templates", "pyproject.toml", "tools/install.py"
+MANUAL = "README.md", "docs", "examples"
+CHECKS = (  # what `make report` and `make gpu-check` run
+    "bench", "tests/conftest.py", "tests/support", "tests/__init__.py",
+    "tests/search/test_contract.py", "tests/codegen/test_gpu_kernels.py",
 )  # fmt: skip
 BUILD_TOOLS = ("pip", "hatchling", "editables")
 LOCAL_LINK = re.compile(r"(?<=\]\()[\w./-]+(?=[)#])")
@@ -33,7 +36,7 @@ def main(login: str, wheels: bool, into: Path) -> None:
         raise click.ClickException("name your login, as in `make dist LOGIN=ab123456`")
     with TemporaryDirectory() as stage:
         folder = Path(stage, login)
-        for name in HOST:
+        for name in (*HOST, *MANUAL, *CHECKS):
             copy(SOURCE / name, folder / "source" / name)
         copy(SOURCE / "tools" / "hand-in.mk", folder / "Makefile")
         add_report(folder)
@@ -53,31 +56,24 @@ def copy(original: Path, place: Path) -> None:
 
 
 def add_report(folder: Path) -> None:
-    """The report and the manual, with whatever else the report links to."""
-
-    def follow(link: re.Match[str]) -> str:
-        if (folder / "source" / link[0]).exists():
-            return f"source/{link[0]}"
-        copy(SOURCE / link[0], folder / link[0])
-        return link[0]
-
-    copy(SOURCE / "docs", folder / "docs")
+    """The report stands beside source/, so the links between it and the manual change."""
     report = (SOURCE / "report.md").read_text(encoding="utf-8")
-    (folder / "report.md").write_text(LOCAL_LINK.sub(follow, report), encoding="utf-8")
+    (folder / "report.md").write_text(LOCAL_LINK.sub(r"source/\g<0>", report), encoding="utf-8")
+    for page in (folder / "source").rglob("*.md"):
+        text = re.sub(r"\]\(((\.\./)?report\.md)", r"](../\1", page.read_text(encoding="utf-8"))
+        page.write_text(text, encoding="utf-8")
 
 
 def add_rungs(folder: Path) -> None:
     folder.mkdir()
     for number, kernel in enumerate(kernels("gpu"), 1):
-        variant, *helpers = kernel.default(SHAPE, TARGETS["nvidia"]).programs
-        (folder / f"{number}-{kernel.name}.cl").write_text(variant.render(), encoding="utf-8")
-        for helper in helpers:
-            (folder / f"helper-{helper.label}.cl").write_text(helper.render(), encoding="utf-8")
+        source = whole_program(kernel.name, kernel.default(SHAPE, TARGETS["nvidia"]))
+        (folder / f"{number}-{kernel.name}.cl").write_text(source, encoding="utf-8")
 
 
 def add_wheels(folder: Path) -> None:
     pip = (sys.executable, "-m", "pip", "download", "-q", "--only-binary", ":all:")
-    if subprocess.call([*pip, "--dest", folder, SOURCE, *BUILD_TOOLS]):
+    if subprocess.call([*pip, "--dest", folder, f"{SOURCE}[check,plot]", *BUILD_TOOLS]):
         raise click.ClickException("pip could not download the packages")
 
 

@@ -8,6 +8,7 @@ import compileall
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -18,9 +19,10 @@ SOURCE = Path(__file__).resolve().parent.parent
 VENV = SOURCE / ".venv"
 WHEELS = SOURCE / "wheels"  # only in a hand-in, and only with WHEELS=1
 IS_HAND_IN = not (SOURCE / "Makefile").exists()
-PROGRAMS = ("knn", "knn-gen", "knn-eval", "knn-text")
+PROJECT = (SOURCE / "pyproject.toml").read_text(encoding="utf-8")
+PROGRAMS = re.findall(r'^(\S+) = "knn\.cli\.start:', PROJECT, re.MULTILINE)
 REQUIRED = "click, mako, numpy, pyopencl"  # by `knn IN OUT`
-CHECKERS = ", hypothesis, pytest"
+ALSO_REQUIRED = {"check": ", hypothesis, pytest, threadpoolctl", "plot": ", matplotlib"}  # by extra
 LONGEST_SHEBANG = 127
 
 PROGRAM = """\
@@ -75,6 +77,8 @@ def get_packages(extra: "str | None", borrow: bool) -> Path:
     wishes = [extra] if extra else ["core"] if IS_HAND_IN else ["tables", "core"]
     if any(map(install, wishes)):
         return VENV / "bin" / "python"
+    if extra == "plot":  # a report's tables are worth having without its chart
+        return get_packages(None, borrow)
     if not extra and has_packages(present, extra):
         say(f"going on with the packages of {present}")
         return present
@@ -82,12 +86,12 @@ def get_packages(extra: "str | None", borrow: bool) -> Path:
 
 
 def has_packages(python: Path, extra: "str | None") -> bool:
-    return run(python, "-c", f"import {REQUIRED}{CHECKERS if extra else ''}", quiet=True)
+    return run(python, "-c", f"import {REQUIRED}{ALSO_REQUIRED.get(extra or '', '')}", quiet=True)
 
 
 def install(extra: str) -> bool:
     """Installs the project into .venv, with an extra or as "core", unless that has been done."""
-    state = hashlib.sha256(bytes(SOURCE) + (SOURCE / "pyproject.toml").read_bytes()).hexdigest()
+    state = hashlib.sha256(bytes(SOURCE) + PROJECT.encode()).hexdigest()
     done = VENV / f".installed-{extra}"
     if done.exists() and done.read_text() == state and (VENV / "bin" / "python").exists():
         return True

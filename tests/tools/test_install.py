@@ -7,12 +7,16 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
-from tests.support.faults import ANSWER, EXAMPLE, without_root
+from bench import gpu_check, registers
+from tests.support.faults import ANSWER, EXAMPLE, require, without_root
+from tests.support.following import indented
 from tests.support.programs import ROOT
 from tests.support.searching import KERNELS
+from tools.install import PROGRAMS, write_programs
 
 OFFLINE = {"PIP_NO_INDEX": "1", "PYTHONPATH": ""}
 
@@ -24,18 +28,49 @@ def call(*command, cwd, **variables):
     return done
 
 
-def test_the_hand_in_unzips_makes_and_runs_without_root_or_a_network(tmp_path, device):
+@pytest.fixture
+def folder(tmp_path):
+    """The hand-in, unpacked."""
     call(sys.executable, "-m", "tools.dist", "--login", "ab123456", "--into", tmp_path, cwd=ROOT)
     with zipfile.ZipFile(tmp_path / "ab123456.zip") as archive:
         assert {name.split("/")[0] for name in archive.namelist()} == {"ab123456"}
         archive.extractall(tmp_path / "the grader's desk")
-    folder = tmp_path / "the grader's desk" / "ab123456"
+    return tmp_path / "the grader's desk" / "ab123456"
 
-    rungs = {name for name, kernel in KERNELS.items() if kernel.kind == "gpu"}
-    assert {path.stem.partition("-")[2] for path in folder.glob("kernels/[0-9]*.cl")} == rungs
-    for link in re.findall(r"\]\(([^):#]+)[)#]", (folder / "report.md").read_text()):
-        assert (folder / link).exists()
 
+def test_the_hand_ins_pages_link_to_what_it_holds(folder):
+    links = [
+        page.parent / link
+        for page in folder.rglob("*.md")
+        for link in re.findall(r"\]\(([^):#]+)[)#]", page.read_text())
+    ]
+    assert len(links) > 30 and [link for link in links if not link.exists()] == []
+
+
+def test_its_kernels_are_the_reports_rungs_and_each_builds_alone_for_nvidia(folder):
+    rungs = re.findall(r"^\| (\w+) \| `(.+?)` \|", (folder / "report.md").read_text(), re.MULTILINE)
+    files = sorted((folder / "kernels").iterdir())
+    assert [path.name for path in files] == [f"{number}-{name}.cl" for number, name in rungs]
+    assert len(files) == sum(kernel.kind == "gpu" for kernel in KERNELS.values())
+    require(shutil.which("clang-15"), "clang-15")
+    for source in map(Path.read_text, files):
+        listed = re.findall(r"^(\w+)\(", indented(source, "KERNELS", "STEPS"), re.MULTILINE)
+        assert sorted(re.findall(r"\.entry (\w+)", registers.to_ptx(source))) == sorted(listed)
+
+
+def test_it_renews_its_own_report_and_holds_the_suite_for_a_card(folder, device):
+    kept, chart = folder / "source/bench/results/ladder.json", folder / "source/docs/ladder.png"
+    kept.write_text(json.dumps(json.loads(kept.read_text()) | {"device": "The lab's card"}))
+    before, make = chart.read_bytes(), ("make", f"PYTHON={sys.executable}")
+    call(*make, "report", "ARGS=--kept", cwd=folder)
+    assert "The lab's card" in (folder / "report.md").read_text() and chart.read_bytes() != before
+
+    assert "--peak" in call(*make, "gpu-check", "ARGS=--help", cwd=folder).stdout
+    listing = call(*gpu_check.SUITE, "--collect-only", cwd=folder / "source").stdout
+    assert "test_uniform_points[tree-gpu" in listing and "test_gpu_kernels.py::" in listing
+
+
+def test_the_hand_in_makes_and_runs_without_root_or_a_network(folder, tmp_path, device):
     call(*without_root(), "make", f"PYTHON={sys.executable}", cwd=folder)
     arguments = EXAMPLE, "out", "--stats", "stats"
     done = call(folder / "knn", *arguments, cwd=tmp_path, PYTHONVERBOSE="1")
@@ -55,8 +90,6 @@ def test_the_hand_in_needs_a_login(tmp_path, login):
 
 
 def test_a_program_starts_from_a_python_whose_path_has_spaces(tmp_path):
-    from tools.install import write_programs
-
     (tmp_path / "it's here").symlink_to(sys.prefix)
     write_programs(tmp_path, tmp_path / "it's here" / os.path.relpath(sys.executable, sys.prefix))
     assert call(tmp_path / "knn", "--version", cwd="/").stdout.startswith("knn 0.")
@@ -81,5 +114,6 @@ def test_an_installed_wheel_brings_its_templates_and_programs(tmp_path, device):
         return call(sys.executable, site / "bin" / name, *arguments, cwd=tmp_path, **variables)
 
     assert program("knn", shutil.copy(EXAMPLE, tmp_path), "-").stdout == ANSWER
-    for name in ("knn-gen", "knn-eval", "knn-text"):
+    assert sorted(path.name for path in (site / "bin").iterdir()) == sorted(PROGRAMS)
+    for name in PROGRAMS:
         assert program(name, "--help").stdout.startswith(f"Usage: {name}")
