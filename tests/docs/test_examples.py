@@ -13,7 +13,9 @@ from tests.support.programs import ROOT, command_line
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/precision.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide.md", "docs/tables.md", "docs/precision.md"]
+)
 def test_the_examples(page, tmp_path, monkeypatch, device):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
