@@ -29,6 +29,10 @@ def knn_eval() -> NoReturn:
     _start("knn-eval", "evaluate")
 
 
+def knn_search() -> NoReturn:
+    _start("knn-search", "search")
+
+
 def knn_text() -> NoReturn:
     _start("knn-text", "text")
 

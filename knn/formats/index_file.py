@@ -9,15 +9,15 @@ import os
 import stat
 import struct
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from codegen.shape import ceil_div
 from knn.arrays import Flags, RowSource, aligned_empty, pieces
-from knn.errors import file_error
+from knn.errors import InputError, file_error
 from knn.formats.arrays import Names
-from knn.formats.output import open_output
+from knn.formats.output import Output, open_output
 from knn.limits import MAX_DIMENSIONS
 from knn.runtime.memory import require_memory
 
@@ -39,30 +39,47 @@ class Stored(NamedTuple):
     p: float | None
     columns: Names = None
     normalised: bool = False  # format 1 kept only float32 unit vectors for the cosine metric
-    held: Flags | None = (
-        None  # for each row so far, whether it is among the points; None if all are
-    )
+    held: Flags | None = None  # whether each row so far is among the points, unless all are
 
 
 def write_index(path: str, stored: Stored) -> None:
+    with open_output(path) as output:
+        store(output, stored)
+
+
+def store(output: Output, stored: Stored, table: object = None) -> None:
+    """`table` is any JSON value, in which knn-search says how the points came from a table."""
     points, p = stored.points, math.nan if stored.p is None else stored.p
-    dtype, names = points[:0].dtype.newbyteorder("<"), json.dumps(stored.columns).encode()
+    described = stored.columns if table is None else {"columns": stored.columns, "table": table}
+    dtype, names = points[:0].dtype.newbyteorder("<"), json.dumps(described).encode()
+    if len(names) >= 1 << 32:
+        raise InputError("an index has room for 4 GiB of names and ids")
     header = HEADER.pack(MAGIC, VERSION, *points.shape, p, stored.metric.encode())
     flags = NORMALISED * stored.normalised + HAS_REMOVED * (stored.held is not None)
     header += DETAILS.pack(dtype.str.encode(), flags, len(names))
     if stored.held is not None:
         header += ROWS.pack(len(stored.held)) + np.packbits(stored.held).tobytes()
-    header += names
-    with open_output(path) as output:
-        output.write(header)
-        checksum = zlib.crc32(header)
-        for piece in pieces(points.shape[1], 0, len(points)):
-            output.write(body := np.asarray(points[piece], dtype).tobytes())
-            checksum = zlib.crc32(body, checksum)
-        output.write(CHECKSUM.pack(checksum))
+    output.write(header := header + names)
+    checksum = zlib.crc32(header)
+    for piece in pieces(points.shape[1], 0, len(points)):
+        output.write(body := np.asarray(points[piece], dtype).tobytes())
+        checksum = zlib.crc32(body, checksum)
+    output.write(CHECKSUM.pack(checksum))
+
+
+def is_index(path: str) -> bool:
+    """Only a regular file is looked into, since a stream would lose its start."""
+    if path == "-" or not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(MAGIC)) == MAGIC
 
 
 def read_index(path: str) -> Stored:
+    return read_with_table(path)[0]
+
+
+def read_with_table(path: str) -> tuple[Stored, Any]:
     damaged = file_error(path, None, "the saved index is damaged or cut short")
     with open(path, "rb") as file:
         header = file.read(HEADER.size)
@@ -98,10 +115,11 @@ def read_index(path: str) -> Stored:
     if held is not None and np.count_nonzero(held) != n:
         raise damaged
     try:
-        columns = json.loads(names or "null")
+        columns, table = json.loads(names or "null"), None
+        if isinstance(columns, dict):
+            columns, table = columns["columns"], columns["table"]
         columns = None if columns is None else list(map(str, columns))
-    except (ValueError, TypeError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise damaged from error
-    return Stored(
-        points, metric, None if math.isnan(p) else p, columns, bool(flags & NORMALISED), held
-    )
+    power = None if math.isnan(p) else p
+    return Stored(points, metric, power, columns, bool(flags & NORMALISED), held), table

@@ -21,6 +21,7 @@ OTHER_FORMATS = {
     b"\xfd7zXZ": "packed with xz",
     b"\x28\xb5\x2f\xfd": "packed with zstd",
     b"\x93NUMPY": "a NumPy array",
+    b"knnindex": "a saved index",
     b"{\\rtf": "rich text",
 }
 

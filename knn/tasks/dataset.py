@@ -12,6 +12,8 @@ from knn.runtime.devices import Selection
 if TYPE_CHECKING:
     from polars import Series
 
+Convert = Callable[[Values, int, str], Values]  # takes rows, the first one's number, and their kind
+
 
 class TableOptions(NamedTuple):
     """How tables are read, and which of their columns are not plain coordinates."""
@@ -67,6 +69,18 @@ class Dataset(NamedTuple):
         if self.targets is None:
             return labels.astype(np.float64)
         return self.targets[labels.astype(np.int64).ravel()].reshape(labels.shape)
+
+    def converted(self, convert: Convert, *, with_points: bool = True) -> "Dataset":
+        """With the queries, and perhaps the points, passed through a function as they are read."""
+
+        def points(first: int, last: int) -> tuple[Values, Labels]:
+            values, labels = self.points(first, last)
+            return convert(values, first, "point"), labels
+
+        return self._replace(
+            points=points if with_points else self.points,
+            queries=lambda first, last: convert(self.queries(first, last), first, "query"),
+        )
 
     def all_points(self) -> RowSource:
         """The points, read from the file whenever they are asked for."""

@@ -32,7 +32,7 @@ class DistributedSearch(Search):
     def __init__(
         self, dataset: Dataset, method: Method, k: int, ranks: Ranks, split: str | None
     ) -> None:
-        self._dataset, self._metric, self._k, self._ranks = dataset, method.metric, k, ranks
+        self._dataset, self._metric, self.k, self._ranks = dataset, method.metric, k, ranks
         memory, n = method.memory or host_memory() // ranks.ranks_on_node, dataset.n
         with ranks.step():
             checked_k(k, n)
@@ -49,13 +49,13 @@ class DistributedSearch(Search):
             points, self.labels = self._all_points(points)
         self._is_whole = self.split == "queries" or ranks.size == 1
         if not self._is_whole:
-            self._search, own = self._divided(points)
+            self.exact, own = self._divided(points)
         with ranks.step():
             if self._is_whole:
-                self._search = own = self._loader.search(points)
+                self.exact = own = self._loader.search(points)
             self.engine = own.engine if own else None
             held = n if self.split == "queries" else ceil_div(n, ranks.size)
-            size = largest_batch(held, Shape(dataset.d, self._search.width(k)), memory)
+            size = largest_batch(held, Shape(dataset.d, self.exact.width(k)), memory)
         self._batch = min(ranks.gather(size))
 
     def found(self, advance: Advance) -> Iterator[Found]:
@@ -79,8 +79,8 @@ class DistributedSearch(Search):
         self, queries: Values, advance: Advance, later: int
     ) -> tuple[Neighbours, Labels]:
         with self._ranks.step():
-            parts = [found for _, found in self._search.batches(queries, self._k, advance, later)]
-            found = _joined(parts, self._k)
+            parts = [found for _, found in self.exact.batches(queries, self.k, advance, later)]
+            found = _joined(parts, self.k)
             labels = self.labels[found.rows]
         return found, labels
 
@@ -88,9 +88,9 @@ class DistributedSearch(Search):
         self, queries: Values, advance: Advance, later: int
     ) -> tuple[Neighbours, Labels]:
         """Every rank searches its points for all the ranks' queries, and settles its own share."""
-        ranks, width = self._ranks, self._search.width(self._k)
+        ranks, width = self._ranks, self.exact.width(self.k)
         with ranks.step():
-            placed = self._search.frame.placed(queries)
+            placed = self.exact.frame.placed(queries)
         everyones = np.concatenate(ranks.gather(placed))
         with ranks.step():
             keys = np.empty((len(everyones), min(width, len(self.labels))), np.int64)
@@ -101,11 +101,11 @@ class DistributedSearch(Search):
             labels = self.labels[rows_of(keys)]
         keys, labels = self._merged(keys + ranks.share(0, self._dataset.n)[0], labels, width)
         with ranks.step():
-            before = rows_of(keys)[:, : self._k].copy()
+            before = rows_of(keys)[:, : self.k].copy()
             found = _joined(
-                [self._search.settled(queries, placed, keys, self._k)] if len(keys) else [], self._k
+                [self.exact.settled(queries, placed, keys, self.k)] if len(keys) else [], self.k
             )
-            labels, changed = labels[:, : self._k], found.rows != before
+            labels, changed = labels[:, : self.k], found.rows != before
             if changed.any():
                 labels[changed] = self._dataset.all_labels()[found.rows[changed]]
         return found, labels
@@ -143,7 +143,7 @@ class DistributedSearch(Search):
         fits = self._loader.holds(n) and all(budget.holds(n) for budget in budgets)
         if not all(self._ranks.gather(fits)):
             split, reason = "points", "they do not fit on one rank"
-        elif 4 * n * d > POINTS_PER_QUERY_BYTE * q * (4 * d + 8 * self._k):
+        elif 4 * n * d > POINTS_PER_QUERY_BYTE * q * (4 * d + 8 * self.k):
             split, reason = "points", "they far outweigh the queries"
         else:
             split, reason = "queries", "there are many, and the points fit on every rank"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from knn.arrays import Doubles, Labels, Values
+from knn.arrays import Doubles, Values
 from knn.errors import file_error
 from knn.tasks.dataset import Dataset
 
@@ -10,7 +10,7 @@ EARTH_KILOMETRES = 6371.0088  # the mean radius
 POLE_DEGREES = 90
 
 
-def in_radians(dataset: Dataset) -> Dataset:
+def in_radians(dataset: Dataset, *, with_points: bool = True) -> Dataset:
     """It refuses a latitude beyond the poles when it is read."""
     if dataset.d != 2:
         cause = f"haversine needs 2 coordinates, latitude and longitude, not {dataset.d}"
@@ -23,11 +23,4 @@ def in_radians(dataset: Dataset) -> Dataset:
             raise file_error(dataset.name, None, f"{cause}, which is beyond {POLE_DEGREES}")
         return np.asarray(np.radians(degrees.astype(np.float64)))
 
-    def points(first: int, last: int) -> tuple[Values, Labels]:
-        degrees, labels = dataset.points(first, last)
-        return turned(degrees, first, "point"), labels
-
-    def queries(first: int, last: int) -> Values:
-        return turned(dataset.queries(first, last), first, "query")
-
-    return dataset._replace(points=points, queries=queries)
+    return dataset.converted(turned, with_points=with_points)

@@ -36,7 +36,7 @@ class Search:
     def __init__(
         self, dataset: Dataset, method: Method, k: int, *, of_points: bool = False
     ) -> None:
-        self._k = checked_k(k, dataset.n, among_others=of_points)
+        self.k = checked_k(k, dataset.n, among_others=of_points)
         shape, devices = (
             Shape(method.metric.columns(dataset.d), k, method.metric.power),
             method.devices,
@@ -55,10 +55,10 @@ class Search:
         loader = Loader(dataset, method._replace(devices=devices))
         points, self.labels = loader.points(0, dataset.n)
         queries = loader.all_queries()  # a fault in them is one in the file
-        self._queries = None if of_points else queries
-        self._search = loader.search(points)
-        self.engine = self._search.engine
+        self.queries = None if of_points else queries
+        self.exact = loader.search(points)
+        self.engine = self.exact.engine
 
     def found(self, advance: Advance) -> Iterator[Found]:
-        for place, neighbours in self._search.batches(self._queries, self._k, advance):
+        for place, neighbours in self.exact.batches(self.queries, self.k, advance):
             yield Found(place.start, neighbours, self.labels[neighbours.rows])

@@ -42,7 +42,7 @@ class read_table:
 
     def numbers(self, columns):
         faults = Faults()
-        cells = Cells(self.file, list(map(self.file.names.find, columns)), {}, faults, 1 << 20)
+        cells = Cells(self.file, {c: self.file.names.find(c) for c in columns}, {}, faults, 1 << 20)
         cells.read(places=False)
         cells.report(None, is_training=True, places=False)
         faults.check()

@@ -19,6 +19,10 @@ class Commands:
         self._run("evaluate", arguments, files)
         return self._capfd.readouterr().out.splitlines()
 
+    def search(self, arguments, **files):
+        self._run("search", arguments, files)
+        return self._capfd.readouterr().out.splitlines()
+
     def _run(self, module, arguments, files):
         for name, text in files.items():
             Path(name).write_bytes(text.encode() if isinstance(text, str) else text)

@@ -55,7 +55,7 @@ class Parquet:
                     if isinstance(cells.dtype, pl.List):
                         if (differs := cells.list.len() != length).any():
                             uneven[self.names.lists[cells.name][0]] = differs.arg_true()[0]
-                            cells = cells.scatter(differs.arg_true(), None)
+                            cells = cells.zip_with(~differs, cells.clear(len(cells)))
                         cells = cells.list.to_array(length)
                     columns += cells.arr.to_struct().struct.unnest().get_columns()
             frame = pl.DataFrame({str(place): cells for place, cells in enumerate(columns)})

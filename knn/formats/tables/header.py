@@ -40,9 +40,9 @@ def find_layout(lines: list[str], name: str, hints: Hints) -> Layout:
     if hints.present is False:
         return top.without_header()
     header = top.likeliest_header()
-    if hints.present or top.is_expected(header):
+    if hints.present or top.has_expected_word(header):
         return top.below(header)
-    if not top.is_data(header):
+    if top.is_expected(header) or not top.is_data(header):
         return top.below(header)._replace(is_doubtful=top.could_be_data(header))
     if hints.optional and not top.hits(header):
         return top.without_header()
@@ -81,21 +81,23 @@ class _Top:
 
         def merit(record: Record) -> tuple[int, ...]:
             names, is_data = min(_named(record), self._filled), self.is_data(record)
-            hits = self.hits(record) if not is_data or self.is_expected(record) else 0
+            hits = len(self.hits(record)) if not is_data or self.is_expected(record) else 0
             is_plain = not any(map(is_number, record.cells))
             is_wide = names >= min(2, self._filled)
             return hits, is_wide and not is_data, names, is_plain, not record.is_comment
 
         return max(above, key=merit)
 
-    def hits(self, record: Record) -> int:
+    def hits(self, record: Record) -> set[str]:
         """The expected names in it."""
-        return len(self._expected.intersection(map(folded, _titles(record))))
+        return self._expected.intersection(map(folded, _titles(record)))
+
+    def has_expected_word(self, record: Record) -> bool:
+        return not all(map(is_number, self.hits(record)))
 
     def is_expected(self, record: Record) -> bool:
         """Whether it holds one expected word, or all the names that are expected."""
-        found = self._expected.intersection(map(folded, _titles(record)))
-        return bool(found) and (found == self._expected or not all(map(is_number, found)))
+        return self.has_expected_word(record) or set() != self.hits(record) == self._expected
 
     def is_data(self, record: Record) -> bool:
         """Whether it mostly has numbers where the rows do, and those are no usual names."""

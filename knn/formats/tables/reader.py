@@ -53,6 +53,7 @@ class TableFile:
             is_npy = head.startswith(b"\x93NUMPY")
             if not is_npy and (kind := other_format(head)):
                 cure = "unpack it" if kind.startswith("packed") else "save the sheet as CSV"
+                cure = "knn-search takes its name as POINTS" if kind.endswith("index") else cure
                 raise file_error(self.name, None, f"this file is {kind}: {cure}")
             self._file = reopened(source)
         weakref.finalize(self, self._file.close)

@@ -75,7 +75,7 @@ def from_own_file(
             file.read_as_text(Hints(present=False))
     column = file.names.find(file.names.columns[-1] if options.label is None else options.label)
     labels = None if regress else label_reader(column, options.missing)
-    own = Cells(file, [], {}, faults, room, column if regress else None)
+    own = Cells(file, {}, {}, faults, room, column if regress else None)
     codes = own.read(labels=labels, places=False)
     if own.n != points.n:
         cause = f"{own.n:,} labels, but {points.file.name} has {points.n:,} rows"

@@ -1,6 +1,6 @@
 """One pass over a table, which keeps the columns that a command uses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
@@ -24,8 +24,8 @@ SKIP = "--missing skip leaves the row out"
 class Cells:
     """The coordinates of a table before they are coded: NaN or NO_CODE where one is missing.
 
-    `categorical` has the file's own name for each such column of the training table. A `target`
-    shares the coordinates' decimal mark. Beyond `room` bytes, rows go to temporary files.
+    `numeric` and `categorical` have the file's own name for each such column of the training
+    table. A `target` shares their decimal mark. Beyond `room` bytes, rows go to temporary files.
     """
 
     numbers: RowSource
@@ -35,19 +35,20 @@ class Cells:
     def __init__(
         self,
         file: TableFile,
-        numeric: Sequence[str],
+        numeric: Mapping[str, str],
         categorical: Mapping[str, str],
         faults: Faults,
         room: int,
         target: str | None = None,
     ) -> None:
         self.file, self._faults, self._room, self._d = file, faults, room, len(numeric)
-        self.reader = NumberReader(file, [*numeric, *([] if target is None else [target])], faults)
+        self._numeric, targets = list(numeric), [] if target is None else [target]
+        self.reader = NumberReader(file, [*numeric.values(), *targets], faults)
         self.categories = {name: CategoryReader(own, MISSING) for name, own in categorical.items()}
         self.gaps = np.zeros(0, np.uint32)  # the missing coordinates of each row; empty if none are
         self.ids: pl.Series | None = None
         self.n = 0
-        self._theirs: NumberReader | None = None
+        self._training: Cells | None = None
 
     def read(
         self, id_column: str | None = None, labels: CategoryReader | None = None, *, places: bool
@@ -92,7 +93,8 @@ class Cells:
     def report(self, missing: str | None, *, is_training: bool, places: bool) -> None:
         """Adds the coordinates' faults. A column of text is named once, in the training table."""
         reader, faults, file, own = self.reader, self._faults, self.file.name, range(self._d)
-        reader.report([j for j in own if not self._is_known_text(j)], advise=is_training)
+        named = self._text_columns() & self._training._text_columns() if self._training else ()
+        reader.report([j for j in own if self._numeric[j] not in named], advise=is_training)
         gaps = [reader.first_gaps.get(j) for j in own]
         gaps += [each.first_gap for each in self.categories.values()]
         counts = [*reader.present[: self._d], *map(len, self.categories.values())]
@@ -113,10 +115,10 @@ class Cells:
             training.reader.marks,
             self.reader.marks,
         )
-        self._theirs = training.reader if training._d == self._d else None
+        self._training = training
 
-    def _is_known_text(self, place: int) -> bool:
-        return bool(self._theirs and self._theirs.is_text(place) and self.reader.is_text(place))
+    def _text_columns(self) -> set[str]:
+        return {column for j, column in enumerate(self._numeric) if self.reader.is_text(j)}
 
     def _check_latitudes(self, part: Table, latitudes: Values) -> None:
         if (beyond := abs(latitudes) > POLE_DEGREES).any():

@@ -96,12 +96,18 @@ class Coding:
 
 
 def column_means(rows: RowSource) -> Doubles:
-    """Of the values that are not NaN, or 0 where there are none."""
+    """Of the values that are not NaN, or 0 where there are none.
+
+    A constant column gets exactly its value, or standardising would blow the difference up.
+    """
     totals, counts = np.zeros((2, rows.shape[1]))
+    least, most = np.full((2, rows.shape[1]), np.nan)
     for piece in pieces(rows.shape[1], 0, len(rows)):
-        totals += np.nansum(values := rows[piece], axis=0, dtype=np.float64)
+        values = rows[piece].astype(np.float64, copy=False)
+        totals += np.nansum(values, axis=0)
         counts += len(values) - np.isnan(values).sum(axis=0)
-    return np.asarray(totals / np.maximum(counts, 1))
+        least, most = np.fmin(least, np.fmin.reduce(values)), np.fmax(most, np.fmax.reduce(values))
+    return np.asarray(np.fmax(least, np.fmin(most, totals / np.maximum(counts, 1))))
 
 
 def counted(count: int, noun: str) -> str:

@@ -78,6 +78,11 @@ def match(
     Columns go by name, or by place where either table has no names.
     """
     names = new.names
+    for title, columns in names.lists.items():
+        theirs = sum(column.startswith(f"{title}[") for column in coding.columns)
+        if theirs and theirs != len(columns):
+            cause = f"the lists in {title!r} have {len(columns)} numbers, but the points' {theirs}"
+            raise file_error(new.name, None, cause)
     own_id = names.match(id_column) if id_column is not None and names.named else None
     if names.named and (coding.named or all(map(names.places.__contains__, coding.columns))):
         found = {c: own for c in coding.columns if (own := names.match(c)) is not None}

@@ -46,14 +46,14 @@ class Tables:
         label = None if options.labels_file else options.label
         words = [column for column in named_columns(options) if not is_number(column)]
         table = self._opened(training, words, optional=label is None)
-        asked = None if new is None else self._opened(new, _names(table), optional=True)
+        asked = None if new is None else self._opened(new, _shared(table, options), optional=True)
         coding = choose(table, options, asked, self._places)
         label = None if label is None else table.names.find(label)
         id_column = None if options.id is None else table.names.match(options.id)
 
-        categorical = {column: column for column in coding.categories}
+        numeric, categorical = ({c: c for c in cs} for cs in (coding.numeric, coding.categories))
         target = label if self._regress else None
-        cells = Cells(table, coding.numeric, categorical, faults, self._room, target)
+        cells = Cells(table, numeric, categorical, faults, self._room, target)
         queries, own_id = self._queries(asked, coding, id_column or options.id)
         if queries:
             queries.follow(cells)
@@ -92,7 +92,7 @@ class Tables:
         asked = None if new is None else self._opened(new, expected, optional=True)
         queries, own_id = self._queries(asked, coding, self._options.id)
         self._read_queries(queries, own_id)
-        return self._joined(name, points, unlabelled(len(points)), origin, queries)
+        return self._joined(name, points, unlabelled(origin.total or len(points)), origin, queries)
 
     def _opened(self, path: str, expected: Sequence[str], *, optional: bool) -> TableFile:
         """Says what it has taken the first row for, where that is a guess."""
@@ -113,7 +113,7 @@ class Tables:
         if file is None:
             return None, None
         own, own_id = match(file, coding, id_column, self._faults)
-        numeric = [own[column] for column in coding.numeric if column in own]
+        numeric = {column: own[column] for column in coding.numeric if column in own}
         categorical = {column: own[column] for column in coding.categories if column in own}
         return Cells(file, numeric, categorical, self._faults, self._room), own_id
 
@@ -167,5 +167,8 @@ def unlabelled(n: int) -> RowSource:
     return np.broadcast_to(np.int32(0), n)
 
 
-def _names(table: TableFile) -> list[str]:
-    return [column for column in table.names.columns if column] if table.names.named else []
+def _shared(table: TableFile, options: TableOptions) -> list[str]:
+    """The training table's names that a table of queries should have too."""
+    label = None if options.labels_file else options.label
+    unused = {table.names.match(name or "") for name in (label, options.id, *options.ignored)}
+    return [c for c in table.names.columns if c and c not in unused] if table.names.named else []

@@ -1,0 +1,84 @@
+"""`knn-search POINTS OUT`."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from knn.cli import options, tables
+from knn.formats.index_file import is_index
+from knn.tasks.loading import Method
+
+if TYPE_CHECKING:
+    from knn.tasks.tables.saved import Saved
+
+
+@click.command(context_settings=options.SETTINGS)
+@click.argument("points")
+@click.argument("out", required=False)
+@click.option("--queries", metavar="FILE", help="A table of queries. [default: POINTS' own rows]")
+@click.option(
+    "--k", type=click.IntRange(1), metavar="K", help="Neighbours of each query. [default: 5]"
+)
+@click.option(
+    "--radius",
+    type=click.FloatRange(0),
+    metavar="R",
+    help="List all the points within R, or with --k the nearest K of those.",
+)
+@click.option("--save", metavar="INDEX", help="Save the points as an index. OUT is then optional.")
+@tables.coordinates
+@options.kernel
+@options.device
+@options.memory
+@click.option("--stats", metavar="FILE", help="Write the device, the kernel and times as JSON.")
+@options.verbose
+@options.version
+def command(points: str, out: str | None, **given: Any) -> None:
+    """List the nearest other rows of each row in POINTS, or the nearest to each of --queries.
+
+    POINTS is a CSV, TSV, Parquet, .npy or .xyz table, or a saved index.
+
+    OUT gets query,rank,row,distance, with rows counted from 0 and ranks from 1. It is Parquet if
+    its name ends in .parquet, and otherwise CSV. `-` is standard input or output.
+    """
+    searching = (given[name] for name in ("queries", "k", "radius", "stats"))
+    if out is None and (given["save"] is None or any(each is not None for each in searching)):
+        raise click.UsageError("Missing argument 'OUT'.")
+    outputs = [out, given["save"], given["stats"]]
+    tables.distinct_files([points, given["queries"]], outputs)
+    if given["save"] == "-" and outputs.count("-") > 1:
+        raise click.UsageError("Each output needs a file of its own.")
+    method = tables.method(given)
+
+    from knn.tasks.neighbours import Request, find_neighbours
+    from knn.tasks.tables.saved import Saved
+
+    if saved := Saved.read(points) if is_index(points) else None:
+        method = _as_saved(saved, method, given)
+    request = Request(points, given["queries"], given["k"], given["radius"], *outputs)
+    find_neighbours(request, tables.table_options(given), method, saved)
+
+
+def _as_saved(saved: "Saved", method: Method, given: dict[str, Any]) -> Method:
+    """An index has its own metric and columns. Options may repeat those, but not change them."""
+    asked, own, coding = method.metric, saved.metric, saved.coding
+    is_named = given["metric"] is not None or given["p"] is not None
+    if is_named and (asked.name, asked.power) != (own.name, own.power):
+        power = "" if own.p is None else f" with p = {own.p:g}"
+        raise click.UsageError(f"The index was saved for the metric {own.name}{power}.")
+    changes = {
+        "--standardise": method.standardise and not saved.scale,
+        "--categorical": not _alike(given["categorical"]) <= _alike(coding.categories),
+        "--ignore": _alike(given["ignore"]) & _alike(coding.columns),
+    }
+    for option in filter(changes.get, changes):
+        raise click.UsageError(f"{option} would change the points of the saved index.")
+    tables.check_metric(own, given)
+    return method._replace(metric=own)
+
+
+def _alike(columns: Iterable[str]) -> set[str]:
+    from knn.formats.tables.names import folded
+
+    return set(map(folded, columns))
