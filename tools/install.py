@@ -47,6 +47,7 @@ def main() -> None:
     parser.add_argument("--example", action="store_true", help="classify the example afterwards")
     parser.add_argument("--clean", action="store_true", help="remove what make has made")
     parser.add_argument("--borrow", action="store_true", help="use this Python, if it will do")
+    parser.add_argument("--own-runtime", action="store_true", help="the module brings its own")
     parser.add_argument("--module", nargs=argparse.REMAINDER, help="run a module afterwards")
     asked = parser.parse_args()
     folder = SOURCE / "build" if Path("knn").is_dir() else Path.cwd()
@@ -56,6 +57,15 @@ def main() -> None:
         raise SetupError("knn needs Python 3.10 or later; name one with `make PYTHON=python3.12`")
 
     python = get_packages(asked.extra, asked.borrow or (IS_HAND_IN and not VENV.exists()))
+    if not asked.own_runtime:
+        set_up(folder, python)
+    if asked.example:
+        show_example(folder)
+    if asked.module:
+        sys.exit(subprocess.call([python, "-m", *asked.module], cwd=SOURCE))
+
+
+def set_up(folder: Path, python: Path) -> None:
     write_programs(folder, python)
     for package in ("knn", "codegen"):
         compileall.compile_dir(SOURCE / package, quiet=2)
@@ -63,10 +73,6 @@ def main() -> None:
         run(folder / "knn-gen", "devices")
         say("no OpenCL device works, so knn will search slowly, with NumPy")
     say(f"the programs are ready: {', '.join(shown(folder / name) for name in PROGRAMS)}")
-    if asked.example:
-        show_example(folder)
-    if asked.module:
-        sys.exit(subprocess.call([python, "-m", *asked.module], cwd=SOURCE))
 
 
 def get_packages(extra: "str | None", borrow: bool) -> Path:

@@ -53,6 +53,11 @@ def test_nothing_depends_on_an_uninitialised_value(simulate, kernel):
     assert set(verdicts) == {"right"}
 
 
+@pytest.mark.parametrize("check", [RACES, UNINITIALISED], ids=["races", "uninitialised"])
+def test_the_tree_for_a_radius(simulate, check):
+    assert simulate(check, "radius", "tree-gpu") == (["right"] * 3, "")
+
+
 def test_a_missing_barrier_is_reported(simulate):
     _, report = simulate(RACES, "few", "tiled", "barrier(CLK_LOCAL_MEM_FENCE);\n}", "}")
     assert "data race at local memory" in report

@@ -23,3 +23,19 @@ def finds_the_nearest_allowed(device, variant, points, queries, share, limited):
     batch = Batch(queries, variant.shape, to_beat=fillers if limited else None, allowed=allowed)
     found = launchers.search(variant, Resident(device, points), batch)
     return np.array_equal(found, np.sort(keys)[:, :k])
+
+
+def finds_all_within(device, variant, points, queries):
+    """For a radius kernel. A list that is too short may hold any of the points within."""
+    rng, k = np.random.default_rng(1), variant.shape.k
+    squares = np.square(queries[:, None] - points).sum(axis=2)
+    allowed, ranks = rng.random(len(points)) < 0.7, np.linspace(0, len(points) - 1, len(queries))
+    limits = pack(np.sort(squares)[np.arange(len(queries)), ranks.astype(int)], 2**31 - 1)
+    keys = pack(squares, np.arange(len(points)))
+    within = [set(own[allowed & (own <= limit)]) for own, limit in zip(keys, limits, strict=True)]
+    batch = Batch(queries, variant.shape, to_beat=limits, allowed=allowed)
+    found = launchers.search(variant, Resident(device, points), batch)
+    if k == 0:
+        return found[:, 0].tolist() == list(map(len, within))
+    lists = [set(own) - {2**63 - 1} for own in found]
+    return all(a <= b and len(a) == min(k, len(b)) for a, b in zip(lists, within, strict=True))

@@ -1,6 +1,6 @@
 """What test_oclgrind.py runs on the simulated GPU: arguments `JOBS KERNEL [OLD NEW]`.
 
-JOBS is `all` or `few`. OLD and NEW plant a fault: they are replaced in every program's source.
+JOBS is `all`, `few` or `radius`. OLD and NEW plant a fault: they are replaced in every program's source.
 """
 
 import sys
@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from codegen.kernels import for_radius
 from codegen.program import Program
 from codegen.shape import Shape
 from knn.runtime import reference
 from knn.runtime.devices import Selection
-from tests.support.restricted import finds_the_nearest_allowed
+from tests.support.restricted import finds_all_within, finds_the_nearest_allowed
 from tests.support.searching import KERNELS, launch
 
 # (n, q, d, k, the largest work-group). Every last tile is ragged. The simulator is slow, so
@@ -26,6 +27,7 @@ JOBS = [
 ]
 OWN_JOBS = {"tree-gpu": [(70, 1, 1, 65, 8)]}  # a list too long for local memory
 FEW_JOBS = [(150, 2, 3, 2, 8), (70, 1, 5, 33, 8)]
+RADIUS_JOBS = [(150, 4, 2, k, 8) for k in (0, 9, 150)]  # a count; lists that fill, and that do not
 
 
 def spare_the_checker(device):
@@ -43,12 +45,17 @@ def main(jobs, name, *fault):
     assert device.platform == "Oclgrind" and device.target.kind == "gpu"
     spare_the_checker(device)
     rng = np.random.default_rng(0)
-    for n, q, d, k, group in FEW_JOBS if jobs == "few" else JOBS + OWN_JOBS.get(name, []):
+    sizes = {"all": JOBS + OWN_JOBS.get(name, []), "few": FEW_JOBS, "radius": RADIUS_JOBS}[jobs]
+    for n, q, d, k, group in sizes:
         rows = rng.integers(0, 9, (n + q, d)).astype(np.float32)
         target = device.target
         if group < target.max_group:
             target = replace(target, max_group=group, local_bytes=4096)
         shape = Shape(d, k)
+        if jobs == "radius":
+            variant = for_radius(KERNELS[name]).general(shape, target)
+            print("right" if finds_all_within(device, variant, rows[:n], rows[n:]) else "wrong")
+            continue
         for variant in {KERNELS[name].default(shape, target), KERNELS[name].general(shape, target)}:
             keys = launch(device, variant, rows[:n], rows[n:])
             right = np.array_equal(keys, reference.search(rows[:n], rows[n:], shape))
