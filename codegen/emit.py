@@ -18,12 +18,14 @@ class Opening(Program):
 
     name: str
     variant: Family
+    metric: str
 
 
-def whole_program(name: str, variant: Family) -> str:
-    """`name` is that of the variant's kernel."""
+def whole_program(name: str, variant: Family, metric: str = "") -> str:
+    """`name` is that of the variant's kernel. `metric` matters if the host has a part in it."""
     sources = (program.render() for program in variant.programs)
-    return "\n\n".join([Opening(name, variant).render().strip(), *_paragraphs(sources)]) + "\n"
+    opening = Opening(name, variant, metric).render().strip()
+    return "\n\n".join([opening, *_paragraphs(sources)]) + "\n"
 
 
 def _paragraphs(sources: Iterable[str]) -> Iterator[str]:

@@ -10,9 +10,8 @@ import click
 from codegen import kernels as table
 from codegen.emit import whole_program
 from codegen.program import Program, TemplateError
-from codegen.shape import Shape
 from codegen.target import TARGETS
-from knn.cli import check, job, options, tune
+from knn.cli import check, job, options, shapes, tune
 from knn.errors import BuildError, DeviceError, KnnError
 from knn.limits import MAX_DIMENSIONS, MAX_NEIGHBOURS
 from knn.metrics import Metric
@@ -90,7 +89,8 @@ def command(context: click.Context, /, metric: str, **given: Any) -> None:
         raise click.UsageError("Give --d and --k, or a command.")
     if given["target"] and (given["device"] or not given["emit"]):
         raise click.UsageError("--target goes with --emit, and in place of --device.")
-    shape = Shape(given["d"], given["k"], Metric(metric, given["p"]).power)
+    shaped = shapes.measured if given["emit"] else shapes.searched
+    shape = shaped(Metric(metric, given["p"]), given["d"], given["k"])
     kernel, devices = kernel_named(given["kernel"], shape.power), Selection(given["device"])
     if not given["emit"]:
         for built in precompile.for_shapes([shape], kernel, devices, _watched, None):
@@ -102,7 +102,7 @@ def command(context: click.Context, /, metric: str, **given: Any) -> None:
     kernel = kernel or table.brute_force(shape, target)
     imagined = given["target"] is not None
     variant = kernel.default(shape, target) if imagined else preferred(kernel, shape, devices.best)
-    click.echo(whole_program(kernel.name, variant), nl=False)
+    click.echo(whole_program(kernel.name, variant, metric), nl=False)
 
 
 for module in (check, job, tune):
@@ -148,9 +148,9 @@ def warm(
         raise click.UsageError("Give both --d and --k, or neither.")
     if d and k and len(d) * len(k) > MOST_SHAPES:
         raise click.UsageError(f"That is more than {MOST_SHAPES:,} shapes.")
-    power = Metric(metric, p).power
-    shapes = [Shape(*pair, power) for pair in product(d or (), k or ())]
-    for built in precompile.for_shapes(shapes, None, Selection(device), _watched, power):
+    chosen = Metric(metric, p)
+    wanted = [shapes.searched(chosen, *pair) for pair in product(d or (), k or ())]
+    for built in precompile.for_shapes(wanted, None, Selection(device), _watched, chosen.power):
         count, folder = len(built.binaries), built.binaries[0].parent
         click.echo(f"{count} programs ({built.new} new) for {built.device} in {folder}")
 

@@ -7,8 +7,7 @@ import click
 
 from codegen.family import Family
 from codegen.kernels import contenders
-from codegen.shape import Shape
-from knn.cli import options
+from knn.cli import options, shapes
 from knn.metrics import Metric
 from knn.plan import tuner
 from knn.plan.planner import kernel_named
@@ -33,7 +32,7 @@ def command(
     faster than the default is stored in the cache, and `knn` then uses it. Without --kernel,
     all the kernels that `knn` may choose for this shape are tuned.
     """
-    shape = Shape(d, k, Metric(metric, p).power)
+    shape = shapes.searched(Metric(metric, p), d, k)
     named, chosen = kernel_named(kernel, shape.power), Selection(device).best
     for each in [named] if named else contenders(shape, chosen.target):
         if (count := len(tuner.candidates(each, shape, chosen))) == 1 and not named:

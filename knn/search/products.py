@@ -49,6 +49,11 @@ GROWTH = 4  # of a list that was too short
 EUCLIDEAN = Metric()
 
 
+def first_width(k: int) -> int:
+    """The length of a query's first list."""
+    return k + k // 8 + 2
+
+
 class Band:
     def __init__(self, ceiling: float, rows: Longs) -> None:
         self.ceiling, self.rows = ceiling, rows
@@ -84,7 +89,7 @@ class Products:
         self, queries: RowSource, k: int, advance: Advance, later: int, subset: Subset | None
     ) -> Iterator[tuple[slice, Doubles, Longs]]:
         """Each batch's place among the queries, its products and its rows, or NaN and -1."""
-        q, n, width = len(queries), len(self._points), k + k // 8 + 2
+        q, n, width = len(queries), len(self._points), first_width(k)
         subsets = [subset and Subset(subset.flags[band.rows]) for band in self._bands]
         for first, last in even_parts(0, q, self._most_queries(width)) if q else ():
             asked = self._precise(queries[first:last])

@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import knn
 from codegen.shape import Shape
 from codegen.target import TARGETS
 from knn.cli.gen import command
+from knn.plan import precompile
+from knn.search.engine import Engine
 from tests.support.faults import BROKEN_COMPILER, NO_DRIVERS, python
 from tests.support.searching import KERNELS
 
@@ -39,6 +42,34 @@ def test_emit_follows_the_metric():
     assert source.endswith(KERNELS["simd"].default(Shape(5, 7, 3.0), TARGETS["avx2"]).render())
     assert "bits of a float, a sum of |x - y|^3." in source
     assert source != gen("--d 5 --k 7 --emit --target avx2").output
+
+
+def test_emit_says_what_a_metric_leaves_to_the_host():
+    emit = "--d 2 --k 7 --emit --target gpu --metric"
+    assert "divide each row by its length" in gen(f"{emit} cosine").output
+    source = gen(f"{emit} haversine").output
+    assert "d, k = 3, 7" in source and "cos lat cos lon" in source
+    with pytest.raises(knn.InputError, match="no program of its own"):
+        gen(f"{emit} inner_product")
+    with pytest.raises(knn.InputError, match="takes 2 columns"):
+        gen("--d 3 --k 7 --metric haversine")
+
+
+@pytest.mark.parametrize("metric", ["cosine", "haversine", "inner_product"])
+def test_a_build_is_for_the_shape_that_the_metrics_search_has(device, monkeypatch, metric):
+    shapes, points = [], np.random.default_rng(0).random((50, 2), np.float32)
+    monkeypatch.setattr(precompile, "for_shapes", lambda some, *_: shapes.extend(some) or [])
+    gen(f"--d 2 --k 9 --metric {metric}")
+    gen(f"warm --d 2 --k 9 --metric {metric}")
+    real = Engine.batches
+
+    def noted(engine, queries, k, *rest, **named):
+        shapes.append(Shape(queries.shape[1], k))
+        return real(engine, queries, k, *rest, **named)
+
+    monkeypatch.setattr(Engine, "batches", noted)
+    knn.Index(points, metric=metric).search(points, 9)
+    assert shapes[0] == shapes[1] == shapes[2]
 
 
 def test_emit_needs_a_device_only_without_a_target(run):

@@ -1,6 +1,6 @@
 """What test_oclgrind.py runs on the simulated GPU: arguments `JOBS KERNEL [OLD NEW]`.
 
-JOBS is `all`, `few` or `radius`. OLD and NEW plant a fault: they are replaced in every program's source.
+JOBS is `all`, `few` or `radius`. NEW takes the place of OLD in every source, to plant a fault.
 """
 
 import sys
