@@ -151,3 +151,25 @@ def test_npy(tmp_path, dtype):
 
 def test_a_mark_late_in_the_file_decides_for_all_of_it(table):
     assert table("x\ty\n1,234\t1\n2\t2\n0,5\t3\n").numbers(["x"]).tolist() == [[1.234], [2], [0.5]]
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "value"),
+    [
+        ("1", "2.5", 2.5), ("1", "1e3", 1000), ("1.5", " 2 ", 2), ("1.5", "1 200", 1200),
+        ("1.5", "1,200", 1200), ("1,5", "1.200", 1200), ("1,5", "-2,25", -2.25), ("1", "true", 1),
+        ("1.5", "9007199254740993", np.longdouble(9007199254740993)),
+    ],
+)  # fmt: skip
+def test_another_spelling_far_below_plain_numbers(table, monkeypatch, first, later, value):
+    monkeypatch.setattr(reader, "LEAST_PART_BYTES", 1)
+    found = table("x;y\n" + f"{first};0\n" * 3 + f";\n{later};0\n")
+    assert found.numbers(["x", "y"])[2:].tolist() == [
+        [float(first.replace(",", ".")), 0],
+        [value, 0],
+    ]
+
+
+def test_a_long_line_does_not_make_up_for_a_short_one(table):
+    with pytest.raises(InputError, match="t:5: 2 cells, but the header names 3"):
+        table("x,y,z\n1,2,3\n1,2,3\n1,2,3\n4,5\n6,7,8,\n").numbers(["x"])

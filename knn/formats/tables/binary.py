@@ -1,6 +1,7 @@
 """Parquet and .npy files, some rows at a time."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -42,12 +43,12 @@ class Parquet:
         titles = (column for title in self._schema for column in lists.get(title, [title]))
         self.names = Names(name, ((title, j) for j, title in enumerate(titles)), lists=lists)
 
-    def parts(self) -> Iterator[Table]:
-        for first in range(0, max(self._n, 1), self._step):
+    def parts(self, most_rows: int = sys.maxsize) -> Iterator[Table]:
+        for first in range(0, max(self._n, 1), step := min(self._step, most_rows)):
             columns: list[pl.Series] = []
             uneven = {}
             with self._blaming():
-                part = self._table.slice(first, self._step).collect()
+                part = self._table.slice(first, step).collect()
                 for cells, length in zip(part, self._lengths, strict=True):
                     if not length:
                         columns.append(cells)
@@ -91,9 +92,9 @@ class Npy:
         titles = fields or map(str, range(d))
         self.names = Names(name, ((t, j) for j, t in enumerate(titles)), named=bool(fields))
 
-    def parts(self) -> Iterator[Table]:
-        for first in range(0, max(self._n, 1), self._step):
-            rows = self._mapped()[first : first + self._step]  # anew, to give its pages back
+    def parts(self, most_rows: int = sys.maxsize) -> Iterator[Table]:
+        for first in range(0, max(self._n, 1), step := min(self._step, most_rows)):
+            rows = self._mapped()[first : first + step]  # anew, to give its pages back
             if fields := rows.dtype.names:
                 columns = [rows[field] for field in fields]
             else:

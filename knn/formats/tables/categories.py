@@ -32,18 +32,21 @@ class CategoryReader:
         return len(self._codes)
 
     def read(self, part: Table) -> Labels:
-        self._kind = part.column(self.column).dtype
-        cells = part.text(self.column, is_final=False)
+        self._kind = (cells := part.column(self.column)).dtype
+        is_text = self._kind == pl.String
+        cells = cells.fill_null("") if is_text else part.text(self.column, is_final=False)
         distinct, known = cells.unique(maintain_order=True), self._codes
-        spelled = zip(distinct.to_list(), distinct.str.contains(self._missing), strict=True)
+        places = cells.cast(pl.Enum(distinct)).to_physical().to_numpy()
+        distinct = distinct.str.strip_chars()
+        gaps, breaks = (distinct.str.contains(p).to_numpy() for p in (self._missing, r"[\r\n]"))
+        spelled = zip(distinct.to_list(), gaps.tolist(), strict=True)
         numbers = [NO_CODE if gap else known.setdefault(cell, len(known)) for cell, gap in spelled]
-        codes = cells.replace_strict(distinct, pl.Series(numbers, dtype=pl.Int32)).cast(pl.Int32)
-        if NO_CODE in numbers and not self.first_gap:
-            self.first_gap = Fault(part.where((codes == NO_CODE).arg_true()[0]), self.column, None)
-        if distinct.str.contains(r"[\r\n]").any() and not self.first_break:
-            row = cells.str.contains(r"[\r\n]").arg_true()[0]
+        if gaps.any() and not self.first_gap:
+            self.first_gap = Fault(part.where(int(gaps[places].argmax())), self.column, None)
+        if breaks.any() and not self.first_break:
+            row = int(breaks[places].argmax())
             self.first_break = Fault(part.where(row), self.column, cells[row])
-        return np.asarray(codes.to_numpy(), np.int32)
+        return np.array(numbers, np.int32).take(places)
 
     def spellings(self) -> list[str]:
         """By code. Floats lose their point if all are whole."""

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -95,7 +96,7 @@ class Marks:
         kinds = self._file.top.cells(self._columns).dtypes if self._columns else []
         places = [place for place, kind in enumerate(kinds) if kind == pl.String]
         columns = [self._columns[place] for place in places]
-        for part in self._file.parts() if columns else ():
+        for part in chain([self._file.top], self._file.parts()) if columns else ():
             for frame in part.cells(columns).head(FIRST_ROWS), part.cells(columns):
                 cells = tidied(stacked(frame))
 

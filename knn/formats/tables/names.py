@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from knn.errors import file_error
 from knn.formats.tables.spelling import is_number
@@ -76,6 +76,7 @@ def listed(names: Sequence[str], most: int = NAMES_SHOWN) -> str:
     return ", ".join(repr(name[:60]) for name in names[:most]) + more
 
 
+@lru_cache(1 << 14)
 def folded(name: str) -> str:
     """A name without its case and punctuation. In a number all of that matters."""
     if is_number(name):

@@ -1,13 +1,14 @@
 """A table's columns as numbers, however they are spelled."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
 from knn.arrays import Doubles, Flags, Values
 from knn.formats.arrays import in_range
+from knn.formats.tables.cutter import Plain
 from knn.formats.tables.faults import Fault, Faults
 from knn.formats.tables.marks import OTHER_MARK, Marks, stacked, tidied
 from knn.formats.tables.reader import TableFile
@@ -30,6 +31,22 @@ class NumberReader:
         self._first_faults: dict[int, Fault] = {}
         self.first_gaps: dict[int, Fault] = {}
 
+    def parts(self) -> Iterator[Table]:
+        """The file's. Text that is plain numbers in its first rows is parsed as that at once."""
+        if not (self._file.layout and self.columns):
+            return self._file.parts()
+        top = self._file.top.cells(self.columns)
+        self._whole(top)
+        kind = pl.Float64() if self._mark else pl.Int64()
+        if has_commas := self._mark == ",":
+            top = top.select(pl.all().str.replace(",", ".", literal=True))
+        kinds = {
+            int(cells.name): kind
+            for cells, values in zip(top, top.cast(kind, strict=False), strict=True)
+            if cells.null_count() == values.null_count()
+        }
+        return self._file.parts(Plain(kinds, has_commas))
+
     def read(self, part: Table) -> Values:
         """A matrix, with NaN for what is missing and 0 for what is no number.
 
@@ -37,12 +54,17 @@ class NumberReader:
         """
         if not self.columns or not len(part):
             return np.empty((len(part), len(self.columns)))
-        frame = self._readable(part)
-        matrix = self._parsed(frame)
+        frame = self._cells(part)
+        if set(frame.dtypes) <= {pl.Float64(), pl.Int64()}:
+            matrix = frame.to_numpy(order="c", writable=True).astype(np.float64, copy=False)
+        else:
+            matrix = self._parsed(frame := _readable(frame))
         self.present += len(part)
         if matrix.min() > -EXACT_WHOLE and matrix.max() < EXACT_WHOLE:  # so none is NaN
             return matrix
         gaps = np.isnan(matrix)
+        if part.spelled and (abs(matrix) >= EXACT_WHOLE).any():
+            frame = part.spelled()[frame.columns]
         unusable = ~(gaps | in_range(matrix))
         self.present -= gaps.sum(axis=0)
         self._unusable += unusable.sum(axis=0)
@@ -82,30 +104,28 @@ class NumberReader:
             return "which is not a number (--id or --ignore leaves it out)"
         return "which is not a number (--categorical codes it, --ignore leaves it out)"
 
-    def _readable(self, part: Table) -> pl.DataFrame:
-        """The columns, each of numbers or of text."""
+    def _cells(self, part: Table) -> pl.DataFrame:
         for column in part.uneven.keys() & set(self.columns):
             cause = f"the list in {column.removesuffix('[0]')!r} has another length than the first"
             raise part.error(part.uneven[column], f"{cause} (--ignore leaves it out)")
-        frame = part.cells(self.columns)
-        for name, kind in frame.schema.items():
-            if kind.is_nested() or kind == pl.Binary:
-                frame = frame.with_columns(pl.Series(name, [str(kind)] * len(frame)))
-            elif kind == pl.Duration:
-                frame = frame.with_columns(frame[name].dt.to_string())
-            elif not (kind.is_numeric() or kind in (pl.String, pl.Boolean)):
-                frame = frame.cast({name: pl.String})
-        return frame
+        return part.cells(self.columns)
 
-    def _parsed(self, frame: pl.DataFrame) -> Doubles:
-        """NaN stands for what is missing, and infinity for what is no number."""
+    def _whole(self, frame: pl.DataFrame) -> pl.DataFrame | None:
+        """Its text as whole numbers, until a cell has a decimal mark, which is then settled."""
         texts = [name for name, kind in frame.schema.items() if kind == pl.String]
         if texts and not self._mark:
             whole = frame.cast(dict.fromkeys(texts, pl.Int64), strict=False)
             if not (others := [name for name in texts if whole[name].has_nulls()]):
-                return whole.cast(pl.Float64).to_numpy(order="c", writable=True)
+                return whole
             if frame[others].select(pl.any_horizontal(pl.all().str.contains("[.,]")).any()).item():
                 self._mark = self.marks.decimal
+        return None
+
+    def _parsed(self, frame: pl.DataFrame) -> Doubles:
+        """NaN stands for what is missing, and infinity for what is no number."""
+        if (whole := self._whole(frame)) is not None:
+            return whole.cast(pl.Float64).to_numpy(order="c", writable=True)
+        texts = [name for name, kind in frame.schema.items() if kind == pl.String]
         values = frame.cast(pl.Float64, strict=False)
         if self._mark != ",":
             texts = [name for name in texts if values[name].null_count() > frame[name].null_count()]
@@ -115,6 +135,18 @@ class NumberReader:
             places = list(map(frame.get_column_index, texts))
             matrix[:, places] = numbers.reshape(len(texts), -1).T
         return matrix
+
+
+def _readable(frame: pl.DataFrame) -> pl.DataFrame:
+    """The columns, each of numbers or of text."""
+    for name, kind in frame.schema.items():
+        if kind.is_nested() or kind == pl.Binary:
+            frame = frame.with_columns(pl.Series(name, [str(kind)] * len(frame)))
+        elif kind == pl.Duration:
+            frame = frame.with_columns(frame[name].dt.to_string())
+        elif not (kind.is_numeric() or kind in (pl.String, pl.Boolean)):
+            frame = frame.cast({name: pl.String})
+    return frame
 
 
 def _loosely_spelled(cells: pl.Series, mark: str) -> Doubles:

@@ -1,7 +1,8 @@
 """Reads delimited text, Parquet and .npy files, some rows at a time."""
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import polars as pl
 from knn.errors import file_error
 from knn.formats.input import open_input, other_format, reopened
 from knn.formats.tables.binary import Npy, Parquet
+from knn.formats.tables.cutter import Plain, Rows
 from knn.formats.tables.delimited import Delimited
 from knn.formats.tables.header import Hints, Layout
 from knn.formats.tables.names import Names
@@ -18,8 +20,9 @@ from knn.formats.tables.table import Table
 from knn.limits import MAX_COLUMNS
 
 PART_BYTES = 4 << 20  # of the file
-COLUMN_BYTES = 32 << 10  # in a part of a wide table, since each column costs Polars some time
+COLUMN_BYTES = 12 << 10  # in a part of a wide table, since each column costs Polars some time
 LEAST_PART_BYTES, MOST_PART_BYTES = 64 << 10, 64 << 20
+TOP_ROWS = 1000  # of a binary file; a text file's top is the least part
 PARTS_IN_A_CAP = 48  # as cells and as numbers, a part takes many times its bytes
 POINT_CLOUDS = (".xyz", ".xyz.gz")
 
@@ -42,8 +45,7 @@ class TableFile:
     layout: Layout | None = None  # of a text file
     names: Names
     top: Table  # the first rows
-    _parts: Callable[[], Iterator[Table]]
-    _rest: Iterator[Table] | None  # the first pass goes on from `top`
+    _binary: Npy | Parquet
 
     def __init__(
         self, path: str, reading: Reading, expected: Sequence[str] = (), *, optional: bool = False
@@ -60,46 +62,43 @@ class TableFile:
         self._memory, own = reading.memory, f"/proc/self/fd/{self._file.fileno()}"
         self.is_point_cloud = path.lower().endswith(POINT_CLOUDS)
         if is_npy:
-            self._begin(Npy(own, self.name, lambda d: self._part_bytes(d) // 4).parts)
+            self._begin(Npy(own, self.name, lambda d: self._part_bytes(d) // 4))
         elif head.startswith(b"PAR1") and b"\0" in head:
             share = 2 if self._memory else 16  # each part may decode a whole row group
-            self._begin(Parquet(own, self.name, lambda d: share * self._part_bytes(d) // 8).parts)
+            self._begin(Parquet(own, self.name, lambda d: share * self._part_bytes(d) // 8))
         else:
-            self._text = Delimited(
-                own, self.name, source.encoding, source.decoding(reading.encoding)
-            )
+            encoding = source.decoding(reading.encoding)
+            self._text = Delimited(own, self.name, source.encoding, encoding)
             self.read_as_text(Hints(reading.header, expected, optional or self.is_point_cloud))
 
     def read_as_text(self, hints: Hints) -> None:
         """Decides where a text file's rows begin."""
         self.layout = layout = self._text.find_layout(hints)
-        size = self._part_bytes(len(layout.titles))
-        advice = "; if the first row is data, give --no-header" * (hints.present is None)
-        names: Names | None = None
+        size = min(self._part_bytes(len(layout.titles)), LEAST_PART_BYTES)
+        parts = self._text.rows(layout, size, Plain())
+        first = next(parts)
+        frame, lines, _ = (
+            first if len(first.lines) else next((p for p in parts if len(p.lines)), first)
+        )
+        places = (  # a column without a title must have a cell in the first rows
+            (title, place)
+            for place, title in enumerate(layout.titles)
+            if title or frame.to_series(place).str.contains(r"\S").any()
+        )
+        advice = "; if the first row is data, give --no-header"
+        advice *= hints.present is None and layout.named
+        self.names = Names(self.name, places, named=layout.named, advice=advice)
+        self.top = Table(self.names, frame, lines)
 
-        def parts() -> Iterator[Table]:
-            nonlocal names
-            for frame, lines in self._text.rows(layout, size):
-                if names is None:  # a column without a title must have a cell in the first rows
-                    places = (
-                        (title, place)
-                        for place, title in enumerate(layout.titles)
-                        if title or frame.to_series(place).str.contains(r"\S").any()
-                    )
-                    names = Names(
-                        self.name, places, named=layout.named, advice=advice * layout.named
-                    )
-                yield Table(names, frame, lines)
-
-        self._begin(parts)
-
-    def parts(self) -> Iterator[Table]:
-        """All the rows, from the first."""
-        yield self.top
-        rest, self._rest = self._rest, None
-        if rest is None:
-            next(rest := self._parts())
-        yield from rest
+    def parts(self, plain: Plain | None = None) -> Iterator[Table]:
+        """All the rows, from the first, in at least one part."""
+        if self.layout is None:
+            yield from self._binary.parts()
+            return
+        size = self._part_bytes(len(self.layout.titles))
+        rows = self._text.rows(self.layout, size, plain or Plain())
+        for frame, lines, spelled in rows if self._memory else _read_ahead(rows):
+            yield Table(self.names, frame, lines, spelled=spelled)
 
     def whole(self) -> Table:
         """All the rows at once."""
@@ -107,10 +106,8 @@ class TableFile:
         joined = None if self.top.lines is None else np.concatenate(lines)
         return replace(self.top, frame=pl.concat(frames), lines=joined)
 
-    def _begin(self, parts: Callable[[], Iterator[Table]]) -> None:
-        self._parts, self._rest = parts, parts()
-        self.top = next(self._rest)
-        self.names = self.top.names
+    def _begin(self, binary: Npy | Parquet) -> None:
+        self._binary, self.names, self.top = binary, binary.names, next(binary.parts(TOP_ROWS))
 
     def _part_bytes(self, columns: int) -> int:
         if columns > MAX_COLUMNS:
@@ -119,3 +116,12 @@ class TableFile:
         return max(
             LEAST_PART_BYTES, min(max(COLUMN_BYTES * columns, PART_BYTES), MOST_PART_BYTES, most)
         )
+
+
+def _read_ahead(parts: Iterator[Rows]) -> Iterator[Rows]:
+    """Another thread cuts the next part while this one is used."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(lambda: next(parts, None))
+        while (part := coming.result()) is not None:
+            coming = thread.submit(lambda: next(parts, None))
+            yield part

@@ -1,6 +1,6 @@
 """Some rows of a table, and the text in their cells."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -12,13 +12,14 @@ from knn.formats.tables.names import Names
 
 @dataclass(frozen=True)
 class Table:
-    """Cells of a text file stay text until numbers are asked for."""
+    """Cells of a text file are text, but for plain numbers that were asked for."""
 
     names: Names
     frame: pl.DataFrame  # its columns are called by place, since Polars takes ^y$ for a pattern
     lines: Longs | None = None  # where each row starts, in a text file
     first: int = 0  # the row of the file that this begins with, where there are no lines
     uneven: Mapping[str, int] = field(default_factory=dict)  # a list's first row of another length
+    spelled: Callable[[], pl.DataFrame] | None = None  # the frame with those as text too
 
     def __len__(self) -> int:
         return self.frame.height

@@ -59,7 +59,7 @@ class Cells:
         readers = [*self.categories.values(), *([] if labels is None else [labels])]
         piles = [Pile((), np.int32, self._room // len(readers)) for _ in readers]
         gaps, ids = {}, []
-        for part in self.file.parts():
+        for part in self.reader.parts():
             values = self.reader.read(part)
             if values.shape[1] > self._d:
                 targets.append(values[:, self._d].astype(np.float64))
@@ -131,8 +131,10 @@ class Cells:
 def _narrowed(values: Values) -> Values:
     """In float32, if that holds them."""
     with np.errstate(under="ignore"):
-        single = values.astype(np.float32)
-    return values if (single < values).any() or (single > values).any() else single
+        for some in values[:1], values:  # the first row mostly shows that it does not
+            if ((single := some.astype(np.float32)) < some).any() or (single > some).any():
+                return values
+    return single
 
 
 def _ids(file: str, column: str, cells: pl.Series) -> pl.Series:
