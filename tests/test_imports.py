@@ -20,6 +20,8 @@ NEEDLESS = {
     "knn.plan.precompile", "knn.plan.sample", "knn.search.cosine", "knn.search.doubts",
     "knn.plan.helper", "knn.runtime.bound", "knn.plan.subset", "knn.search.edges",
     "knn.search.products", "knn.search.growing", "knn.search.radius", "knn.search.numbering",
+    "knn.formats.tables", "knn.formats.labels", "knn.formats.index_file", "knn.tasks.tables",
+    "knn.tasks.listing", "knn.tasks.places", "knn.tasks.standardise", "knn.tasks.neighbours",
 }  # fmt: skip
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path

@@ -43,8 +43,14 @@ def command() -> None:
     help="How many tokens, counting <unk> and the single characters.",
 )
 @tokenizer_options(default=False)
+@options.encoding
 def learn(
-    corpus: str, folder: str, vocab_size: int, lowercase: bool, split_punctuation: bool
+    corpus: str,
+    folder: str,
+    vocab_size: int,
+    lowercase: bool,
+    split_punctuation: bool,
+    encoding: str | None,
 ) -> None:
     """Learn a byte pair encoding from the text in CORPUS.
 
@@ -53,21 +59,22 @@ def learn(
     from knn.text.jobs import learn_file
     from knn.text.words import Options
 
-    learn_file(corpus, folder, vocab_size, Options(lowercase, split_punctuation))
+    learn_file(corpus, folder, vocab_size, Options(lowercase, split_punctuation), encoding)
 
 
 @command.command()
 @click.argument("folder", metavar="DIR")
 @click.argument("source", metavar="LINES")
 @click.option("--ids", is_flag=True, help="Print the tokens' ids.")
-def encode(folder: str, source: str, ids: bool) -> None:
+@options.encoding
+def encode(folder: str, source: str, ids: bool, encoding: str | None) -> None:
     """Print the tokens of each line of LINES, separated by spaces.
 
     DIR is what `learn` wrote, and its options apply. LINES may be `-`, for standard input.
     """
     from knn.text.jobs import encode_file
 
-    encode_file(folder, source, ids=ids)
+    encode_file(folder, source, ids=ids, encoding=encoding)
 
 
 @command.command()

@@ -4,6 +4,7 @@ Nothing in it depends on a device. What a kernel builds from the points is quick
 """
 
 import json
+import logging
 import math
 import os
 import stat
@@ -20,6 +21,8 @@ from knn.formats.arrays import Names
 from knn.formats.output import Output, open_output
 from knn.limits import MAX_DIMENSIONS
 from knn.runtime.memory import require_memory
+
+log = logging.getLogger("knn")
 
 MAGIC = b"knnindex"
 VERSION = 2
@@ -76,7 +79,10 @@ def is_index(path: str) -> bool:
 
 
 def read_index(path: str) -> Stored:
-    return read_with_table(path)[0]
+    stored, table = read_with_table(path)
+    if isinstance(table, dict) and table.get("scale"):
+        log.warning("%s: the points are standardised, and only knn-search scales queries too", path)
+    return stored
 
 
 def read_with_table(path: str) -> tuple[Stored, Any]:

@@ -19,8 +19,10 @@ log = logging.getLogger("knn")
 LINES_AT_ONCE = 4096  # their vectors take 32 MiB at most
 
 
-def learn_file(corpus: str, folder: str, vocab_size: int, options: Options) -> None:
-    words = training.count_words(read_lines(corpus, cut=True), options)
+def learn_file(
+    corpus: str, folder: str, vocab_size: int, options: Options, encoding: str | None = None
+) -> None:
+    words = training.count_words(read_lines(corpus, cut=True, encoding=encoding), options)
     try:
         vocab, merges = training.learn_merges(words, vocab_size)
     except InputError as error:
@@ -30,11 +32,11 @@ def learn_file(corpus: str, folder: str, vocab_size: int, options: Options) -> N
         log.warning("the vocabulary has only %d tokens: nothing is left to merge", len(vocab))
 
 
-def encode_file(folder: str, source: str, *, ids: bool) -> None:
+def encode_file(folder: str, source: str, *, ids: bool, encoding: str | None = None) -> None:
     tokenizer = Tokenizer.load(folder)
     spell = {n: str(n) if ids else token for token, n in tokenizer.vocab.items()}.__getitem__
     with open_output("-") as output:
-        for batch in in_batches(read_lines(source), LINES_AT_ONCE):
+        for batch in in_batches(read_lines(source, encoding=encoding), LINES_AT_ONCE):
             output.write(_as_lines(" ".join(map(spell, tokenizer.ids(line))) for line in batch))
 
 

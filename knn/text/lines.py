@@ -9,7 +9,7 @@ from knn.formats.input import name_of, open_input
 from knn.limits import MAX_TEXT_CHARACTERS
 
 BATCH_CHARACTERS = 1 << 20
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # surrogates stand for bytes that did not decode
+_NOT_TEXT = re.compile("[\udc80-\udcff]")  # surrogates stand for bytes that did not decode
 
 
 def read_lines(path: str, *, cut: bool = False, encoding: str | None = None) -> Iterator[str]:
@@ -17,14 +17,17 @@ def read_lines(path: str, *, cut: bool = False, encoding: str | None = None) -> 
 
     With `cut`, a line may have any length, and comes in pieces that end between words.
     """
-    cause, number, rest = f"this is not {encoding or 'UTF-8'} text: save the file as UTF-8", 1, ""
+    cause = f"this is not {encoding or 'UTF-8'} text: name its encoding with --encoding"
+    number, rest = 1, ""
     try:
         with open_input(path) as source:
             text = io.TextIOWrapper(
                 source.stream, source.decoding(encoding) or source.encoding, "surrogateescape"
             )
             while line := rest + text.readline(MAX_TEXT_CHARACTERS + 1 - len(rest)):
-                if ("\0" in line or not line.isascii()) and _NOT_TEXT.search(line):
+                if "\0" in line:
+                    raise file_error(name_of(path), number, "a NUL byte: this is not plain text")
+                if not line.isascii() and _NOT_TEXT.search(line):
                     raise file_error(name_of(path), number, cause)
                 if len(line) <= MAX_TEXT_CHARACTERS or line[-1] == "\n":
                     number, rest = number + 1, ""

@@ -116,6 +116,17 @@ def test_every_option_gives_the_bytes_of_one_process(mpiexec, run, tmp_path, spl
         assert (tmp_path / f"3{ending}").read_text() == (tmp_path / f"one{ending}").read_text()
 
 
+@SPLITS
+def test_rows_that_are_left_out_keep_the_ranks_in_step(mpiexec, run, tmp_path, split):
+    table = ROOT / "examples" / "penguins.csv"
+    options = "--label body_mass_g --regress --categorical sex --ignore species --ignore island"
+    words = table, "-", "--train", table, *options.split(), "--missing", "skip"
+    alone = run("knn", *words).stdout
+    done = mpiexec(2, *command_line("knn", table, "out", *words[2:], "--mpi", "--split", split))
+    assert (done.returncode, (tmp_path / "out").read_text()) == (0, alone)
+    assert (alone.count("\n"), alone.splitlines().count("")) == (344, 11)
+
+
 def test_shards_share_one_scale(mpiexec, run, tmp_path):
     points, queries = (rows * np.float32(1e-30) for rows in tied(900, 60))
     points[:300] *= 1e-5

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from knn import InputError
+from knn.formats.tables import reader
 
 ASK = "new out --train train --label y --k 1"
 WINE = "1,14.23,1.71\n1,13.2,1.78\n2,12.37,.94\n3,12.86,1.35\n"
@@ -23,6 +24,8 @@ ORDINARY = {
     "pandas' numbers": ("0,1,2\n1,2,p\n5,6,q\n", "0,1\n5,5\n1,1\n", "--label 2"),
     "no header": ("1,2,p\n5,6,q\n", "5,5\n1,1\n", "--no-header --label -1"),
     "no header in the new file": ("id,a,y\n7,1,p\n8,5,q\n", "4.5\n0.5\n", "--id id"),
+    "a title, no header": ("Survey,,\n,,\n1,2,p\n5,6,q\n", "5,5\n1,1\n", "--no-header --label 2"),
+    "a title above bare queries": ("a,b,y\n1,2,p\n5,6,q\n", "Survey,\n,\n5,5\n1,1\n", ""),
     "years for names": ("2023,2024,y\n1,2,p\n5,6,q\n", "2024,2023\n6,5\n2,1\n", ""),
     "seconds": ("t,y\n1700000010,p\n1700000020,q\n", "t\n1700000019\n1700000011\n", ""),
     "nanoseconds": (
@@ -78,6 +81,20 @@ def test_no_row_is_lost_for_a_header(commands, caplog):
         commands.knn("x out --train x --labels y --k 1", y="kind\nb\na\n")
 
 
+@pytest.mark.parametrize(
+    ("labels", "found"),
+    [("kind\na\n \nb\n\na\n", "aba"), ("a\n\n\nb\na\n\n", "aba"), ("kind\na\n\nb\n", "aab")],
+)
+def test_a_blank_line_is_a_missing_label_only_if_the_count_needs_it(commands, labels, found):
+    ask = "x out --train x --labels y --k 1 --missing skip"
+    assert commands.knn(ask, x="v\n1\n2\n9\n", y=labels) == list(found)
+
+
+def test_a_row_of_totals_is_pointed_out(commands, caplog):
+    commands.search("t - --id name", t="name,a\nx,1\ny,2\nTotal,3\n\n")
+    assert "t:4: the row 'Total' is read like any other" in caplog.text
+
+
 def test_a_header_that_could_be_data_is_pointed_out(commands, caplog):
     commands.knn(f"{ASK} --label 2", train="0,1,2\n1,2,7\n", new="0,1\n5,5\n")
     assert "train: taking 0, 1, 2 for the columns' names; --header or --no-header" in caplog.text
@@ -115,6 +132,14 @@ def test_lists_in_parquet_are_coordinates(commands, kind):
     pl.DataFrame({"v": [[0, 1, 2]]}).write_parquet("new")
     with pytest.raises(InputError, match="new: the lists in 'v' have 3 numbers, but the points' 2"):
         commands.knn(ASK)
+
+
+def test_parquet_is_decoded_in_stretches(commands, monkeypatch):
+    monkeypatch.setattr(reader.TableFile, "_part_bytes", lambda *_: 40)
+    monkeypatch.setattr(reader, "PARQUET_PARTS", 3)
+    rows = np.arange(50)
+    pl.DataFrame({"v": np.float32([rows, rows]).T, "y": rows}).write_parquet("train")
+    assert commands.knn(ASK.replace("new", "train")) == list(map(str, rows))
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,12 @@ def test_the_largest_products(commands):
     assert commands.knn("q out --train t --label y --k 1 --metric inner_product") == ["q"]
 
 
+@pytest.mark.parametrize("option", ["--weights distance", "--split points"])
+def test_what_products_cannot_do_is_refused(commands, option):
+    with pytest.raises(click.UsageError, match=f"{option} does not go with the metric inner_"):
+        commands.knn(f"job out --metric inner_product --mpi {option}")
+
+
 def test_rows_are_the_files_own_and_ids_follow(commands):
     found = commands.search("shop - --id name --ignore colour --missing skip --k 1", shop=SHOP)
     assert found == [
@@ -91,9 +97,10 @@ def test_a_saved_index_answers_as_its_table(commands, queries):
     assert commands.search(f"index - {CODED} {queries}") == direct
 
 
-def test_the_library_and_the_command_share_their_indexes(commands):
+def test_the_library_and_the_command_share_their_indexes(commands, caplog):
     commands.search(f"shop {CODED} --save index", shop=SHOP)
     assert knn.Index.load("index", kernel="naive").search(None, 1)[1].tolist() == [[2], [3], [2]]
+    assert "index: the points are standardised" in caplog.text
     table = pd.DataFrame({"a": [0, 3, 5, 9], "b": [0, 4, 0, 2]})
     index = knn.Index(table, metric="manhattan", kernel="naive")
     index.remove([0])
@@ -137,6 +144,7 @@ def test_a_job_file_of_places(commands):
         ("shop out --metric haversine", "needs a latitude and a longitude, but there are 'name'"),
         ("far out --metric haversine --standardise", "--standardise does not go with"),
         ("far out --metric inner_product --radius 1", "--radius does not go with"),
+        ("far out --metric haversine --missing mean", "--missing mean does not go with"),
         ("far out --radius nan", "a radius must be a number"),
         ("far out --k 2", "k must be between 1 and the number of other points, 1"),
         ("one out --save saved", "one: there is only one row"),

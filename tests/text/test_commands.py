@@ -30,6 +30,12 @@ def test_encode_remembers_the_options_of_learn(run):
     assert run("knn-text", "encode", "bpe", "-", input="HUG,").stdout == "hug ,\n"
 
 
+def test_learn_and_encode_take_an_encoding(run, tmp_path):
+    (tmp_path / "text").write_text("łódź łódź", "cp1250")
+    run("knn-text", "learn", "text", "bpe", "--vocab-size", 8, "--encoding", "cp1250")
+    assert run("knn-text", "encode", "bpe", "text", "--encoding", "cp1250").stdout == "łódź łódź\n"
+
+
 def test_classify(run, tmp_path):
     (tmp_path / "lines").write_text("MY CARD IS LOST!\nrefund please\n\n안녕\nforgot password")
     done = run("knn-text", "classify", "--train", TICKETS, "--label", "category", "lines", "out")
@@ -44,7 +50,7 @@ def test_classify(run, tmp_path):
         (["encode", "nowhere", "empty"], "nowhere/vocab.json: No such file or directory"),
         (
             ["classify", "--train", TICKETS, "--label", "category", "latin", "out"],
-            "latin:2: this is not UTF-8 text: save the file as UTF-8",
+            "latin:2: this is not UTF-8 text: name its encoding with --encoding",
         ),
     ],
 )

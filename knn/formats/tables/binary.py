@@ -22,10 +22,14 @@ PANDAS_INDEX = "__index_level_0__"
 
 
 class Parquet:
-    """A column of lists of numbers, `v`, becomes the columns `v[0]`, `v[1]` and so on."""
+    """A column of lists of numbers, `v`, becomes the columns `v[0]`, `v[1]` and so on.
 
-    def __init__(self, path: str, name: str, part_cells: PartCells) -> None:
+    Any read may decode a whole row group, so several `parts_at_once` are decoded together.
+    """
+
+    def __init__(self, path: str, name: str, part_cells: PartCells, parts_at_once: int) -> None:
         self._name = name
+        self._decoded: dict[int, pl.DataFrame] = {}  # the latest stretch, by its first row
         with self._blaming():
             self._table = pl.scan_parquet(path).drop(PANDAS_INDEX, strict=False)
             self._n = self._table.select(pl.len()).collect().item()
@@ -35,6 +39,7 @@ class Parquet:
         d = sum(length or 1 for length in self._lengths)
         check_expansion(name, os.path.getsize(path), self._n * d)
         self._step = max(1, part_cells(d) // max(d, 1))
+        self._stretch = parts_at_once * self._step
         lists = {
             title: [f"{title}[{j}]" for j in range(length)]
             for title, length in zip(self._schema, self._lengths, strict=True)
@@ -48,7 +53,7 @@ class Parquet:
             columns: list[pl.Series] = []
             uneven = {}
             with self._blaming():
-                part = self._table.slice(first, step).collect()
+                part = self._rows(first, step)
                 for cells, length in zip(part, self._lengths, strict=True):
                     if not length:
                         columns.append(cells)
@@ -61,6 +66,13 @@ class Parquet:
                     columns += cells.arr.to_struct().struct.unnest().get_columns()
             frame = pl.DataFrame({str(place): cells for place, cells in enumerate(columns)})
             yield Table(self.names, frame, first=first, uneven=uneven)
+        self._decoded.clear()
+
+    def _rows(self, first: int, count: int) -> pl.DataFrame:
+        if (start := first - first % self._stretch) not in self._decoded:
+            self._decoded.clear()
+            self._decoded[start] = self._table.slice(start, self._stretch).collect()
+        return self._decoded[start].slice(first - start, count)
 
     def _length(self, place: int, kind: pl.DataType) -> int:
         """That of a column's first list of numbers, or 0."""

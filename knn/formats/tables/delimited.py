@@ -59,7 +59,7 @@ class Delimited:
                 if blank > MAX_BLANK_ROWS + 10 * filled:
                     cause = f"more than {MAX_BLANK_ROWS:,} rows are blank"
                     raise file_error(self._name, first, cause)
-                if len(layout.titles) == 1:  # a blank line between two values is a missing value
+                if len(layout.titles) == 1 and layout.has_gaps:
                     found, waiting = _with_gaps(found, np.concatenate([waiting, empty, spaces]))
                 yield found
                 first, block = lines.next, lines.read(size)

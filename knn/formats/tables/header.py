@@ -27,6 +27,7 @@ class Layout(NamedTuple):
     first_line: int  # of the rows
     named: bool = True
     is_doubtful: bool = False  # the header is 0, 1, 2, which these rows could hold too
+    has_gaps: bool = True  # whether a blank line in a single column is a missing value
 
 
 def find_layout(lines: list[str], name: str, hints: Hints) -> Layout:
@@ -131,7 +132,9 @@ class _Top:
 
         def is_title(record: Record) -> bool:
             if len(record.cells) == self._width:
-                return record.is_comment
+                first, *rest = map(str.strip, record.cells)
+                is_words = self._numeric[0] and not (is_number(first) or is_missing(first))
+                return record.is_comment or (is_words and bool(rest) and not any(rest))
             is_words = any(self._numeric) and not is_number(record.cells[0])
             return len(record.cells) == 1 or (is_words and not self.is_data(record))
 

@@ -50,13 +50,14 @@ class NumberReader:
     def read(self, part: Table) -> Values:
         """A matrix, with NaN for what is missing and 0 for what is no number.
 
-        It is of float64, or of long doubles if it has whole numbers that need them.
+        It is of float32 if the file is, and of long doubles if whole numbers need them.
         """
         if not self.columns or not len(part):
             return np.empty((len(part), len(self.columns)))
         frame = self._cells(part)
-        if set(frame.dtypes) <= {pl.Float64(), pl.Int64()}:
-            matrix = frame.to_numpy(order="c", writable=True).astype(np.float64, copy=False)
+        if set(frame.dtypes) <= {pl.Float32(), pl.Float64(), pl.Int64()}:
+            matrix = frame.to_numpy(order="c", writable=True)
+            matrix = matrix if matrix.dtype.kind == "f" else matrix.astype(np.float64)
         else:
             matrix = self._parsed(frame := _readable(frame))
         self.present += len(part)

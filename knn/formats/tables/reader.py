@@ -23,6 +23,7 @@ PART_BYTES = 4 << 20  # of the file
 COLUMN_BYTES = 12 << 10  # in a part of a wide table, since each column costs Polars some time
 LEAST_PART_BYTES, MOST_PART_BYTES = 64 << 10, 64 << 20
 TOP_ROWS = 1000  # of a binary file; a text file's top is the least part
+PARQUET_PARTS = 48  # are decoded at once, unless the memory is capped
 PARTS_IN_A_CAP = 48  # as cells and as numbers, a part takes many times its bytes
 POINT_CLOUDS = (".xyz", ".xyz.gz")
 
@@ -64,16 +65,16 @@ class TableFile:
         if is_npy:
             self._begin(Npy(own, self.name, lambda d: self._part_bytes(d) // 4))
         elif head.startswith(b"PAR1") and b"\0" in head:
-            share = 2 if self._memory else 16  # each part may decode a whole row group
-            self._begin(Parquet(own, self.name, lambda d: share * self._part_bytes(d) // 8))
+            together = 1 if self._memory else PARQUET_PARTS
+            self._begin(Parquet(own, self.name, lambda d: self._part_bytes(d) // 4, together))
         else:
             encoding = source.decoding(reading.encoding)
             self._text = Delimited(own, self.name, source.encoding, encoding)
             self.read_as_text(Hints(reading.header, expected, optional or self.is_point_cloud))
 
-    def read_as_text(self, hints: Hints) -> None:
+    def read_as_text(self, hints: Hints, *, has_gaps: bool = True) -> None:
         """Decides where a text file's rows begin."""
-        self.layout = layout = self._text.find_layout(hints)
+        self.layout = layout = self._text.find_layout(hints)._replace(has_gaps=has_gaps)
         size = min(self._part_bytes(len(layout.titles)), LEAST_PART_BYTES)
         parts = self._text.rows(layout, size, Plain())
         first = next(parts)

@@ -64,15 +64,12 @@ def answers_of(
 def from_own_file(
     options: TableOptions, reading: Reading, points: Cells, regress: bool, faults: Faults, room: int
 ) -> Answers:
-    """A single column may lack a header. Its length tells."""
     expected = [] if options.label is None or is_number(options.label) else [options.label]
     file = TableFile(str(options.labels_file), reading, expected, optional=True)
     if options.label is None and len([column for column in file.names.columns if column]) != 1:
         raise file_error(file.name, None, "there are several columns: name one with --label")
-    if file.layout and file.layout.named and reading.header is None and options.label is None:
-        title, cells = file.names.columns[0], file.whole().frame.to_series(0).str.strip_chars()
-        if len(cells) == points.n - 1 and (is_number(title) or (cells == title).any()):
-            file.read_as_text(Hints(present=False))
+    if file.layout and len(file.names.columns) == 1:
+        _fit(file, Hints(reading.header, expected, True), points.n, options.label is None)
     column = file.names.find(file.names.columns[-1] if options.label is None else options.label)
     labels = None if regress else label_reader(column, options.missing)
     own = Cells(file, {}, {}, faults, room, column if regress else None)
@@ -83,6 +80,17 @@ def from_own_file(
         advice = "; if the first row is a label, give --no-header" * bool(is_one_short)
         raise file_error(file.name, None, cause + advice)
     return answers_of(own, labels, codes, options.missing, faults)
+
+
+def _fit(file: TableFile, hints: Hints, n: int, may_lack_header: bool) -> None:
+    """A single column's length tells whether it has a header, and whether blank lines count."""
+    title, cells = file.names.columns[0], file.whole().frame.to_series(0).str.strip_chars()
+    is_label = is_number(title) or (cells == title).any()
+    is_label &= may_lack_header and file.names.named and hints.present is None
+    for has_gaps, count in (True, len(cells)), (False, len(cells) - cells.null_count()):
+        if count == n or (is_label and count == n - 1):
+            file.read_as_text(hints if count == n else Hints(present=False), has_gaps=has_gaps)
+            return
 
 
 def warn_of_odd_labels(file: str, classes: list[str], n: int) -> None:

@@ -1,5 +1,7 @@
 """One pass over a table, which keeps the columns that a command uses."""
 
+import logging
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -17,6 +19,9 @@ from knn.formats.tables.table import Table
 from knn.limits import MAX_CATEGORIES
 from knn.tasks.places import POLE_DEGREES
 
+log = logging.getLogger("knn")
+
+TOTAL = re.compile(r"(grand )?(total|sum)s?:?", re.IGNORECASE)
 FILL_OR_SKIP = "--missing mean fills it in, --missing skip leaves the row out"
 SKIP = "--missing skip leaves the row out"
 
@@ -58,7 +63,7 @@ class Cells:
         targets = Pile((), np.float64, self._room)
         readers = [*self.categories.values(), *([] if labels is None else [labels])]
         piles = [Pile((), np.int32, self._room // len(readers)) for _ in readers]
-        gaps, ids = {}, []
+        gaps, ids, last = {}, [], self.file.top
         for part in self.reader.parts():
             values = self.reader.read(part)
             if values.shape[1] > self._d:
@@ -76,7 +81,9 @@ class Cells:
             if id_column is not None:
                 ids.append(part.cells([id_column]))
             self.n += len(part)
+            last = part if len(part) else last
 
+        _warn_of_a_total(last)
         self.numbers, self.targets = numbers.rows(), targets.rows()
         self.codes = {name: pile.rows() for name, pile in zip(self.categories, piles, strict=False)}
         self.gaps = np.zeros(self.n if gaps else 0, np.uint32)
@@ -128,8 +135,19 @@ class Cells:
             self._faults.add(self.file.name, fault, cause)
 
 
+def _warn_of_a_total(last: Table) -> None:
+    """A spreadsheet's last row may sum the others."""
+    if last.lines is not None and len(last) and last.frame.width > 1:
+        cells = [cell.strip() for cell in last.frame.row(-1) if isinstance(cell, str)]
+        if cells and TOTAL.fullmatch(cells[0]):
+            where = last.where(len(last) - 1)
+            log.warning("%s: the row %r is read like any other", where, cells[0])
+
+
 def _narrowed(values: Values) -> Values:
     """In float32, if that holds them."""
+    if values.dtype == np.float32:
+        return values
     with np.errstate(under="ignore"):
         for some in values[:1], values:  # the first row mostly shows that it does not
             if ((single := some.astype(np.float32)) < some).any() or (single > some).any():
