@@ -37,11 +37,14 @@ LANES = {(3, 0): 192, (3, 5): 192, (3, 7): 192, (6, 0): 64, (7, 0): 64, (7, 5): 
 
 
 def contract() -> str:
-    """pytest's summary of the GPU kernels' tests."""
-    done = subprocess.run(SUITE, cwd=report.ROOT, capture_output=True, text=True)
-    if done.returncode:
-        raise click.ClickException(f"the contract's suite failed:\n{done.stdout}{done.stderr}")
-    return done.stdout.splitlines()[-1].split(",")[0].split(" in ")[0]
+    """pytest's summary of the GPU kernels' tests. They build for minutes, so progress is shown."""
+    line = ""
+    with subprocess.Popen(SUITE, cwd=report.ROOT, stdout=subprocess.PIPE, text=True) as suite:
+        for line in suite.stdout or ():
+            print(line, end="", flush=True)
+    if suite.returncode:
+        raise click.ClickException("the contract's suite failed, so nothing was timed")
+    return line.split(",")[0].split(" in ")[0]
 
 
 def float32_peak(device: Device) -> float | None:
@@ -166,7 +169,6 @@ def main(spec: str | None, peak: float | None) -> None:
 
     peak = 1e12 * peak if peak else float32_peak(device)
     figures = {"kind": kind, "peak": peak, "contract": contract(), "jobs": {}}
-    print(f"The contract's suite: {figures['contract']}", flush=True)
     ladder.run()
     peers = gpu_peers.installed(kind)
     for name in NAMES:

@@ -24,6 +24,10 @@ CHECKS = (  # what `make report` and `make gpu-check` run
     "tests/search/test_contract.py", "tests/codegen/test_gpu_kernels.py",
 )  # fmt: skip
 BUILD_TOOLS = ("pip", "hatchling", "editables")
+PREFACE = """> In this hand-in, run `make` in the folder above. The programs appear there, and not in `build/`.
+> Its other targets are `run`, `report`, `gpu-check` and `clean`.
+
+"""
 LOCAL_LINK = re.compile(r"(?<=\]\()[\w./-]+(?=[)#])")
 
 
@@ -61,7 +65,7 @@ def add_report(folder: Path) -> None:
     (folder / "report.md").write_text(LOCAL_LINK.sub(r"source/\g<0>", report), encoding="utf-8")
     for page in (folder / "source").rglob("*.md"):
         text = re.sub(r"\]\(((\.\./)?report\.md)", r"](../\1", page.read_text(encoding="utf-8"))
-        page.write_text(text, encoding="utf-8")
+        page.write_text(PREFACE * (page.name == "README.md") + text, encoding="utf-8")
 
 
 def add_rungs(folder: Path) -> None:

@@ -1,4 +1,4 @@
-# `make` produces ./knn and ./knn-gen. Then: ./knn IN OUT
+# `make` produces ./knn, ./knn-gen and the other programs. Then: ./knn IN OUT
 # `make report` and `make gpu-check` put this machine's figures into report.md.
 
 PYTHON ?= python3

@@ -1,6 +1,7 @@
 """The documents' tables come from the kept figures, and never pass a CPU off as a GPU."""
 
 import json
+import sys
 
 import click
 import numpy as np
@@ -54,6 +55,15 @@ def test_a_benchmark_that_never_ran_is_said_to_be_unmeasured(tmp_path):
 def test_a_table_without_an_end_does_not_swallow_the_text_after_it(tmp_path):
     with pytest.raises(click.ClickException, match="ladder has no"):
         report.filled(f"<!-- table: ladder -->\nprose\n{DOCUMENT}", tmp_path)
+
+
+def test_the_suite_is_shown_and_summed_up_and_a_failure_stops_the_check(monkeypatch, capsys):
+    said = "print('.. [100%]\\n2 passed, 5 deselected in 9s')"
+    monkeypatch.setattr(gpu_check, "SUITE", [sys.executable, "-c", said])
+    assert gpu_check.contract() == "2 passed" and "[100%]" in capsys.readouterr().out
+    monkeypatch.setattr(gpu_check, "SUITE", [sys.executable, "-c", "exit(1)"])
+    with pytest.raises(click.ClickException, match="suite failed"):
+        gpu_check.contract()
 
 
 def test_the_benchmark_notices_a_farther_neighbour():
