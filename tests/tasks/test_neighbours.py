@@ -140,7 +140,7 @@ def test_a_job_file_of_places(commands):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("far out --metric haversine", "far:3: column 'a' holds '91', which is a latitude beyond"),
+        ("far out --metric haversine", "far:3: column 'a' holds '91.0', which is a latitude beyond"),
         ("shop out --metric haversine", "needs a latitude and a longitude, but there are 'name'"),
         ("far out --metric haversine --standardise", "--standardise does not go with"),
         ("far out --metric inner_product --radius 1", "--radius does not go with"),
@@ -160,7 +160,7 @@ def test_a_job_file_of_places(commands):
 )
 def test_faults_are_named_and_leave_no_output(commands, arguments, message):
     index = (SAMPLES / "index-v2-table.knn").read_bytes()
-    files = {"far": "a,b\n0,0\n91,0\n", "one": "a\n1\n", "shop": SHOP, "index": index}
+    files = {"far": "a,b\n0,0\n91.0,0\n", "one": "a\n1\n", "shop": SHOP, "index": index}
     with pytest.raises((knn.InputError, click.UsageError), match=message):
         commands.search(arguments, cut=index[:-9], **files)
     assert {path.name for path in Path().iterdir()} == {"cut", *files}

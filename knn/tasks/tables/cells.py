@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -130,6 +131,7 @@ class Cells:
     def _check_latitudes(self, part: Table, latitudes: Values) -> None:
         if (beyond := abs(latitudes) > POLE_DEGREES).any():
             row, column = int(beyond.argmax()), self.reader.columns[0]
+            part = replace(part, frame=part.spelled()) if part.spelled else part
             fault = Fault(part.where(row), column, part.text(column)[row])
             cause = "which is a latitude beyond 90 (haversine takes latitude, then longitude)"
             self._faults.add(self.file.name, fault, cause)
