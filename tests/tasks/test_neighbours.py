@@ -140,7 +140,10 @@ def test_a_job_file_of_places(commands):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("far out --metric haversine", "far:3: column 'a' holds '91.0', which is a latitude beyond"),
+        (
+            "far out --metric haversine",
+            "far:3: column 'a' holds '91.0', which is a latitude beyond",
+        ),
         ("shop out --metric haversine", "needs a latitude and a longitude, but there are 'name'"),
         ("far out --metric haversine --standardise", "--standardise does not go with"),
         ("far out --metric inner_product --radius 1", "--radius does not go with"),
