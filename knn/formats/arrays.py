@@ -71,7 +71,8 @@ def as_rows(values: Any) -> tuple[Any, bool]:
 
 def in_common_type(points: RowSource, more: Values) -> Values:
     """More points, in the first type that holds both them and the others exactly."""
-    own = points[:0].dtype
+    if (own := points[:0].dtype) == more.dtype:
+        return more
 
     def holds(dtype: np.dtype[Any], rows: RowSource) -> bool:
         with np.errstate(all="ignore"):

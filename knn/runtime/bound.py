@@ -37,11 +37,13 @@ class BoundLaunch:
 
     def update(self, **values: Argument) -> None:
         """Changes some arguments for the calls to come."""
-        self._values |= values
         with self._device.translating():
-            for name in values.keys() & self._places.keys():
-                scalar = SCALARS.get(type(value := values[name]))
-                self._kernel.set_arg(self._places[name], scalar(value) if scalar else value)
+            for name, value in values.items():
+                scalar = SCALARS.get(type(value))
+                # A number takes pyopencl a hundred times as long as a buffer.
+                if name in self._places and not (scalar and value == self._values[name]):
+                    self._kernel.set_arg(self._places[name], scalar(value) if scalar else value)
+                self._values[name] = value
 
     def __call__(self, queries: Floats, to_beat: Keys | None, allowed: Flags | None) -> Keys:
         """The kernel's keys, in an array of the caller's own."""

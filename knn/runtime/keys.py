@@ -4,7 +4,7 @@ Integer order is then the contract's order, so merging is sorting.
 """
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,7 @@ def rows_of(keys: Keys) -> NDArray[np.int32]:
 def placed_at(keys: Keys, first: int, *, has_fillers: bool) -> Keys:
     """Counts a block's rows from `first`, and empties the places that no point has taken."""
     if has_fillers:
-        np.putmask(keys, rows_of(keys) == HIGHEST_ROW, NO_NEIGHBOUR)
+        np.putmask(keys, rows_of(keys).view(np.uint32) >= HIGHEST_ROW, NO_NEIGHBOUR)
     return keys + first * (keys != NO_NEIGHBOUR) if first else keys
 
 
@@ -61,6 +61,18 @@ def merge(parts: Sequence[Keys], k: int) -> Keys:
     """Each query's k nearest, in order, among its neighbours from separate sets of points."""
     keys = np.concatenate(parts, axis=1)
     keys.sort(axis=1)
+    return np.ascontiguousarray(keys[:, :k])
+
+
+def joined(blocks: Mapping[int, Keys], k: int) -> Keys:
+    """The `merge` of blocks' own keys, by their first rows. The one at row 0 must have k.
+
+    Moved up as unsigned numbers, the others' empty places stay behind those k.
+    """
+    if len(blocks) == 1:
+        return blocks[0]
+    keys = np.concatenate([part + first for first, part in blocks.items()], axis=1)
+    keys.view(np.uint64).sort(axis=1)
     return np.ascontiguousarray(keys[:, :k])
 
 

@@ -46,12 +46,15 @@ class Block:
         self._planner = Planner(self._device, self.size, kernel)
         self._kept: dict[tuple[int, int, Wanted], Kept] = {}  # by k, and the bits of q
 
-    def grow(self, points: Floats) -> None:
-        """Takes the same points and some more. Only brute force on them as they lie carries on."""
+    def grow(self, points: Floats, is_growing: bool) -> None:
+        """Takes the same points and some more. Its plans carry on, and so does brute force."""
         self.resident.replace(points)
+        self.is_growing = is_growing
         self.size = self._planner.n = len(points)
         for key, kept in list(self._kept.items()):
-            if not kept.used[0].brute_force or kept.used[1].recipe.layout.buffers:
+            if kept.used[1].recipe.layout.buffers or not (
+                self.is_growing and kept.used[0].brute_force
+            ):
                 del self._kept[key]
 
     def again(

@@ -22,7 +22,7 @@ from knn.plan.planner import Plan
 from knn.plan.tiers import Choice
 from knn.runtime.device import Device
 from knn.runtime.faults import Faults
-from knn.runtime.keys import merge_into, merged, placed_at
+from knn.runtime.keys import joined, merge_into, merged, placed_at
 from knn.search.block import Block
 from knn.search.resident import Resident
 
@@ -92,19 +92,19 @@ class Shard:
         self, queries: Floats, k: int, to_beat: Keys | None, allowed: Flags | None
     ) -> Keys | None:
         """The keys, if every block has kept a search for such a call."""
-        best = None
+        parts: dict[int, Keys] = {}
+        limits = to_beat
         for first, block in self._blocks.items() if self._is_complete else ():
             flags = None if allowed is None else allowed[first : first + block.size]
-            if (keys := block.again(queries, k, to_beat, flags, Wanted.NEAREST)) is None:
+            if (keys := block.again(queries, k, limits, flags, Wanted.NEAREST)) is None:
                 return None
-            keys = placed_at(keys, first, has_fillers=to_beat is not None)
-            if best is None:
-                best, self.used = keys, block.used
-            else:
-                best = merge_into(best, keys, k)
-            if len(self._blocks) > 1:
-                to_beat = _tightened(to_beat, best, k)
-        return best
+            if not parts:
+                self.used = block.used
+                limits = _tightened(to_beat, keys, k) if len(self._blocks) > 1 else None
+            parts[first] = keys
+        if not parts or parts[0].shape[1] < k:
+            return None
+        return placed_at(joined(parts, k), 0, has_fillers=to_beat is not None)
 
     def grow(self, points: RowSource) -> None:
         """Takes the same points and some more."""
@@ -113,8 +113,8 @@ class Shard:
             spans = self._spans() if self.holds_points else []
             for first, last in spans:
                 if block := self._blocks.get(first):
-                    if block.is_growing and last - first < ADDED_UNITS[-2]:
-                        block.grow(points[first:last])
+                    if block.size < last - first and first >= self._original:
+                        block.grow(points[first:last], last - first < ADDED_UNITS[-2])
                     if block.size == last - first:
                         blocks[first] = block
             self._blocks, self._is_complete = blocks, len(blocks) == len(spans) > 0

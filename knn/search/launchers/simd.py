@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 from codegen.families.simd import Simd
 from codegen.shape import ceil_div, clamp, round_up
 from knn.arrays import Flags, Floats, Keys, aligned_empty
+from knn.limits import MAX_POINTS
 from knn.runtime.keys import in_order, merge
 from knn.search.launchers.run import Run, Search
+from knn.search.resident import Arguments
 
 FEWEST_POINTS_PER_CORE = 4096
 MOST_BOUND_POINTS = 2 * FEWEST_POINTS_PER_CORE  # one core takes them all
@@ -38,11 +40,12 @@ def bind(run: Run[Simd], most: int) -> Search | None:
     if not run.variant.sorts or run.n > MOST_BOUND_POINTS:
         return None
     panel, resident = run.variant.query_panel, run.resident
-    launch = run.bind(round_up(most, panel), 1, points=resident.buffer, shares=1, span=run.n, q=0)
+    whole: Arguments = {"points": resident.buffer, "shares": 1, "span": MAX_POINTS}
+    launch = run.bind(round_up(most, panel), 1, **whole, q=0)
 
     def some(queries: Floats, to_beat: Keys | None, allowed: Flags | None) -> Keys:
         q, n = len(queries), len(resident.points)
-        launch.update(points=resident.buffer, n=n, span=n, q=q)
+        launch.update(points=resident.buffer, n=n, q=q)
         return launch(in_panels(queries, panel).reshape(-1, run.d), to_beat, allowed)[:q]
 
     return some
