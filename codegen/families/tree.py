@@ -29,17 +29,21 @@ class TreeBuild(Program):
     group: int  # work-items that split one node together; 1 on a CPU
 
     @property
+    def located_together(self) -> int:
+        return 8 if self.group == 1 else 1
+
+    @property
     def launches(self) -> list[Launch]:
-        def for_each(count: str, function: str, arguments: str) -> Launch:
+        def for_each(count: str, function: str, arguments: str, each: int = 1) -> Launch:
             group = min(self.group, 64) if self.group > 1 else 16
-            return Launch(self, function, arguments, group, [Amount(count, per=group)])
+            return Launch(self, function, arguments, group, [Amount(count, per=group * each)])
 
         split = "points n d leaf span stop order leaves cuts"
         return [
             *([Launch(self, "split", split, 1, [Amount("nodes")])] if self.group == 1 else []),
             for_each("count", "fill_leaves", "points n d leaf fan count order leaves boxes"),
             for_each("count", "enclose", "d fan below nodes count boxes"),
-            for_each("q", "locate", "queries q d count cuts homes"),
+            for_each("q", "locate", "queries q d count cuts homes", self.located_together),
         ]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from codegen.shape import Shape
 from knn.arrays import Flags, Longs, RowSource, sample_rows
 
-# Nanoseconds of two cores, fitted to `python -m bench.living where`.
+# Nanoseconds of two cores, fitted to both ways at shares from 1% to 90%, for d = 3 to 128.
 ENGINE_NANOSECONDS = 1.5e6  # to open one, and to plan
 SAMPLE_QUERIES, SAMPLE_POINTS, SAMPLE_VALUES = 16, 1024, 1 << 16
 PRUNED_DIMENSIONS = 10  # in more, a search is taken to scan every point
@@ -29,7 +29,7 @@ class Subset:
         copying = ENGINE_NANOSECONDS + count * (25 + 1.5 * d)
         # A masked point is met if it is nearer than the k-th that is allowed.
         met = min(shape.k * (n / count - 1), n)
-        losing = met * (20 + 5 * min(d, 16)) + (n - count) * d / 300 * (d > PRUNED_DIMENSIONS)
+        losing = met * 1.4 * min(d, 8) ** 2 + (n - count) * d / 300 * (d > PRUNED_DIMENSIONS)
         if q * losing > copying:
             return True
         passing = q * (0.5 + min(d, 16) / 4)

@@ -23,14 +23,7 @@ typedef struct {
     uint norm;  // the codes' squared length, saturated
 } Summary;
 
-// Asks for memory that will soon be read.
-static inline void fetch(const global void *start, int size)
-{
-#if defined __SSE__ || defined __aarch64__
-    for (size_t line = (size_t)start & -64; line < (size_t)start + size; line += 64)
-        __builtin_prefetch((const void *)line);
-#endif
-}\
+${lanes.fetch()}\
 </%def>
 
 <%def name="bound(p)">\

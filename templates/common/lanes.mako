@@ -51,3 +51,14 @@ typedef ${name} __attribute__((aligned(${1 if name.startswith("char") else 4})))
 #define GLOBAL(type, start) (*(global loose_##type *)(start))
 #define PRIVATE(type, start) (*(loose_##type *)(start))\
 </%def>
+
+<%def name="fetch()">\
+// Asks for memory that will soon be read.
+static inline void fetch(const global void *start, int size)
+{
+#if defined __SSE__ || defined __aarch64__
+    for (size_t line = (size_t)start & -64; line < (size_t)start + size; line += 64)
+        __builtin_prefetch((const void *)line);
+#endif
+}\
+</%def>

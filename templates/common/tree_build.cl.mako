@@ -114,22 +114,25 @@ kernel void enclose(int d, int fan, int below, int nodes, int count, global floa
     ((global int *)box)[2 * d * fan] = first;
 }
 
-// A work-item follows the cuts to a query's home, among `count` leaves. It stops at
-// 65,536 homes, which the host can sort in linear time.
+// A work-item follows the cuts to the homes of TOGETHER queries, among `count` leaves, so that
+// their loads overlap. It stops at 65,536 homes, which can be sorted in linear time.
+#define TOGETHER ${p.located_together}
 kernel void locate(const global float *queries, int q, int d, int count,
                    const global Cut *cuts, global ushort *homes)
 {
-    const long query = get_global_id(0);
-    if (query >= q)
+    const long first = get_global_id(0) * TOGETHER;
+    if (first >= q)
         return;
     const int levels = 32 - clz(count - 1), coarse = max(levels - 16, 0);
-    int home = 0;
-    for (int level = levels - 1; level >= coarse; level--) {
-        const int middle = home + (1 << level);
-        if (middle < count) {
-            const Cut cut = cuts[middle];
-            home += (rank(queries[query * d + cut.axis]) >= cut.rank) << level;
+    int home[TOGETHER] = {0};
+    for (int level = levels - 1; level >= coarse; level--)
+        #pragma unroll
+        for (int i = 0; i < TOGETHER; i++) {
+            const int middle = home[i] + (1 << level);
+            const Cut cut = cuts[min(middle, count - 1)];
+            const int own = rank(queries[min(first + i, q - 1L) * d + cut.axis]);
+            home[i] += (middle < count & own >= cut.rank) << level;
         }
-    }
-    homes[query] = home >> coarse;
+    for (int i = 0; i < TOGETHER && first + i < q; i++)
+        homes[first + i] = home[i] >> coarse;
 }

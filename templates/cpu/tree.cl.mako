@@ -5,6 +5,7 @@
 <%namespace name="measuring" file="/cpu/tree_measuring.mako"/>
 <%
     w, f, vectors = p.width, p.fan, range(p.leaf // p.width)
+    groups = min(len(vectors), 32 // w if p.shape.general or p.shape.k > 8 else 16 // w)
 %>
 // tree: the pruned search for a CPU, with ${p.shape.in_words}.
 //
@@ -31,24 +32,49 @@ ${topk.allowed()}
 
 ${lanes.mask(w)}
 
+${lanes.fetch()}
+
 ${layout.levels()}
 
 ${measuring.boxes(p)}
+
+// A value that K of a leaf's distances do not exceed, for K <= ${w * groups}. The least in a lane stands
+// for the others there, and each of those is ranked by counting.
+static inline int likely_limit(${takes}const int${w} *distances)
+{
+    int${w} some[${groups}], below[${groups}] = {0}, limit = 0;
+    for (int v = 0; v < ${len(vectors)}; v++)
+        some[v % ${groups}] = v < ${groups} ? distances[v] : min(some[v % ${groups}], distances[v]);
+    for (int i = 0; i < ${w * groups}; i++)
+        for (int v = 0; v < ${groups}; v++)
+            below[v] -= ((const int *)some)[i] < some[v];
+    for (int v = 0; v < ${groups}; v++)
+        limit = max(limit, some[v] & below[v] < K);
+    int highest = 0;
+    for (int i = 0; i < ${w}; i++)
+        highest = max(highest, ((const int *)&limit)[i]);
+    return highest;
+}
 
 static inline void scan_leaf(${takes}const global float *x, const global float *leaves, long number,
                              const global uchar *allowed, global long *best)
 {
 ${measuring.leaf(p)}
 
-    const int limit = distance_bits(worst(${gives}best));
+    const global int *rows = (const global int *)leaf;
+    int${w} distances[] = {${", ".join(f"as_int{w}(s{v})" for v in vectors)}};
+    int *bits = (int *)distances, limit = distance_bits(worst(${gives}best));
+    if (K <= ${w * groups} && limit == INT_MAX && rows[LEAF - 1] != NO_ROW) {  // spares most first insertions
+        for (int i = 0; allowed && i < LEAF; i++)
+            bits[i] |= (allowed[rows[i]] != 0) - 1 & INT_MAX;
+        limit = likely_limit(${gives}distances);
+    }
     ulong beyond = ${"0" if p.leaf == 64 else "ULONG_MAX << LEAF"};
-% for v in vectors:
-    beyond |= (ulong)lane_mask(as_int${w}(s${v}) > limit) << ${v * w};
-% endfor
-    const float${w} distances[] = {${", ".join(f"s{v}" for v in vectors)}};
+    for (int v = 0; v < ${len(vectors)}; v++)
+        beyond |= (ulong)lane_mask(distances[v] > limit) << v * ${w};
     for (ulong hits = ~beyond; hits; hits &= hits - 1) {
-        const int i = first_lane(hits), row = ((const global int *)leaf)[i];
-        const long key = neighbour(((const float *)distances)[i], row);
+        const int i = first_lane(hits), row = rows[i];
+        const long key = neighbour(as_float(bits[i]), row);
         if (row != NO_ROW && key < worst(${gives}best) && is_allowed(allowed, row))
             insert(${gives}best, key);
     }
@@ -138,7 +164,10 @@ kernel void search(${takes}const global float *leaves, const global float *boxes
     int starts[LEVELS];
     const int root = find_levels(n, starts), begin = first + get_global_id(0) * QUERIES;
     for (int i = begin; i < min(begin + QUERIES, last); i++) {
-        const long query = order[i];
+        const long query = order[i], next = order[min(i + 2, last - 1)];
+        fetch(queries + next * D, min(4 * D, 128));
+        fetch(fillers + next, 8);
+        fetch(keys + next * K, min(8 * K, 128));
         global long *best = keys + query * K;
         for (int slot = 0; slot < K; slot++)
             best[slot] = fillers[query];
