@@ -3,7 +3,6 @@
 <%namespace name="candidates" file="/cpu/filter_settle.mako"/>
 <%namespace name="layout" file="/cpu/cells_layout.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
-<%namespace name="lanes" file="/common/lanes.mako"/>
 <%! from codegen.families.cells import MOST_CELLS, SHELLS %>
 <%
     dot = p.dot
@@ -48,8 +47,6 @@ ${codes.bound(p)}
 ${topk.keys()}
 
 ${candidates.settling(p)}
-
-${lanes.mask(w)}
 
 ${dots.multiply_add(dot)}
 

@@ -4,7 +4,6 @@
 <%namespace name="candidates" file="/cpu/filter_settle.mako"/>
 <%namespace name="sketch" file="/cpu/sketch.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
-<%namespace name="lanes" file="/common/lanes.mako"/>
 <%! from codegen.families.filter import CHUNK_BYTES, CHUNK_POINTS %>
 
 <%def name="functions(p)">\
@@ -40,8 +39,6 @@ ${sketch.sketches(p)}
 % endif
 
 ${candidates.settling(p)}
-
-${lanes.mask(w)}
 
 ${dots.multiply_add(dot)}
 

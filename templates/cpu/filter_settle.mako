@@ -1,16 +1,19 @@
 ## What the CPU's filter does with the candidates that its scan lets through.
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
-<%namespace name="quickselect" file="/common/partition.mako"/>
+<%namespace name="lanes" file="/common/lanes.mako"/>
+<%namespace name="select" file="/cpu/select.mako"/>
 
 <%def name="settling(p)">\
 <%
     sketched = p.sketched_from and (p.shape.general or p.sketched)
-    unit = " / 65536" if p.dot.sum_bits == 16 else ""
+    step = 65536 if p.dot.sum_bits == 16 else 1  # between scores
 %>\
 ${distance.accumulate(p.shape, 8)}
 
-${quickselect.partition("global")}
+${lanes.mask(p.dot.width)}
+
+${select.selection(p.dot.width)}
 
 ${topk.allowed()}
 
@@ -34,16 +37,6 @@ typedef struct {
     float threshold;  // points that are farther than this may have been discarded
     long measured;  // the work so far, in points
 } Query;
-
-// The high half of the rank-th smallest key. The smaller ones end up before it.
-static inline int select_rank(global long *keys, int size, int rank)
-{
-    partition(keys, size, rank);
-    int highest = INT_MIN;
-    for (int i = 0; i < rank; i++)
-        highest = max(highest, (int)(keys[i] >> 32));
-    return highest;
-}
 
 % if sketched:
 // Keeps the candidates that their sketches do not rule out, and counts them.
@@ -163,7 +156,7 @@ static inline void estimate(const Corpus *corpus, Query *query, int rank)
   % endif
     if (rank > count)
         return;
-    const float squared = 2.0f * max(select_rank(candidates, count, rank)${unit} - zero, 0L);
+    const float squared = 2.0f * max(select_rank(candidates, count, rank, ${step})${f" / {step}" * (step > 1)} - zero, 0L);
     const float distance = (sqrt(squared) + 1.25f + 0.5f * query->summary.clamped) / corpus->scale;
     query->threshold = min(query->threshold, distance * distance);
 }
@@ -185,16 +178,18 @@ static int settle(${takes}const Corpus *corpus, Query *query, int rank, int room
     }
 % endif
     for (long batch = ${"2 * rank + 4" if p.components else "(rank + 7) / 8 * 8"};; batch = 4 * batch + 16) {
-        const int waiting = query->count - query->found, taken = min(batch, (long)waiting);
+        global long *candidates = query->list + query->found;
+        int taken = query->count - query->found;
+        if (taken > batch)
+            taken = to_front(candidates, taken, select_rank(candidates, taken, batch, ${step}));
         const int rest = query->found + taken;
-        partition(query->list + query->found, waiting, taken);
         measure(${gives}corpus, query, taken);
-        if (query->found > K) {
-            partition(query->list, query->found, K);
+        if (query->found >= K) {
+            query->threshold = min(query->threshold, as_float(keep_nearest(query->list, query->found, K)));
             query->found = K;
         }
-        if (query->found >= rank)
-            query->threshold = min(query->threshold, as_float(select_rank(query->list, query->found, rank)));
+        if (query->found >= rank && rank < K)
+            query->threshold = min(query->threshold, as_float(select_rank(query->list, query->found, rank, 1)));
         const int limit = prune(${gives}corpus, query, rest);
         if (query->count - query->found <= room)
             return limit;

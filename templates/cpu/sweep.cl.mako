@@ -2,7 +2,6 @@
 <%namespace name="dots" file="/common/dots.mako"/>
 <%namespace name="candidates" file="/cpu/filter_settle.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
-<%namespace name="lanes" file="/common/lanes.mako"/>
 <%
     dot = p.dot
     w, vectors = dot.width, range(p.vectors)
@@ -30,8 +29,6 @@ ${codes.bound(p)}
 ${topk.keys()}
 
 ${candidates.settling(p)}
-
-${lanes.mask(w)}
 
 ${dots.multiply_add(dot)}
 
