@@ -42,6 +42,9 @@ class DataStats(Protocol):
     def scanned(self, k: int) -> float:
         """The share of the points that the bounds of cells leave for a query."""
 
+    def coded(self, dot: "Dot") -> float:
+        """The share of the columns that such codes keep."""
+
     def survivors(self, dot: "Dot", components: int, k: int, most: int) -> tuple[float, float]:
         """The points that such codes let through for a query, and the share of queries lost."""
 
@@ -58,6 +61,9 @@ class UniformStats(NamedTuple):
         return min(float((k ** (1 / d) + leaf ** (1 / d)) ** d), self.n)
 
     def scanned(self, k: int) -> float:
+        return 1
+
+    def coded(self, dot: "Dot") -> float:
         return 1
 
     def survivors(self, dot: "Dot", components: int, k: int, most: int) -> tuple[float, float]:

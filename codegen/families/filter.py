@@ -93,15 +93,20 @@ def _estimates(work: Workload) -> Iterator[Estimate]:
     scan = work.n * (min(work.shape.d, 64) / 4 + 1.5) * 0.3 / 16
     encode = work.n * (30 + 2.5 * work.shape.d)
     yield Estimate(5e-4 + work.on_cores(encode), work.on_cores(work.q * (scan + 2000)))
-    yield from closer_estimates(_cost, work)
+    closer = closer_estimates(_cost, work)
+    yield next(closer)
+    if (variant := work.variant()).dot.bits > 8 and not variant.components:
+        closer = closer_estimates(partial(_cost, coded=work.data().coded(variant.dot)), work)
+    yield from closer
 
 
-def _cost(work: Workload, survivors: float, lost: float) -> Estimate:
+def _cost(work: Workload, survivors: float, lost: float, coded: float = 1) -> Estimate:
+    """`coded` is the share of the columns that are scanned."""
     variant: Filter = work.variant()
     n, q, d, k, dot = work.n, work.q, work.shape.d, work.shape.k, variant.dot
     step = 1.5 * dot.per_word if dot.instruction == "portable" else 0.3
     step *= 1.5 if dot.instruction.startswith("pmadd") and dot.width == 16 else 1
-    scan = round_up(q, variant.query_panel) * n * (variant.words + 1.5) * step / dot.width
+    scan = round_up(q, variant.query_panel) * n * (coded * variant.words + 1.5) * step / dot.width
     check = 30 + d * (0.15 if variant.sketched else 0.7)
     survivors *= 3 if variant.components else 1  # they are measured in every stage
     settle = 2000 + k * (40 + d) + survivors * check

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen.dots import MOST_COMPONENTS, Dot
-from knn.arrays import Doubles, Floats, sample_rows
+from codegen.families.codes import UNCODED_SHARE
+from codegen.shape import round_up
+from knn.arrays import Doubles, Floats, Longs, sample_rows
 from knn.plan.blas import one_thread
 
 SAMPLE_POINTS = 512  # that choose the centre and the scale
@@ -25,12 +27,13 @@ class Coding(NamedTuple):
     residual: float  # the typical residual norm
     scale: float
     shift: int  # subtracted from every score, to centre the scores in the sums' range
+    columns: Longs | None = None  # those that are coded, if not all
 
     def features(self, vectors: Floats) -> Doubles:
         """What the kernel computes before scaling, near enough for the planner."""
         centred: Doubles = vectors.astype(np.float64) - self.centre
         if self.basis is None:
-            return centred
+            return centred if self.columns is None else centred[:, self.columns]
         kept: Doubles = centred @ self.basis
         residual = np.sqrt(np.maximum(squares(centred) - squares(kept), 0))
         return np.column_stack([kept, residual - self.residual])
@@ -88,6 +91,8 @@ def choose_coding(points: Floats, dot: Dot, directions: Floats | None = None) ->
         lengths = squares(coding.features(sample))
         centre = sample[lengths <= quantile(lengths, 0.98)].mean(axis=0, dtype=np.float64)
         coding = coding._replace(centre=centre.astype(np.float32), basis=_spread_evenly(directions))
+    elif dot.bits > 8:
+        coding = coding._replace(columns=wide_columns(coding.features(sample)))
     features = coding.features(sample)
     if directions is not None:
         coding = coding._replace(residual=quantile(features[:, -1], 0.5))
@@ -116,6 +121,23 @@ def choose_coding(points: Floats, dot: Dot, directions: Floats | None = None) ->
     scale = float(np.float32(np.clip(finest if np.isfinite(finest) else 1, *SCALES)))
     shift = int(np.clip(span / 2 - lowest * scale**2, 0, span / 2)) if dot.sum_bits == 16 else 0
     return coding._replace(scale=scale, shift=min(shift, int(highest * scale**2 / 2)))
+
+
+def wide_columns(centred: Doubles) -> Longs:
+    """The columns that matter between neighbours, in whole fours."""
+    n, d = centred.shape
+    if n < 64:
+        return np.arange(d)
+    some = centred[:32]
+    nearest = np.sort(squares(some)[:, None] + squares(centred) - 2 * some @ centred.T)[:, 1:9]
+    first, eighth = np.sort(nearest, axis=0)[len(some) // 2, [0, -1]]
+    # Among some hundred times more points, the distance shrinks by that step three times more.
+    near = first * (first / eighth) ** 3 if 0 < first < np.inf else 0
+    # Capped, so that a column's few outliers do not make it wide.
+    spreads = 2 * np.minimum(centred**2, near).mean(axis=0)
+    order = spreads.argsort()
+    dropped = int((spreads[order].cumsum() < UNCODED_SHARE * near).sum())
+    return np.sort(order[::-1][: round_up(max(d - dropped, 1), 4)])
 
 
 @one_thread()

@@ -90,6 +90,10 @@ class SampleStats:
         shells = np.abs(apart[:, homes] - np.sqrt(squares(self._centred - centres[homes])))
         return float((np.maximum(planes[:, homes], shells) <= self.radius(k)[:, None]).mean())
 
+    def coded(self, dot: Dot) -> float:
+        columns = self._codings.get(dot, 0).columns
+        return 1 if columns is None else len(columns) / self.points.shape[1]
+
     @one_thread()
     def survivors(self, dot: Dot, components: int, k: int, most: int) -> tuple[float, float]:
         """How many points a query's bound lets through, and the share of queries that it fails.

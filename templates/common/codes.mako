@@ -152,6 +152,20 @@ static void project(${takes}const global float **x, const global float *centre, 
 
 % if p.components:
 ${projection(p)}
+% elif dot.bits > 8:
+// After its D values, `centre` has integers: how many columns are coded, and which.
+// Leaving out the narrow ones only shortens distances, and the scan with them.
+#define CODED(centre) as_int((centre)[D])
+
+// Features f to f + 3 of a vector, padded with zeros.
+static inline float4 four_features(${takes}const global float *x, const global float *centre,
+                                   float scale, int f)
+{
+    const global int *columns = (const global int *)centre + D + 1 + f;
+    const int left = CODED(centre) - f;
+#define FEATURE(i) (i < left ? x[columns[i]] - centre[columns[i]] : 0.0f)
+    return scale * (float4)(FEATURE(0), FEATURE(1), FEATURE(2), FEATURE(3));
+}
 % else:
 // Features f to f + 3 of a vector, padded with zeros.
 static inline float4 four_features(${takes}const global float *x, const global float *centre,

@@ -1,8 +1,8 @@
 ## Vector helpers of the CPU families.
 
-<%def name="mask(width)">\
+<%def name="mask(width, name='lane_mask')">\
 // Bit i of the result says whether lane i of a comparison came out true.
-static inline uint lane_mask(int${width} m)
+static inline uint ${name}(int${width} m)
 {
 % if width == 4:
 #ifdef __SSE__

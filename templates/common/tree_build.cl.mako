@@ -131,7 +131,7 @@ kernel void locate(const global float *queries, int q, int d, int count,
             const int middle = home[i] + (1 << level);
             const Cut cut = cuts[min(middle, count - 1)];
             const int own = rank(queries[min(first + i, q - 1L) * d + cut.axis]);
-            home[i] += (middle < count & own >= cut.rank) << level;
+            home[i] += ((middle < count) & (own >= cut.rank)) << level;
         }
     for (int i = 0; i < TOGETHER && first + i < q; i++)
         homes[first + i] = home[i] >> coarse;

@@ -11,6 +11,7 @@
     dot = p.dot
     w, vectors, rows = dot.width, range(p.vectors), range(p.rows)
     sums = f"float{w}" if dot.bits == 32 else f"uint{w}"
+    is_looped = p.shape.general or p.words > 8
 %>\
 ${codes.constants(p)}
 
@@ -56,14 +57,14 @@ typedef struct {
 // the branch predictor. A vector without candidates is overwritten by the next.
 __attribute__((noinline${dots.attribute(dot)}))
 static Hit *scan(${takes}const global int *tile, int begin, int end, const global int${w} *panel,
-                 const int${w} *limit, Hit *hit)
+                 const int${w} *limit, int features, Hit *hit)
 {
     for (int place = begin; place < end; place += ROWS, tile += (WORDS + 1) * ROWS) {
 % for r in rows:
         ${sums} ${", ".join(f"s{r}_{v} = as_{sums[:-len(str(w))]}(tile[{r}])" for v in vectors)};
 % endfor
-        #pragma unroll${" 2" if p.shape.general or p.words > 8 else ""}
-        for (int i = 1; i <= (FEATURES + ${dot.per_word - 1}) / ${dot.per_word}; i++) {
+        #pragma unroll${" 2" if is_looped else ""}
+        for (int i = 1; i <= (${"features" if is_looped else "FEATURES"} + ${dot.per_word - 1}) / ${dot.per_word}; i++) {
 % for v in vectors:
             const int${w} x${v} = panel[i * VECTORS + ${v}];
 % endfor
@@ -147,7 +148,8 @@ kernel void search(${takes}const global float *points, const global int *point_c
             for (int i = 0; i < size; i += PANEL) {
                 const global int *panel = query_codes + (long)(base + i) * (WORDS + 1);
                 const Hit *last_hit = scan(${gives}point_codes + (long)begin * (WORDS + 1), begin, end,
-                                           (const global int${w} *)panel, (int${w} *)(limit + i), hits);
+                                           (const global int${w} *)panel, (int${w} *)(limit + i),
+                                           ${"CODED(centre)" if p.dot.bits > 8 and not p.components else "FEATURES"}, hits);
                 crowded |= collect(${gives}hits, last_hit, end, limit + i, block + i);
             }\
 </%def>

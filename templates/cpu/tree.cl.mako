@@ -49,7 +49,7 @@ static inline int likely_limit(${takes}const int${w} *distances)
         for (int v = 0; v < ${groups}; v++)
             below[v] -= ((const int *)some)[i] < some[v];
     for (int v = 0; v < ${groups}; v++)
-        limit = max(limit, some[v] & below[v] < K);
+        limit = max(limit, some[v] & (below[v] < K));
     int highest = 0;
     for (int i = 0; i < ${w}; i++)
         highest = max(highest, ((const int *)&limit)[i]);
@@ -66,7 +66,7 @@ ${measuring.leaf(p)}
     int *bits = (int *)distances, limit = distance_bits(worst(${gives}best));
     if (K <= ${w * groups} && limit == INT_MAX && rows[LEAF - 1] != NO_ROW) {  // spares most first insertions
         for (int i = 0; allowed && i < LEAF; i++)
-            bits[i] |= (allowed[rows[i]] != 0) - 1 & INT_MAX;
+            bits[i] |= allowed[rows[i]] ? 0 : INT_MAX;
         limit = likely_limit(${gives}distances);
     }
     ulong beyond = ${"0" if p.leaf == 64 else "ULONG_MAX << LEAF"};

@@ -6,7 +6,7 @@
     def set_lanes(mask):
         return sum(lane << 4 * place for place, lane in enumerate(i for i in range(8) if mask >> i & 1))
 %>\
-${lanes.mask(8)}
+${lanes.mask(8, "mask_of_eight")}
 
 ${lanes.loose("int8")}
 
@@ -70,7 +70,7 @@ static int2 select_key(const global int *keys, global int *room, int size, int p
         const int flip = -(place >= end);  // turns "below" into "above"
         global int *kept = room;
         for (int v = 0; v < count; v++)
-            kept = append(kept, vectors[v], lane_mask((vectors[v] ^ flip) < (pivot ^ flip)));
+            kept = append(kept, vectors[v], mask_of_eight((vectors[v] ^ flip) < (pivot ^ flip)));
         size = flip ? size - end : begin;
         place -= end & flip;
         pad(room, size);
@@ -117,8 +117,8 @@ static void split_node(const global float *points, int d, global int *order, glo
     global int *low = order, *high = room;
     for (int v = 0, ties = median.y; v <= (size - 1) / 8; v++) {
         const int8 key = ((global int8 *)keys)[v], rows = ((global int8 *)order)[v];
-        uint goes_left = lane_mask(key < median.x);
-        for (uint tied = ties ? lane_mask(key == median.x) : 0; tied && ties; tied &= tied - 1) {
+        uint goes_left = mask_of_eight(key < median.x);
+        for (uint tied = ties ? mask_of_eight(key == median.x) : 0; tied && ties; tied &= tied - 1) {
             goes_left |= tied & -tied;
             ties--;
         }

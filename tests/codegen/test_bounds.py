@@ -103,6 +103,29 @@ def test_a_projection_with_a_residual_and_sketches(device):
     assert check(Resident(device, points), kernel, (500 + strong).astype(np.float32)) == 1
 
 
+@pytest.mark.parametrize("name", ["filter16", "filter32"])
+@settings(max_examples=15)
+@given(coded=st.integers(1, D), hidden=st.sampled_from([0, 1e-4, 0.1, 3]), seed=st.integers(0, 999))
+def test_neighbours_that_differ_in_the_columns_left_out(device, name, coded, hidden, seed):
+    rng, kernel = np.random.default_rng(seed), KERNELS[name].default(SHAPE, device.target)
+    columns, scales = rng.permutation(D)[:coded], np.full(D, hidden)
+    scales[columns] = 1
+    points, queries = np.split((rng.normal(size=(906, D)) * scales).astype(np.float32), [900])
+    resident = Resident(device, points)
+    coding = resident.codings.get(kernel.dot, 0)._replace(columns=columns)
+    resident.codings.get = lambda dot, components: coding
+    assert check(resident, kernel, queries) == 1
+
+
+def test_narrow_columns_are_left_out_unless_they_tell_neighbours_apart():
+    points, dot = np.random.default_rng(6).normal(size=(600, 60)), portable_dot(16, 8)
+    is_wide = np.arange(60) % 3 == 0
+    coding = choose_coding(np.float32(points * np.where(is_wide, 1, 1e-3)), dot)
+    assert coding.columns.tolist() == np.flatnonzero(is_wide).tolist()
+    coding = choose_coding(np.float32(points * np.where(np.arange(60) == 0, 1, 1e-3)), dot)
+    assert len(coding.columns) == 60
+
+
 @pytest.mark.parametrize("rank", [1, 5, 300])
 def test_the_basis_never_lengthens_a_vector(rank):
     rng = np.random.default_rng(rank)

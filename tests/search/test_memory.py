@@ -95,12 +95,12 @@ def test_all_blocks_share_one_scale():
 
 def test_blocks_beyond_one_buffer_stay_on_the_device(device, monkeypatch, searches):
     monkeypatch.setattr(device, "max_buffer", 16 << 10)
-    points, queries = tied(2000, 300)
+    points, queries = tied(2000, 450)
     engine = engine_for(points, kernel="simd")
     for _ in range(2):
         np.testing.assert_array_equal(all_keys(engine, queries), true_keys(points, queries))
     assert len({block for block, _, _ in searches}) == 3
-    assert [call[1:] for call in searches[:6]] == [(150, 300)] * 3 + [(150, 150)] * 3
+    assert [call[1:] for call in searches[:6]] == [(150, 450)] * 3 + [(150, 300)] * 3
 
 
 def test_the_planner_hears_of_later_batches(monkeypatch, searches):

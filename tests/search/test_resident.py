@@ -87,6 +87,7 @@ def following(monkeypatch):
         return planner.Plan(KERNELS[chosen[-1]], "told to")
 
     monkeypatch.setattr(planner, "choose", choose)
+    monkeypatch.setattr(planner, "contenders", lambda shape, target: list(KERNELS.values()))
     return lambda name: chosen.append(name) or believed
 
 

@@ -23,7 +23,11 @@ def coding_arguments(run: Run[Coded]) -> Arguments:
     basis = aligned_empty((0,), np.float32)
     if coding.basis is not None:
         basis = in_panels(coding.basis.T, 2 * variant.width)
-    centre = np.append(coding.centre, np.float32(coding.residual * coding.scale))
+        after = np.array([coding.residual * coding.scale], np.float32)
+    else:
+        columns = np.arange(run.d) if coding.columns is None else coding.columns
+        after = np.append(len(columns), columns).astype(np.int32).view(np.float32)
+    centre = np.append(coding.centre, after)
     buffers: Arguments = {"centre": device.upload(centre), "basis": device.upload(basis)}
     return buffers | {"scale": coding.scale, "shift": coding.shift}
 
