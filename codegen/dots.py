@@ -11,6 +11,7 @@ from codegen.program import Program
 from codegen.recipe import Amount, Launch
 
 MOST_COMPONENTS = 128  # of a projected vector
+UNCODED_SHARE = 0.03  # of a neighbour's squared distance, in the columns that wide codes leave out
 
 
 class Dot(NamedTuple):

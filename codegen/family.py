@@ -30,6 +30,11 @@ class Family(Shaped):
         return 1
 
     @property
+    def keeps_fillers(self) -> bool:
+        """Whether a place that no point takes may hold the query's filler, not NO_NEIGHBOUR."""
+        return True
+
+    @property
     def sorts(self) -> bool:
         """Whether a query's list of keys is surely in order. If not, the host sorts it."""
         return self.shape.k <= LONGEST_SORTED_LIST

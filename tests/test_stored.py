@@ -40,6 +40,20 @@ def test_an_index_of_wide_integers_with_names(device):
     assert unpickled("index", 2).search(queries, 3)[1].tolist() == [[1, 0, 2]]
 
 
+@pytest.mark.parametrize("form", ["file", "pickle"])
+def test_an_index_that_was_changed(form, device):
+    """It had (-2, -2) as row 4, and lost that and row 1."""
+    saved = SAMPLES / "index-v2-changed.knn"
+    index = knn.Index.load(saved) if form == "file" else unpickled("index-changed", 2)
+    np.testing.assert_array_equal(index.search(QUERY, 3), [[[42, 3, 0]], [[2, 3, 0]]])
+    assert (len(index), index.add([[1, 1]]).tolist()) == (3, [5])
+
+
+def test_the_radius_estimators(device):
+    assert unpickled("radius-classifier", 2).predict([[0, 0], [50, 0]]).tolist() == ["near", "none"]
+    assert unpickled("radius-regressor", 2).predict(QUERY).tolist() == [(2 + 8) / 2]
+
+
 def test_a_tokenizer():
     tokenizer = unpickled("tokenizer")
     assert tokenizer.tokens("Hugs, PUG?") == ["hugs", ",", "pug", "<unk>"]

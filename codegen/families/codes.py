@@ -11,7 +11,6 @@ from codegen.recipe import Amount, Launch, Layout
 from codegen.shape import ceil_div, round_up
 
 SUMMARY_BYTES = 12  # of how a vector became codes
-UNCODED_SHARE = 0.03  # of a neighbour's squared distance, in the columns that wide codes leave out
 
 
 @dataclass(frozen=True)

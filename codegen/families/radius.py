@@ -20,6 +20,10 @@ HIT_NANOSECONDS = 3
 
 class Appending(Family):
     @property
+    def keeps_fillers(self) -> bool:
+        return False
+
+    @property
     def sorts(self) -> bool:
         return False
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from codegen.dots import MOST_COMPONENTS, Dot
-from codegen.families.codes import UNCODED_SHARE
+from codegen.dots import MOST_COMPONENTS, UNCODED_SHARE, Dot
 from codegen.shape import round_up
 from knn.arrays import Doubles, Floats, Longs, sample_rows
 from knn.plan.blas import one_thread

@@ -7,7 +7,7 @@ provably changes nothing, and their keys are the answer. The rest go to knn.sear
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from codegen.shape import EUCLIDEAN
 from knn.arrays import (
     LARGEST_FLOAT,
     Choice,
-    Distances,
-    Doubles,
     Floats,
     Integers,
     Keys,
@@ -31,7 +29,7 @@ from knn.arrays import (
     sample_rows,
 )
 from knn.errors import InputError
-from knn.limits import MAX_NEIGHBOURS, MAX_POINTS, whole_number
+from knn.limits import MAX_POINTS
 from knn.metrics import Metric
 from knn.plan.batch import Advance, Wanted
 from knn.plan.planner import FEW_QUERIES
@@ -39,42 +37,15 @@ from knn.runtime.devices import Selection
 from knn.runtime.keys import rows_of, values_of
 from knn.search.engine import Engine
 from knn.search.frame import ROUNDING, SAMPLE_POINTS, SINGLE, Convert, Frame
+from knn.search.neighbours import EVERYTHING, Neighbours, Scope, checked_k, without
 
 if TYPE_CHECKING:
-    from knn.plan.subset import Subset
     from knn.search.edges import Edges
 
 # In so few dimensions, points often lie as close together as rounding can blur. One neighbour
 # more then shows a gap after the k-th, and spares a second search.
 CROWDED_DIMENSIONS = 4
 UNDERFLOW_LENGTH = 2.0**-50  # more than a length in float32 can lose
-
-
-class Neighbours(NamedTuple):
-    """A row for each query, nearest first."""
-
-    distances: Distances
-    rows: Integers
-
-    @property
-    def single_distances(self) -> Floats:
-        """As users get them: one that is beyond float32 becomes infinite, or 0."""
-        if self.distances.dtype == SINGLE:
-            return np.ascontiguousarray(self.distances)
-        with np.errstate(over="ignore", under="ignore"):
-            return self.distances.astype(np.float32)
-
-
-class Scope(NamedTuple):
-    """What restricts a search. A place that it leaves empty has the row -1, at NaN."""
-
-    subset: "Subset | None" = None
-    radii: Doubles | None = None  # one, or one for each query. Some that are farther may be found
-    selves: Longs | None = None  # the points that are the queries, where none are given; else all
-    wanted: Wanted = Wanted.NEAREST
-
-
-EVERYTHING = Scope()
 
 
 class ExactSearch:
@@ -163,9 +134,8 @@ class ExactSearch:
         def own(place: slice) -> Longs | None:
             if queries is not None:
                 return None
-            return (np.arange(place.start, place.stop) if selves is None else selves[place])[
-                :, None
-            ]
+            rows = np.arange(place.start, place.stop) if selves is None else selves[place]
+            return rows[:, None]
 
         if self._products:
             found = self._products.batches(asked, k, advance, later, scope.subset)
@@ -291,26 +261,7 @@ class ExactSearch:
         return not (_has_tiny(queries, self.frame.tiny) or self.has_tiny_values)
 
 
-def checked_k(k: int, n: int, *, among_others: bool = False) -> int:
-    """k as an int, if n points can give so many neighbours."""
-    k, most = whole_number(k, "k"), n - among_others
-    if not 1 <= k <= min(most, MAX_NEIGHBOURS):
-        limit = f"the number of {'other ' * among_others}points, {most:,}"
-        limit = limit if most <= MAX_NEIGHBOURS else f"{MAX_NEIGHBOURS:,}"
-        raise InputError(f"k must be between 1 and {limit}, not {k}")
-    return k
-
-
 def _has_tiny(values: Values, limit: float) -> bool:
     """Whether any is below the limit in size, and yet not 0."""
     small = np.abs(values) <= min(limit, float(LARGEST_FLOAT))
     return bool(np.count_nonzero(small) > np.count_nonzero(values == 0))
-
-
-def without(own: Integers | None, found: Neighbours) -> Neighbours:
-    """Drops each query's own row, or the last one where copies have crowded that out."""
-    if own is None:
-        return found
-    others = found.rows != own
-    others[others.all(axis=1), -1] = False
-    return Neighbours(*(np.reshape(part[others], (len(own), -1)) for part in found))

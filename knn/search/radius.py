@@ -5,6 +5,7 @@ counted, and searched again with room for all. Counts need lists only where roun
 """
 
 from collections.abc import Generator, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from knn.arrays import (
     Longs,
     RowSource,
     chosen,
+    each_piece,
     pieces,
     sample_rows,
 )
@@ -28,7 +30,8 @@ from knn.plan.batch import Wanted
 from knn.plan.planner import FEW_QUERIES
 from knn.runtime.memory import require_memory
 from knn.search.edges import Edges, checked_radii
-from knn.search.exact import EVERYTHING, ExactSearch, Neighbours, Scope, without
+from knn.search.exact import ExactSearch
+from knn.search.neighbours import EVERYTHING, Neighbours, Scope, without
 
 FIRST_K = 64  # for a few queries
 PILOT_QUERIES = 64
@@ -54,17 +57,24 @@ def search_radius(
     offsets = np.concatenate([[0], counts.cumsum()])
     distances, rows = np.empty(total, np.float32), np.empty(total, np.int64)
     while parts:
-        numbers, sizes, found = parts.pop()
-        values, starts = found.single_distances, offsets[numbers]
-        if values.shape[1] >= LONG_LIST:
-            for line, (start, size) in enumerate(zip(starts.tolist(), sizes.tolist(), strict=True)):
-                distances[start : start + size] = values[line, :size]
-                rows[start : start + size] = found.rows[line, :size]
-            continue
-        is_used = np.arange(values.shape[1]) < sizes[:, None]
-        places = np.arange(sizes.sum()) + (starts + sizes - sizes.cumsum()).repeat(sizes)
-        distances[places], rows[places] = values[is_used], found.rows[is_used]
+        q, k = parts[-1][2].rows.shape
+        each_piece(partial(_copy, parts.pop(), offsets, distances, rows), q, max(k, 1), passes=12)
     return distances, rows, offsets
+
+
+def _copy(part: Part, offsets: Longs, distances: Floats, rows: Longs, piece: slice) -> None:
+    """Puts some of a part's lists in their places in the result."""
+    starts, sizes = offsets[part[0][piece]], part[1][piece]
+    found = Neighbours(part[2].distances[piece], part[2].rows[piece])
+    values = found.single_distances
+    if values.shape[1] >= LONG_LIST:
+        for line, (start, size) in enumerate(zip(starts.tolist(), sizes.tolist(), strict=True)):
+            distances[start : start + size] = values[line, :size]
+            rows[start : start + size] = found.rows[line, :size]
+        return
+    is_used = np.arange(values.shape[1]) < sizes[:, None]
+    places = np.arange(sizes.sum()) + (starts + sizes - sizes.cumsum()).repeat(sizes)
+    distances[places], rows[places] = values[is_used], found.rows[is_used]
 
 
 def count_radius(

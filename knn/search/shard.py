@@ -183,7 +183,8 @@ class Shard:
             self.used = block.used
         if batch.wanted is Wanted.COUNT:
             return keys
-        return placed_at(keys, first, has_fillers=batch.to_beat is not None)
+        keeps_fillers = block.used is None or block.used[1].keeps_fillers
+        return placed_at(keys, first, has_fillers=keeps_fillers and batch.to_beat is not None)
 
     def _block(self, span: Span, stay: bool) -> Block:
         if stay and span[0] in self._blocks:

@@ -14,8 +14,9 @@ from knn.plan.batch import Advance
 from knn.plan.budget import Budget, even_parts, host_memory, largest_batch, point_bytes
 from knn.runtime.devices import Selection
 from knn.runtime.keys import rows_of
-from knn.search.exact import ExactSearch, Neighbours, checked_k
+from knn.search.exact import ExactSearch
 from knn.search.frame import SAMPLE_POINTS, Frame
+from knn.search.neighbours import Neighbours, checked_k
 from knn.tasks.dataset import Dataset
 from knn.tasks.loading import Loader, Method
 from knn.tasks.search import Found, Search

@@ -14,7 +14,7 @@ from knn.formats.output import Output, open_output
 from knn.parallel.group import Group
 from knn.plan.batch import Advance
 from knn.search.edges import checked_radii
-from knn.search.exact import Scope
+from knn.search.neighbours import Scope
 from knn.search.radius import BYTES_PER_NEIGHBOUR, search_radius
 from knn.tasks import stats
 from knn.tasks.classify import DEFAULT_K

@@ -9,7 +9,7 @@ from knn.plan import placement
 from knn.plan.batch import Advance
 from knn.plan.planner import kernel_named
 from knn.search.engine import Engine
-from knn.search.exact import Neighbours, checked_k
+from knn.search.neighbours import Neighbours, checked_k
 from knn.tasks.dataset import Dataset
 from knn.tasks.loading import Loader, Method
 from knn.tasks.vote import inverse_distances

@@ -3,7 +3,7 @@
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="lanes" file="/common/lanes.mako"/>
 <%namespace name="select" file="/cpu/select.mako"/>
-<%! from codegen.families.codes import UNCODED_SHARE %>
+<%! from codegen.dots import UNCODED_SHARE %>
 
 <%def name="settling(p)">\
 <%
