@@ -146,7 +146,7 @@ static inline void sift(const Corpus *corpus, Query *query)
 
 % if not p.components:
 // Guesses the distance of the rank-th candidate from its score alone, which reads no point.
-static inline void estimate(const Corpus *corpus, Query *query, int rank)
+static inline void estimate(${takes}const Corpus *corpus, Query *query, int rank)
 {
     global long *candidates = query->list + query->found;
     const int count = query->count - query->found;
@@ -175,7 +175,7 @@ static int settle(${takes}const Corpus *corpus, Query *query, int rank, int room
         sift(corpus, query);
 % if not p.components:
     if (guess) {
-        estimate(corpus, query, rank);
+        estimate(${gives}corpus, query, rank);
         const int limit = prune(${gives}corpus, query, query->found);
         if (query->count - query->found <= room)
             return limit;

@@ -25,7 +25,8 @@ while gcd(stride, n) > 1:
 <%def name="coding(p)">\
 # Any centre and scale give the right answer, if the scale lies between 2**-60 and 2**60.
 % if p.dot.bits > 8 and not p.components:
-centre = np.float32([*points.mean(axis=0), *np.int32([d, *range(d)]).view(np.float32)])  # all columns
+columns = np.int32([d, *range(d)])  # how many are coded, and which
+centre = np.float32([*points.mean(axis=0), *columns.view(np.float32)])
 % else:
 centre = np.float32([*points.mean(axis=0), 0])
 % endif
