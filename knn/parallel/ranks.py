@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -68,7 +69,15 @@ class Ranks(Group):
 
     @contextmanager
     def step(self) -> Iterator[None]:
-        line, alarms = None, []
+        """At its end, rank 0 says each of the ranks' warnings once, and the first failure."""
+        line, alarms, warnings = None, [], []
+
+        def passes(record: logging.LogRecord) -> bool:
+            if record.levelno == logging.WARNING:
+                warnings.append(record.getMessage())
+            return record.levelno != logging.WARNING
+
+        log.addFilter(passes)
         try:
             yield
         except _AlarmError:
@@ -76,10 +85,15 @@ class Ranks(Group):
         except USERS_FAULTS as error:
             line = self._line(error)
             alarms = [self._alarms.Isend(b"", rank, ALARM) for rank in range(self.size)]
+        finally:
+            log.removeFilter(passes)
         arrival = self.world.Ibarrier()
         while not arrival.Test():  # a blocking call would spin on a core that others need
             time.sleep(NAP_SECONDS)
-        lines = self.world.allgather(line)
+        lines, everyones = zip(*self.world.allgather((line, warnings)), strict=True)
+        if self.rank == 0:
+            for warning in dict.fromkeys(chain(*everyones)):
+                log.warning("%s", warning)
         if failed := [rank for rank, line in enumerate(lines) if line is not None]:
             for rank in failed:
                 self._alarms.Recv(bytearray(), rank, ALARM)

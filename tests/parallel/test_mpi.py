@@ -107,11 +107,11 @@ def test_every_option_gives_the_bytes_of_one_process(mpiexec, run, tmp_path, spl
     )
     pl.DataFrame(queries).write_csv(tmp_path / "new.csv")
     source, *options = *arguments.split(), "--kernel", "naive", "--neighbours"
-    assert run("knn", source, "one", *options, "one-near").returncode == 0
+    alone = run("knn", source, "one", *options, "one-near")
     done = mpiexec(
         3, *command_line("knn", source, "3", *options, "3-near", "--mpi", "--split", split)
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (alone.returncode, done.returncode, done.stderr) == (0, 0, alone.stderr)
     for ending in ("", "-near"):
         assert (tmp_path / f"3{ending}").read_text() == (tmp_path / f"one{ending}").read_text()
 
@@ -121,10 +121,12 @@ def test_rows_that_are_left_out_keep_the_ranks_in_step(mpiexec, run, tmp_path, s
     table = ROOT / "examples" / "penguins.csv"
     options = "--label body_mass_g --regress --categorical sex --ignore species --ignore island"
     words = table, "-", "--train", table, *options.split(), "--missing", "skip"
-    alone = run("knn", *words).stdout
+    single = run("knn", *words)
+    alone = single.stdout
     done = mpiexec(2, *command_line("knn", table, "out", *words[2:], "--mpi", "--split", split))
     assert (done.returncode, (tmp_path / "out").read_text()) == (0, alone)
     assert (alone.count("\n"), alone.splitlines().count("")) == (344, 11)
+    assert done.stderr == single.stderr and "missing" in done.stderr  # each warning once
 
 
 def test_shards_share_one_scale(mpiexec, run, tmp_path):
@@ -198,7 +200,7 @@ def test_a_device_that_fails_on_one_rank_stops_the_others_in_mid_search(mpiexec,
 import time
 from knn.errors import DeviceError
 from knn.search.engine import Engine
-def batches(engine, queries, k, advance, *rest):
+def batches(engine, queries, k, advance, *rest, **options):
     while rank == 0:
         advance(0), time.sleep(0.01)
     raise DeviceError("the card has gone")
