@@ -29,12 +29,14 @@ lint: test-tools
 
 bench: bench-tools
 	$(IN_SOURCE) -m bench.search
+	$(IN_SOURCE) -m bench.graph
 	$(IN_SOURCE) -m bench.program
 	$(IN_SOURCE) -m bench.parsing
 	$(IN_SOURCE) -m bench.startup
 	$(IN_SOURCE) -m bench.latency
 	$(IN_SOURCE) -m bench.first_run
 	$(IN_SOURCE) -m bench.living
+	$(IN_SOURCE) -m bench.predict
 
 fuzz: test-tools
 	$(IN_SOURCE) -m tests.fuzz $(ARGS)

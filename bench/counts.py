@@ -20,10 +20,12 @@ from bench.ladder import RUNGS
 from bench.timing import markdown, save
 from codegen.kernels import kernels
 from codegen.shape import Shape
+from knn.plan.batch import Batch
 from knn.runtime import reference
 from knn.runtime.devices import Selection
 from knn.runtime.environment import cores
 from knn.search import launchers
+from knn.search.resident import Resident
 
 NAMES = "d3", "d16"
 N, Q = 16_384, 256  # the simulator is slow; these queries fill the largest work-group
@@ -32,8 +34,19 @@ OCLGRIND = "oclgrind", "--inst-counts", "--build-options", "-Dinline=__attribute
 LINE = re.compile(r"^ *(\d+) - (.*?)(?: \((\d+) bytes\))?$", re.MULTILINE)
 COLUMNS = {
     "instructions": "instructions", "fma": "float multiply-adds", "loads": "loads and stores",
-    "global": "global bytes", "local": "local bytes",
+    "global": "global bytes", "local": "local bytes", "layout": "layout, per point",
 }  # fmt: skip
+BUILT = "The layout is built."
+
+
+class Announcing(Resident):
+    """Marks the end of a layout's launches among the simulator's lines."""
+
+    def get(self, *arguments: Any) -> Any:
+        layout = super().get(*arguments)
+        self.device.wait()
+        print(BUILT, flush=True)
+        return layout
 
 
 def simulate(kernel: str, job: str, n: str, q: str) -> None:
@@ -41,13 +54,26 @@ def simulate(kernel: str, job: str, n: str, q: str) -> None:
     small, device = replace(JOBS[job], n=int(n), q=int(q)), Selection("auto").best
     (points, queries), shape = small.arrays(), Shape(small.d, small.k)
     variant = next(each for each in kernels() if each.name == kernel).default(shape, device.target)
-    keys, _ = launchers.timed(device, variant, points, queries)
+    keys = launchers.search(variant, Announcing(device, points), Batch(queries, shape))
     if (keys != reference.search(points, queries, shape)).any():
         sys.exit("its neighbours are wrong")
 
 
+def summed(report: str) -> Counter[str]:
+    """The COLUMNS over all launches in a part of Oclgrind's output."""
+    totals: Counter[str] = Counter()
+    for count, what, size in LINE.findall(report):
+        totals["instructions"] += int(count) * (what != "phi")  # which only names a register
+        if fma := re.match(r"call _Z3fma(?:Dv(\d+))?_?f", what):
+            totals["fma"] += int(count) * int(fma[1] or 1)
+        if size and (space := what.split()[1]) != "private":
+            totals["loads"] += int(count)
+            totals[space] += int(size)
+    return totals
+
+
 def counted(job: Job, kernel: str) -> dict[str, float]:
-    """The COLUMNS, for each pair of a query and a point."""
+    """The search's counts for each pair of a query and a point, and the layout's for each point."""
     code = "import sys, bench.counts; bench.counts.simulate(*sys.argv[1:])"
     command = [*OCLGRIND, sys.executable, "-c", code, kernel, job.name, str(job.n), str(job.q)]
     with tempfile.TemporaryDirectory() as cache:
@@ -55,17 +81,11 @@ def counted(job: Job, kernel: str) -> dict[str, float]:
         done = subprocess.run(
             command, cwd=report.ROOT, env=settings, capture_output=True, text=True
         )
-    if done.returncode or not (lines := LINE.findall(done.stdout)):
+    layout, _, search = map(summed, done.stdout.rpartition(BUILT))
+    if done.returncode or not search:
         raise click.ClickException(f"{kernel} failed on Oclgrind:\n{done.stderr}")
-    totals: Counter[str] = Counter()
-    for count, what, size in lines:
-        totals["instructions"] += int(count) * (what != "phi")  # which only names a register
-        if fma := re.match(r"call _Z3fma(?:Dv(\d+))?_?f", what):
-            totals["fma"] += int(count) * int(fma[1] or 1)
-        if size and (space := what.split()[1]) != "private":
-            totals["loads"] += int(count)
-            totals[space] += int(size)
-    return {name: round(totals[name] / (job.n * job.q), 2) for name in COLUMNS}
+    counts = {name: round(search[name] / (job.n * job.q), 2) for name in COLUMNS}
+    return counts | {"layout": round(layout["instructions"] / job.n, 2)}
 
 
 def table(record: dict[str, Any]) -> str:

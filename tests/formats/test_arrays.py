@@ -102,7 +102,7 @@ def test_a_bad_value_is_refused_with_its_row(rows, value, dtype, cause, order):
 @pytest.mark.parametrize(
     ("queries", "message"),
     [
-        ([1, 2, 3], "2-D array"),
+        ([[[1, 2, 3]]], "2-D array"),
         ([[1, 2]], "2 columns, but the points have 3"),
         ([[1, 2, 3], [1]], "all of one length"),
         ([["1", "2", "3"]], "real numbers"),

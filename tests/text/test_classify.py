@@ -143,7 +143,7 @@ def test_lines_may_be_gzipped(tmp_path):
 @pytest.mark.parametrize("content", [b"text\n\0\0", b"\x89PNG\r\n", "text".encode("utf-16")[:-1]])
 def test_what_is_not_text_is_refused(tmp_path, content):
     (tmp_path / "lines").write_bytes(content)
-    with pytest.raises(InputError, match="not UTF-8 text"):
+    with pytest.raises(InputError, match=r"not (UTF-8|plain) text"):
         list(read_lines(str(tmp_path / "lines")))
 
 
