@@ -24,7 +24,8 @@ CHECKS = (  # what `make report` and `make gpu-check` run
     "tests/search/test_contract.py", "tests/codegen/test_gpu_kernels.py",
 )  # fmt: skip
 BUILD_TOOLS = ("pip", "hatchling", "editables")
-PREFACE = """> In this hand-in, run `make` in the folder above. The programs appear there, and not in `build/`.
+PREFACE = """\
+> In this hand-in, run `make` in the folder above. The programs appear there, and not in `build/`.
 > Its other targets are `run`, `report`, `gpu-check` and `clean`.
 
 """
