@@ -62,6 +62,11 @@ INSTRUCTIONS = {
 PORTABLE = "portable"
 
 
+def lead_of(components: int) -> int:
+    """The first features of a projected vector, on which a point is tested before the others."""
+    return components // 4
+
+
 def native_dot(instructions: str, bits: int) -> Dot | None:
     offered = INSTRUCTIONS[instructions].dots if instructions != PORTABLE else ()
     return next((dot for dot in offered if dot.bits == bits), None)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from codegen.cost import Estimate, Workload
-from codegen.dots import Dot
+from codegen.dots import Dot, portable_dot
 from codegen.family import Family, Kernel
 from codegen.recipe import Amount, Launch, Layout
 from codegen.shape import ceil_div, round_up
@@ -30,8 +30,8 @@ class Coded(Family):
 
     @property
     def words(self) -> int:
-        """Of a coded vector. Features are coded four at a time."""
-        return ceil_div(self.features, 4) * 4 // self.dot.per_word
+        """Of a coded vector. Features are coded four at a time, and a lead has a word."""
+        return ceil_div(self.features, 4) * 4 // self.dot.per_word + (self.components > 0)
 
     @property
     def sketched(self) -> bool:
@@ -53,8 +53,14 @@ class Coded(Family):
         return 6 if self.components else 16
 
     @property
-    def sketch_bytes(self) -> int:
-        return round_up(self.shape.d + 8, 16)
+    def sketch_dot(self) -> Dot:
+        is_bytes = self.dot.bits == 8
+        return self.dot._replace(sum_bits=32) if is_bytes else portable_dot(8, self.dot.width)
+
+    def sketches(self, name: str, count: str) -> dict[str, Amount]:
+        """The buffer of some vectors' sketches, if there are any."""
+        size = 16 + round_up(self.shape.d, 4 * self.dot.width)
+        return {name: Amount(count, size)} if self.sketched else {}
 
     def encode(self, group: int) -> Launch:
         arguments = """vectors rows first last group are_queries centre scale shift basis
@@ -65,10 +71,8 @@ class Coded(Family):
     @property
     def sketching(self) -> list[Launch]:
         """The launch that makes the sketches, if there are any."""
-        arguments, count = (
-            self.arguments("points n centre sketches"),
-            Amount("n", per=self.encoded_together),
-        )
+        arguments = self.arguments("vectors last are_queries centre sketches")
+        count = Amount("last", per=self.encoded_together)
         return [Launch(self, "sketch", arguments, 1, [count])] * self.sketched
 
     def codes(self, count: str, interleaved: int) -> Amount:
@@ -81,7 +85,7 @@ class Coded(Family):
             "point_codes": self.codes("n", self.point_panel),
             "rows": Amount("n", 4),  # the point at each place of the codes
             "point_summaries": Amount("n", SUMMARY_BYTES),  # only while they are made
-            **({"sketches": Amount("n", self.sketch_bytes)} if self.sketched else {}),
+            **self.sketches("sketches", "n"),
         }
         return Layout((self.dot, self.components, self.width), buffers)
 
@@ -90,6 +94,7 @@ class Coded(Family):
         return {
             "query_codes": self.codes("q", self.query_panel),
             "summaries": Amount("q", SUMMARY_BYTES),
+            **self.sketches("query_sketches", "q"),
         }
 
 

@@ -15,6 +15,7 @@ from codegen.target import KIB, Target
 
 CHUNK_BYTES = 16 * KIB
 CHUNK_POINTS = 64, 512  # at least, and at most
+PROJECTED_CHUNK = 384  # points, of most of which only the lead is read
 FEWEST_DIMENSIONS = 6  # in which a filter may win
 # The widths of code that may win, by processor. Without integer instructions, floats are fastest.
 USEFUL_BITS = {"x86": (8, 16), "arm": (8, 32)}
@@ -43,7 +44,8 @@ class Filter(Coded):
     @property
     def chunk(self) -> int:
         """Points whose codes stay in cache while every panel passes over them."""
-        return round_up(clamp(CHUNK_BYTES // (4 * self.words), *CHUNK_POINTS), self.rows)
+        fitting = clamp(CHUNK_BYTES // (4 * self.words), *CHUNK_POINTS)
+        return round_up(PROJECTED_CHUNK if self.components else fitting, self.rows)
 
     @property
     def backlog(self) -> int:
@@ -57,7 +59,7 @@ class Filter(Coded):
     @cached_property
     def recipe(self) -> Recipe:
         search = """points point_codes rows n sketches centre scale error shift
-            queries query_codes order summaries first last per_block guess budget
+            queries query_codes query_sketches order summaries first last per_block guess budget
             blocks_taken scratch allowed fillers keys outcomes"""
         scan = Launch(self, "search", self.arguments(search), 1, [Amount("work_items")])
         launches = [self.encode(1), *self.sketching, scan]
@@ -106,8 +108,10 @@ def _cost(work: Workload, survivors: float, lost: float, coded: float = 1) -> Es
     n, q, d, k, dot = work.n, work.q, work.shape.d, work.shape.k, variant.dot
     step = 1.5 * dot.per_word if dot.instruction == "portable" else 0.3
     step *= 1.5 if dot.instruction.startswith("pmadd") and dot.width == 16 else 1
+    if variant.components:  # the lead, and the points that it lets through for a panel
+        coded = 0.3 + min(0.1 + 2 * (survivors / n) ** 0.5, 1)
     scan = round_up(q, variant.query_panel) * n * (coded * variant.words + 1.5) * step / dot.width
-    check = 30 + d * (0.15 if variant.sketched else 0.7)
+    check = 30 + d * (0.08 if variant.sketched else 0.7)
     survivors *= 3 if variant.components else 1  # they are measured in every stage
     settle = 2000 + k * (40 + d) + survivors * check
     encode = 30 + 2.5 * d + 0.02 * d * variant.components

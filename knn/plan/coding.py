@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from codegen.dots import MOST_COMPONENTS, UNCODED_SHARE, Dot
+from codegen.dots import MOST_COMPONENTS, UNCODED_SHARE, Dot, lead_of
 from codegen.shape import round_up
 from knn.arrays import Doubles, Floats, Longs, sample_rows
 from knn.plan.blas import one_thread
@@ -175,11 +175,13 @@ def _orthonormal(columns: Floats) -> Floats:
 def _spread_evenly(directions: Floats) -> Floats:
     """The same subspace, turned so that no feature is far wider than another.
 
+    The lead and the rest are turned apart, so the lead keeps the strongest directions.
     The proof needs a norm of at most 1. Gershgorin's theorem bounds it, and the margin
     covers the rounding to float32.
     """
     count = directions.shape[1]
-    basis = directions @ np.linalg.qr(_scrambled(count, count))[0]
+    parts = np.hsplit(directions, [lead_of(count + 1)])
+    basis = np.hstack([p @ np.linalg.qr(_scrambled(p.shape[1], p.shape[1]))[0] for p in parts])
     plain = directions.astype(np.float64)
     norm = np.sqrt(max(np.abs(plain.T @ plain).sum(axis=1).max(), 1))
     return np.asarray(basis / (norm * (1 + count * 2.0**-22)), np.float32)

@@ -1,11 +1,17 @@
 ## Codes for the filters: how they are made, and the bound that they give.
 <%namespace name="sizes" file="/common/sizes.mako"/>
 <%namespace name="lanes" file="/common/lanes.mako"/>
+<%! from codegen.dots import lead_of %>
 
 <%def name="constants(p, words=None)">\
 ${sizes.define(p)}
 #define FEATURES ${p.components or "D"}  // numbers of a vector that are coded
+% if p.components:
+#define LEAD ${lead_of(p.components)}  // the first features, which hold the strongest directions
+#define WORDS ${p.words}  // of a vector's codes, ${p.dot.per_word} to a word, and one more for the lead's test
+% else:
 #define WORDS ${words or f"((FEATURES + 3) / 4{f' * {4 // p.dot.per_word}' * (p.dot.bits > 8)})"}  // of a vector's codes, ${p.dot.per_word} to a word
+% endif
 #define REACH ${p.dot.reach}  // codes lie in -REACH..REACH
 #define OFFSET ${p.dot.offset}  // is added to a query's codes
 #define HALF_RANGE ${2 ** (p.dot.sum_bits - 1)}L  // scores are exact from -HALF_RANGE to below HALF_RANGE
@@ -13,7 +19,7 @@ ${sizes.define(p)}
 
 ## A GPU faults on a misaligned vector, and only vload is sure to be split by every compiler.
 % if p.dot.width > 1:
-${lanes.loose("float4", "float8", f"float{p.width}", *[f"char{p.width}"] * bool(p.sketched_from))}
+${lanes.loose("float4", "float8", f"float{p.width}", *[f"char{p.width}", f"int{p.dot.width}"] * bool(p.sketched_from))}
 % endif
 
 // How a vector became codes.
@@ -182,14 +188,30 @@ static inline float4 four_features(${takes}const global float *x, const global f
 }
 % endif
 
+// The word with which a point's scores begin, from the squared length and the sum of its codes.
+// The queries' OFFSET adds -OFFSET times that sum to a score.
+static inline int first_word(long norm, int4 total, int shift)
+{
+    const long start = norm / 2 + (long)OFFSET * (total.x + total.y + total.z + total.w) - shift;
+    return ${"as_int((float)start)" if dot.bits == 32 else "(ushort)start" if dot.sum_bits == 16 else "(uint)start"};
+}
+
 // Writes a vector's words, `group` apart. The first is the start of its scores, which only
 // points use; its codes follow. A point's codes are negated, so that products can be added.
+% if p.components:
+// A point's last word is the start of its lead's scores. A query's is how much higher than its
+// limit the lead's limit is: half of what the other codes add to its norm, rounded up.
+% endif
 static inline Summary write_codes(${takes}${source},
                                   int shift, bool is_query, global int *words, int group)
 {
     float4 changed = 0.0f, clamped = 0.0f;
     long4 squares = 0;
     int4 total = 0;
+% if p.components:
+    long lead_norm = 0;
+    int4 lead_total = 0;
+% endif
     for (int f = 0; f < FEATURES; f += 4) {
         const float4 exact = ${"vload4(0, features + f)" if p.components else f"four_features({gives}x, centre, scale, f)"};
         float4 u = exact > -REACH ? exact : -REACH;
@@ -199,6 +221,10 @@ static inline Summary write_codes(${takes}${source},
         changed = fma(u - convert_float4(c), u - convert_float4(c), changed);
         squares += convert_long4(c * c);
         total += c;
+% if p.components:
+        if (f + 4 == LEAD)
+            lead_norm = squares.x + squares.y + squares.z + squares.w, lead_total = total;
+% endif
 
         const ${stored} stored = convert_${stored}(is_query ? c + OFFSET : -c);
 % if per_four == 1:
@@ -214,17 +240,16 @@ static inline Summary write_codes(${takes}${source},
     float error = sqrt(dot(changed, 1.0f)) * (1.0f + (FEATURES + 32) * EPSILON)
                 + sqrt((float)FEATURES) * (4 * REACH * EPSILON)${" + drift" if p.components else ""};
     const long norm = squares.x + squares.y + squares.z + squares.w;
-    // The queries' OFFSET adds -OFFSET times the sum of the point's codes to a score.
-    long start = norm / 2 + (long)OFFSET * (total.x + total.y + total.z + total.w) - shift;
+    words[0] = first_word(norm, total, shift);
 % if p.components:
-    if (!(error < sqrt((float)FEATURES))) {  // an outlier gets a score that passes any limit
+    words[WORDS * group] = is_query ? (norm - lead_norm + 1) / 2 : first_word(lead_norm, lead_total, shift);
+    if (!(error < sqrt((float)FEATURES))) {  // an outlier gets scores that pass any limit
         error = INFINITY;
-        start = -HALF_RANGE;
-        for (int w = 1; w <= WORDS; w++)
+        for (int w = 1; w < WORDS; w++)
             words[w * group] = 0;
+        words[0] = words[WORDS * group] = first_word(-2 * HALF_RANGE, 0, 0);
     }
 % endif
-    words[0] = ${"as_int((float)start)" if dot.bits == 32 else "(ushort)start" if dot.sum_bits == 16 else "(uint)start"};
     return (Summary){error, sqrt(dot(clamped, 1.0f)), min(norm, (long)UINT_MAX)};
 }
 

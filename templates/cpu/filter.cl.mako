@@ -10,6 +10,9 @@
 // The scan is brute force on the codes, with a query in each lane. Points whose score is
 // within the query's limit wait in a list. Whenever the share of points seen has grown
 // enough, the most promising of them tighten the limit. The formula sees those left.
+% if p.components:
+// Before the scan, `pick` drops the points that the strongest components alone rule out.
+% endif
 //
 // The points come shuffled, so the first ones are a sample, from which the final k-th
 // distance can be guessed early. The guess is checked at the end: if the k nearest that
@@ -28,8 +31,7 @@ ${scanning.opening(p)}
         for (int i = 0; i < QUERIES; i++)
             limit[i] = INT_MIN;
         for (int i = 0; i < size; i++) {
-            const long id = order[base + i];
-            block[i] = (Query){queries + id * D, scratch + i * CAPACITY, 0, 0, summaries[id], threshold_of(fillers[id]), 0};
+${scanning.start(p)}\
             if (fits(summaries[id], shift)) {
                 limit[i] = prune(${gives}&corpus, &block[i], 0);
                 active++;

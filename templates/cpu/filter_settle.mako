@@ -1,5 +1,6 @@
 ## What the CPU's filter does with the candidates that its scan lets through.
 <%namespace name="distance" file="/common/distance.mako"/>
+<%namespace name="dots" file="/common/dots.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="lanes" file="/common/lanes.mako"/>
 <%namespace name="select" file="/cpu/select.mako"/>
@@ -37,11 +38,14 @@ typedef struct {
     Summary summary;
     float threshold;  // points that are farther than this may have been discarded
     long measured;  // the work so far, in points
+% if sketched:
+    const global Sketch *sketch;
+% endif
 } Query;
 
 % if sketched:
 // Keeps the candidates that their sketches do not rule out, and counts them.
-__attribute__((noinline))
+__attribute__((noinline${dots.attribute(p.sketch_dot)}))
 static int screen(${takes}const Corpus *corpus, const Query *query, global long *candidates, int count)
 {
     const float radius = radius_for(${gives}query->threshold, 1.0f, 0.0f);
@@ -51,7 +55,7 @@ static int screen(${takes}const Corpus *corpus, const Query *query, global long 
             fetch(SKETCH(corpus->sketches, (int)candidates[i + 4]), SKETCH_BYTES);
         if (i >= 0) {
             const long candidate = candidates[kept] = candidates[i];
-            kept += may_be_within(${gives}query->x, corpus->centre, SKETCH(corpus->sketches, (int)candidate), radius);
+            kept += may_be_within(${gives}query->sketch, SKETCH(corpus->sketches, (int)candidate), radius);
         }
     }
     return kept;

@@ -33,8 +33,7 @@ ${scanning.opening(p)}
         for (int i = 0; i < QUERIES; i++)
             limit[i] = INT_MIN, counts[i] = 0;
         for (int i = 0; i < size; i++) {
-            const long id = order[base + i];
-            block[i] = (Query){queries + id * D, scratch + i * CAPACITY, 0, 0, summaries[id], threshold_of(fillers[id]), 0};
+${scanning.start(p)}\
             if (fits(summaries[id], shift))
                 limit[i] = prune(${gives}&corpus, &block[i], 0);
         }

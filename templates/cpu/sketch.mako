@@ -1,99 +1,97 @@
-## A point in a quarter of its bytes: a second bound, for the candidates that pass the first.
+## A vector in a quarter of its bytes: a second bound, for the candidates that pass the first.
+<%namespace name="dots" file="/common/dots.mako"/>
 
 <%def name="sketches(p)">\
-<% w = p.width %>\
-// A point y is within `error` of centre + step * codes.
+<% w, dot = p.width, p.sketch_dot %>\
+// A vector is within `error` of centre + step * codes.
 typedef struct {
     float step, error;
-} Sketch;  // its D codes follow
+    float square;  // of the length of step * codes
+    int sum;  // of the codes
+} Sketch;  // its D codes follow, padded with zeros
 
 #define CODES(sketch) ((global char *)(sketch + 1))
-#define SKETCH_BYTES ((8 + D + 15) / 16 * 16)
+#define SKETCH_VECTORS ((D + ${4 * dot.width - 1}) / ${4 * dot.width})
+#define SKETCH_BYTES (16 + ${4 * dot.width} * SKETCH_VECTORS)
 #define SKETCH(sketches, row) ((global Sketch *)(sketches + (long)(row) * SKETCH_BYTES))
 
-static inline float total(float${w} v)
+${dots.multiply_add(dot, "_of_sketches")}
+
+static inline int sum_of(const int *lanes, int count)
 {
-    return dot(${{4: "v", 8: "v.lo + v.hi", 16: "(v.lo + v.hi).lo + (v.lo + v.hi).hi"}[w]}, 1.0f);
+    uint sum = 0;
+    for (int lane = 0; lane < count; lane++)
+        sum += lanes[lane];
+    return sum;
 }
 
-static inline float${w} centred(const global float *x, const global float *centre, int j)
+// The values j to j + ${w - 1} of x - centre, padded with zeros.
+static inline float${w} centred(${takes}const global float *x, const global float *centre, int j)
 {
-    return GLOBAL(float${w}, x + j) - GLOBAL(float${w}, centre + j);
+    if (j + ${w} <= D)
+        return GLOBAL(float${w}, x + j) - GLOBAL(float${w}, centre + j);
+    float${w} z = 0.0f;
+    for (int lane = 0; j + lane < D; lane++)
+        ((float *)&z)[lane] = x[j + lane] - centre[j + lane];
+    return z;
 }
 
-static inline float${w} off_sketch(const global float *x, const global float *centre,
-                                 const global Sketch *y, int j)
+// `offset` is added to the codes that are stored.
+static void make_sketch(${takes}const global float *y, const global float *centre, int offset,
+                        global Sketch *sketch)
 {
-    return fma(convert_float${w}(GLOBAL(char${w}, CODES(y) + j)), -y->step, centred(x, centre, j));
-}
-
-// The squared length of x - centre - step * codes, rounded no worse than the formula is.
-static inline float from_sketch(${takes}const global float *x, const global float *centre,
-                                const global Sketch *y)
-{
-    float${w} s0 = 0.0f, s1 = 0.0f;
-    int j = 0;
-    for (; j + ${2 * w} <= D; j += ${2 * w}) {
-% for v in range(2):
-        const float${w} t${v} = off_sketch(x, centre, y, j + ${v * w});
-        s${v} = fma(t${v}, t${v}, s${v});
-% endfor
+    float${w} sizes = 0x1p-60f;
+    for (int j = 0; j < D; j += ${w}) {
+        const float${w} z = fabs(centred(${gives}y, centre, j));
+        sizes = z > sizes ? z : sizes;
     }
-    if (j + ${w} <= D) {
-        const float${w} t = off_sketch(x, centre, y, j);
-        s0 = fma(t, t, s0);
-    }
-    float s = total(s0 + s1);
-    for (j = D / ${w} * ${w}; j < D; j++) {
-        const float t = fma(CODES(y)[j], -y->step, x[j] - centre[j]);
-        s = fma(t, t, s);
-    }
-    return s;
-}
-
-static void make_sketch(${takes}const global float *y, const global float *centre, global Sketch *sketch)
-{
-    float${w} widest = 0x1p-60f;
-    int j = 0;
-    for (; j + ${w} <= D; j += ${w}) {
-        const float${w} z = fabs(centred(y, centre, j));
-        widest = z > widest ? z : widest;
-    }
-    float reach = 0.0f;
+    float widest = 0.0f;
     for (int lane = 0; lane < ${w}; lane++)
-        reach = max(reach, ((float *)&widest)[lane]);
-    for (; j < D; j++)
-        reach = max(reach, fabs(y[j] - centre[j]));
+        widest = max(widest, ((float *)&sizes)[lane]);
 
-    const float scale = 127.0f / reach;
-    for (j = 0; j + ${w} <= D; j += ${w}) {
-        const int${w} codes = convert_int${w}(centred(y, centre, j) * scale + 127.5f) - 127;
-        GLOBAL(char${w}, CODES(sketch) + j) = convert_char${w}(codes);
+    const int reach = min(${dot.reach}, (int)sqrt(2e9f / D));  // so D products fit an int
+    const float scale = reach / widest, step = widest / reach;
+    float${w} changed = 0.0f;
+    int${w} squares = 0, sums = 0;
+    for (int j = 0; j < ${4 * dot.width} * SKETCH_VECTORS; j += ${w}) {
+        const float${w} z = centred(${gives}y, centre, j);
+        const int${w} codes = convert_int${w}(z * scale + (reach + 0.5f)) - reach;
+        const float${w} change = fma(convert_float${w}(codes), -step, z);
+        changed = fma(change, change, changed);
+        squares += codes * codes, sums += codes;
+        GLOBAL(char${w}, CODES(sketch) + j) = convert_char${w}(codes + offset);
     }
-    for (; j < D; j++)
-        CODES(sketch)[j] = (int)((y[j] - centre[j]) * scale + 127.5f) - 127;
-    sketch->step = reach / 127.0f;
-
-    // The second term covers the rounding of y - centre, and of x - centre for any x nearby.
-    sketch->error = sqrt(from_sketch(${gives}y, centre, sketch) + D * FLT_MIN) * (1.0f + (D + 32) * EPSILON)
-                  + 8 * EPSILON * sqrt((float)D) * reach;
+    float error = D * FLT_MIN;
+    for (int lane = 0; lane < ${w}; lane++)
+        error += ((float *)&changed)[lane];
+    // The second term covers the rounding of y - centre.
+    error = sqrt(error) * (1.0f + (D + 32) * EPSILON) + 2 * EPSILON * sqrt((float)D) * widest;
+    *sketch = (Sketch){step, error, sum_of((int *)&squares, ${w}) * step * step, sum_of((int *)&sums, ${w})};
 }
 
-// If |x - y| <= radius, then x is within radius + error of the sketch. Where the sketch
-// overflowed, its error is infinite or NaN, and the point passes.
-static inline bool may_be_within(${takes}const global float *x, const global float *centre,
-                                 const global Sketch *y, float radius)
+// If two vectors lie within `radius`, their sketches lie within that and both errors. The codes'
+// product is exact. Each of the three terms of the sketches' squared distance is rounded three
+// times, and none exceeds `squares`. If that overflows, `apart` is NaN and the point passes.
+__attribute__((always_inline${dots.attribute(dot)}))
+static inline bool may_be_within(${takes}const global Sketch *x, const global Sketch *y, float radius)
 {
-    const float reach = (radius + y->error) * (1.0f + (D + 32) * EPSILON);
-    return !(from_sketch(${gives}x, centre, y) > reach * reach + D * FLT_MIN);
+    uint${dot.width} sums = 0;
+    #pragma unroll 2
+    for (int j = 0; j < ${4 * dot.width} * SKETCH_VECTORS; j += ${4 * dot.width})
+        sums = add_products_of_sketches(sums, GLOBAL(int${dot.width}, CODES(x) + j), GLOBAL(int${dot.width}, CODES(y) + j));
+    const int product = sum_of((int *)&sums, ${dot.width}) - ${dot.offset}u * y->sum;
+    const float squares = x->square + y->square;
+    const float apart = squares - 2.0f * (product * x->step * y->step) - 16 * EPSILON * squares;
+    const float reach = (radius + x->error + y->error) * (1.0f + 32 * EPSILON);
+    return !(apart > reach * reach + 8 * FLT_MIN);
 }
 
-// A work-item sketches TOGETHER points.
-kernel void sketch(${takes}const global float *points, int n, const global float *centre,
-                   global char *sketches)
+// A work-item sketches TOGETHER of `last` vectors.
+kernel void sketch(${takes}const global float *vectors, int last, int are_queries,
+                   const global float *centre, global char *sketches)
 {
     const long first = get_global_id(0) * TOGETHER;
-    for (long row = first; row < min(first + TOGETHER, (long)n); row++)
-        make_sketch(${gives}points + row * D, centre, SKETCH(sketches, row));
+    for (long row = first; row < min(first + TOGETHER, (long)last); row++)
+        make_sketch(${gives}vectors + row * D, centre, are_queries * ${dot.offset}, SKETCH(sketches, row));
 }\
 </%def>

@@ -44,7 +44,12 @@ ${blocks(p.queries_per_item)}
 ${shared.buffers(p, but=["rows"])}
 ${shared.stride()}
 ${shared.encode_points(p)}
-${"sketch()" if p.sketched else "sketches = None"}
+% if p.sketched:
+sketch(vectors=points, last=n, are_queries=0)
+sketch(vectors=queries, last=q, are_queries=1, sketches=query_sketches)
+% else:
+sketches = query_sketches = None
+% endif
 ${shared.encode_queries(p)}
 ${search_blocks()}\
 </%def>

@@ -103,6 +103,44 @@ def test_a_projection_with_a_residual_and_sketches(device):
     assert check(Resident(device, points), kernel, (500 + strong).astype(np.float32)) == 1
 
 
+@pytest.mark.parametrize("instructions", ["own", "avx2", "portable"])
+@settings(max_examples=15)
+@given(lead=st.integers(1, 16), outside=st.integers(0, 12), seed=st.integers(0, 999))
+def test_neighbours_that_differ_only_in_the_lead(device, instructions, lead, outside, seed):
+    """The other codes add to a query's norm and nothing to its distances, so no slack is left."""
+    if instructions == "avx2" and not probe.works(device, "avx2"):
+        pytest.skip("needs AVX2")
+    target = replace(device.target, width=8, instructions=lambda: instructions)
+    kernel = KERNELS["project64"].default(SHAPE, device.target if instructions == "own" else target)
+    rng = np.random.default_rng(seed)
+    rows = np.tile(rng.integers(-outside, outside + 1, D), (901, 1)).astype(np.float32)
+    rows[:, :lead] += rng.integers(-9, 10, (len(rows), lead))
+    basis = np.eye(D, 63, dtype=np.float32)
+    coding = Coding(kernel.dot, np.zeros(D, np.float32), basis, 32, 1, 0)
+    resident = Resident(device, rows[1:].copy())
+    resident.codings.get = lambda dot, components: coding
+    assert check(resident, kernel, rows[:1].copy()) == 1
+
+
+@pytest.mark.parametrize("name", ["filter8", "project64"])
+@settings(max_examples=25)
+@given(exponent=st.integers(-70, 50), gap=st.sampled_from([1, 2, 5]), seed=st.integers(0, 999))
+def test_sketches_that_round_away_from_each_other(device, name, exponent, gap, seed):
+    """Both sketches of the nearest pair move apart by half a step on every axis but one."""
+    rng, kernel = np.random.default_rng(seed), KERNELS[name].default(Shape(203, 3), device.target)
+    query = rng.integers(-60, 60, 203) + 0.49
+    points = query + gap - 0.98 + rng.uniform(1e-3, 2e-3, (200, 203))
+    points[rng.integers(200)] = query + gap - 0.98
+    points[:, 0] = query[0] = kernel.sketch_dot.reach  # which makes every step 1
+    points, queries = (np.float32(np.ldexp(rows, exponent)) for rows in (points, query[None]))
+    basis = np.eye(203, 63, dtype=np.float32) if kernel.components else None
+    scale = 2.0 ** min(-exponent - 6, 60)  # codes so coarse that they rule nothing out
+    coding = Coding(kernel.dot, np.zeros(203, np.float32), basis, 0, scale, 0)
+    resident = Resident(device, points)
+    resident.codings.get = lambda dot, components: coding
+    assert check(resident, kernel, queries) == 1
+
+
 @pytest.mark.parametrize("name", ["filter16", "filter32"])
 @settings(max_examples=15)
 @given(coded=st.integers(1, D), hidden=st.sampled_from([0, 1e-4, 0.1, 3]), seed=st.integers(0, 999))

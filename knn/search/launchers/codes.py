@@ -40,9 +40,7 @@ def encode_points(run: Run[Coded]) -> Arguments:
     codes, summaries = device.zeros(run.size("point_codes")), run.empty("point_summaries")
     buffers: Arguments = {"vectors": run.resident.buffer, "codes": codes, "summaries": summaries}
     encode(run, n, built | buffers, run.variant.point_panel)
-    if run.variant.sketched:
-        built["sketches"] = run.empty("sketches")
-        run.launch("sketch", **built, points=run.resident.buffer)
+    built["sketches"] = _sketches(run, built, run.resident.buffer, n)
     return built | {"point_codes": codes, "error": largest_error(run, summaries)}
 
 
@@ -63,7 +61,20 @@ def encode_queries(run: Run[Coded], built: Arguments, queries: Floats) -> Argume
     codes, summaries = device.zeros(run.size("query_codes", q=q)), run.empty("summaries", q=q)
     buffers: Arguments = {"vectors": vectors, "rows": rows, "codes": codes, "summaries": summaries}
     encode(run, q, built | buffers, variant.query_panel, are_queries=True)
-    return {"queries": vectors, "order": rows, "query_codes": codes, "summaries": summaries}
+    coded: Arguments = {"query_codes": codes, "summaries": summaries}
+    coded["query_sketches"] = _sketches(run, built, vectors, q, are_queries=True)
+    return coded | {"queries": vectors, "order": rows}
+
+
+def _sketches(
+    run: Run[Coded], built: Arguments, vectors: Buffer, count: int, *, are_queries: bool = False
+) -> Buffer | None:
+    if not run.variant.sketched:
+        return None
+    sketches = run.empty("query_sketches" if are_queries else "sketches", q=count)
+    buffers: Arguments = {"vectors": vectors, "centre": built["centre"], "sketches": sketches}
+    run.launch("sketch", **buffers, last=count, are_queries=int(are_queries))
+    return sketches
 
 
 def encode(

@@ -46,8 +46,7 @@ def until_right(run: Run[Coded], queries: Floats, attempt: Callable[..., Attempt
 def attempt(run: Run[Filter], queries: Floats, *, guess: bool) -> Attempt:
     device, variant, q = run.device, run.variant, len(queries)
     built = run.layout(codes.encode_points)
-    # Without sketches, the kernel never reads that argument.
-    values = {"sketches": built["centre"]} | built | codes.encode_queries(run, built, queries)
+    values = built | codes.encode_queries(run, built, queries)
     per_item = min(
         variant.queries_per_item, round_up(ceil_div(q, device.cores), variant.query_panel)
     )
