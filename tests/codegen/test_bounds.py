@@ -116,7 +116,7 @@ def test_neighbours_that_differ_only_in_the_lead(device, instructions, lead, out
     rows = np.tile(rng.integers(-outside, outside + 1, D), (901, 1)).astype(np.float32)
     rows[:, :lead] += rng.integers(-9, 10, (len(rows), lead))
     basis = np.eye(D, 63, dtype=np.float32)
-    coding = Coding(kernel.dot, np.zeros(D, np.float32), basis, 32, 1, 0)
+    coding = Coding(kernel.dot, np.zeros(D, np.float32), basis, 32.0, 1.0, 0)
     resident = Resident(device, rows[1:].copy())
     resident.codings.get = lambda dot, components: coding
     assert check(resident, kernel, rows[:1].copy()) == 1
