@@ -100,7 +100,7 @@ def _cost(work: Workload, share: float, survivors: float, lost: float) -> Estima
     """`share` is that of the points which a query scans."""
     variant: Cells = work.variant()
     n, q, d, k, dot = work.n, work.q, work.shape.d, work.shape.k, variant.dot
-    step = {"portable": 6, "pmaddubsw": 0.55}.get(dot.instruction, 0.35) / dot.width
+    step = {"portable": 6, "pmaddubsw": 0.47}.get(dot.instruction, 0.35) / dot.width
     pair, cells = (variant.words + 4) * step, variant.cells(n, q)
     # A cell that is read for one query costs a whole tile of them, and comes from memory.
     scans = q * share + 2 * variant.rows * ceil_div(q, 512) * min(q * share, 1)

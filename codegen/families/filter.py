@@ -1,5 +1,6 @@
 """The filters: short codes give a lower bound, and the formula sees only the survivors."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -108,12 +109,14 @@ def _cost(work: Workload, survivors: float, lost: float, coded: float = 1) -> Es
     n, q, d, k, dot = work.n, work.q, work.shape.d, work.shape.k, variant.dot
     step = 1.5 * dot.per_word if dot.instruction == "portable" else 0.3
     step *= 1.5 if dot.instruction.startswith("pmadd") and dot.width == 16 else 1
-    if variant.components:  # the lead, and the points that it lets through for a panel
-        coded = 0.3 + min(0.1 + 2 * (survivors / n) ** 0.5, 1)
+    stages = 1.0
+    if variant.components:
+        # The lead, its test, and the points that it lets through for a panel.
+        coded = 0.25 + 4 / variant.words + min(0.2 + 2 * (survivors / n) ** 0.5, 1)
+        survivors, stages = 3 * survivors, math.log(4 + n / 128, 4)  # each stage measures some
     scan = round_up(q, variant.query_panel) * n * (coded * variant.words + 1.5) * step / dot.width
-    check = 30 + d * (0.08 if variant.sketched else 0.7)
-    survivors *= 3 if variant.components else 1  # they are measured in every stage
-    settle = 2000 + k * (40 + d) + survivors * check
+    check = 30 + d * (0.06 if variant.sketched else 0.7)
+    settle = stages * (2000 + k * (40 + d)) + survivors * check
     encode = 30 + 2.5 * d + 0.02 * d * variant.components
     searching = work.on_cores(scan + q * (settle + encode), ceil_div(q, variant.query_panel))
     again = lost * next(simd.estimates(work)).searching
