@@ -105,7 +105,7 @@ def main(cases: tuple[int, ...], rounds: int) -> None:
         figures.append(case := measure(SWEEP[number], Selection().best, rounds))
         times = ", ".join(f"{name} {1e3 * s:.0f}" for name, s in case["seconds"].items())
         print(f"{number} {case['data']} {case['sizes']}: {times} ms")
-        print(f"  {case['chosen']} in {1e3 * case['planned']:.0f} ms: {case['reason']}", flush=True)
+        print(f"  {case['chosen']} in {1e3 * case['planned']:.0f} ms", flush=True)
         ratio = case["planned"] / min(case["seconds"].values())
         hold_to(TARGET, f"case {number}'s ratio", ratio, at_most=True)
     if not cases:

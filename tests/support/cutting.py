@@ -1,5 +1,7 @@
 """What the tests of blocks, devices and ranks share: jobs in which any wrong cut shows."""
 
+import tracemalloc
+
 import numpy as np
 
 from knn.runtime.keys import pack, rows_of
@@ -49,3 +51,14 @@ def spoil(path, *lines):
     for line in lines:
         text[line - 1] += "x"
     path.write_text("\n".join(text) + "\n")
+
+
+def peak_bytes(work):
+    """The most that NumPy and Python hold at once while `work` runs again, with kernels loaded."""
+    work()
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
