@@ -39,7 +39,7 @@ class DataStats(Protocol):
     def near(self, k: int, leaf: int) -> float:
         """The points that a leaf of so many could share with a query's k nearest."""
 
-    def scanned(self, k: int) -> float:
+    def scanned(self, k: int, cells: int) -> float:
         """The share of the points that the bounds of cells leave for a query."""
 
     def coded(self, dot: "Dot") -> float:
@@ -60,7 +60,7 @@ class UniformStats(NamedTuple):
         d = min(self.dimension, 64)
         return min(float((k ** (1 / d) + leaf ** (1 / d)) ** d), self.n)
 
-    def scanned(self, k: int) -> float:
+    def scanned(self, k: int, cells: int) -> float:
         return 1
 
     def coded(self, dot: "Dot") -> float:

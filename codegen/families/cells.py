@@ -89,8 +89,8 @@ def estimates(work: Workload) -> Iterator[Estimate]:
     yield Estimate(5e-3 + 5e-8 * n, 5e-4 + work.on_cores(work.q * 5000))
     # Cells seldom rule out a point that is within twice the k-th distance.
     yield _cost(work, min(1.5 * work.data().near(k, k) / n, 1), k, 0)
-    yield _cost(work, share := work.data().scanned(k), k, 0)
     variant = work.variant()
+    yield _cost(work, share := work.data().scanned(k, variant.cells(n, work.q)), k, 0)
     survivors, lost = work.data().survivors(variant.dot, 0, k, variant.most_survivors(n))
     reason = f"its cells leave about {share:.0%} of the points, and its bound {survivors:,.0f}"
     yield _cost(work, share, survivors, lost)._replace(reason=reason)

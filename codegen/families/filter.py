@@ -17,6 +17,7 @@ from codegen.target import KIB, Target
 CHUNK_BYTES = 16 * KIB
 CHUNK_POINTS = 64, 512  # at least, and at most
 PROJECTED_CHUNK = 384  # points, of most of which only the lead is read
+LIKELY_CODED = 0.7  # the share of the columns in wide codes, where those may win
 FEWEST_DIMENSIONS = 6  # in which a filter may win
 # The widths of code that may win, by processor. Without integer instructions, floats are fastest.
 USEFUL_BITS = {"x86": (8, 16), "arm": (8, 32)}
@@ -96,9 +97,10 @@ def _estimates(work: Workload) -> Iterator[Estimate]:
     scan = work.n * (min(work.shape.d, 64) / 4 + 1.5) * 0.3 / 16
     encode = work.n * (30 + 2.5 * work.shape.d)
     yield Estimate(5e-4 + work.on_cores(encode), work.on_cores(work.q * (scan + 2000)))
-    closer = closer_estimates(_cost, work)
+    is_wide = (variant := work.variant()).dot.bits > 8 and not variant.components
+    closer = closer_estimates(partial(_cost, coded=LIKELY_CODED if is_wide else 1), work)
     yield next(closer)
-    if (variant := work.variant()).dot.bits > 8 and not variant.components:
+    if is_wide:
         closer = closer_estimates(partial(_cost, coded=work.data().coded(variant.dot)), work)
     yield from closer
 

@@ -120,6 +120,7 @@ def cost(work: Workload, visited: float, insertions: float | None = None) -> Est
         insertions = k * (1.5 + math.log(max(visited / k, 1)) / 4) * (12 + min(k, 256) / 4)
     # What one query reads stays in cache for the next, up to about a megabyte.
     per_value = 0.09 + 0.12 * min(4 * d * visited / 2e6, 1)
+    per_value *= 1 if work.target.width == 16 else 1.25
     query = 200 + visited * (per_value * d + 0.6) + insertions
     return Estimate(4e-4 + work.on_cores(build), work.on_cores(query * q, q))
 

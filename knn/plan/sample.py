@@ -46,11 +46,13 @@ class SampleStats:
         pooled = max(logs.sum() / max(counts.sum(), 1), 1 / d)
         self.dimension = 1 / pooled
         self._dimensions = (counts + 3) / (logs + 3 * pooled)  # each query's, drawn to the mean
+        # At the sample's scale the edges of the data hide some of its dimension.
+        self._finer = np.maximum(self._dimensions, np.minimum(1.2 * self._dimensions, d))
 
     def radius(self, k: int) -> Doubles:
         """Each query's distance to its k-th nearest point."""
         rank = clamp(round(k / self.weight), min(3, len(self.points)), len(self.points))
-        shrink: Doubles = min(k / (rank * self.weight), 1) ** (1 / self._dimensions)
+        shrink: Doubles = min(k / (rank * self.weight), 1) ** (1 / self._finer)
         return self.distances[:, rank - 1] * shrink
 
     def within(self, radius: Doubles) -> Doubles:
@@ -76,8 +78,8 @@ class SampleStats:
         return quantile(added[-QUERIES:] ** 2, 0.5)
 
     @one_thread()
-    def scanned(self, k: int) -> float:
-        """The share of the points that a query cannot rule out by the bounds of a few cells."""
+    def scanned(self, k: int, cells: int) -> float:
+        """The share of the points that a query cannot rule out by the bounds of so many cells."""
         centres = self._centred[:: len(self.points) // SAMPLE_CELLS or 1][:SAMPLE_CELLS]
         for is_moved in (False, True):  # one round of k-means
             homes = (squares(centres) / 2 - self._centred @ centres.T).argmin(axis=1)
@@ -88,7 +90,10 @@ class SampleStats:
         gaps = distances(centres[apart.argmin(axis=1)], centres)
         planes = (apart**2 - apart.min(axis=1, keepdims=True) ** 2) / (2 * gaps + 1e-200)
         shells = np.abs(apart[:, homes] - np.sqrt(squares(self._centred - centres[homes])))
-        return float((np.maximum(planes[:, homes], shells) <= self.radius(k)[:, None]).mean())
+        left = (np.maximum(planes[:, homes], shells) <= self.radius(k)[:, None]).mean(axis=1)
+        # More cells than the sample's lower the odds that a point is left, as on uniform data.
+        lowered = left * min(SAMPLE_CELLS / cells, 1) ** 0.75
+        return float((lowered / (lowered + 1 - left)).mean())
 
     def coded(self, dot: Dot) -> float:
         columns = self._codings.get(dot, 0).columns

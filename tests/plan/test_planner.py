@@ -48,6 +48,7 @@ def choice(target, draw, n, q, d, k, power=2.0):
         (jobs.uniform, 50, 5, 3, "naive"),
         (jobs.uniform, 300_000, 30_000, 3, "tree"),
         (jobs.uniform, 1_000_000, 20, 3, "simd"),
+        (jobs.uniform, 1_000_000, 10_000, 14, "cells"),
         (jobs.uniform, 100_000, 10_000, 30, "filter8"),
         (jobs.clusters, 100_000, 10_000, 30, "tree"),
         (jobs.rotated, 100_000, 10_000, 48, "tree"),
