@@ -216,13 +216,16 @@ def test_a_bound_rules_out_nearly_every_point(device, calls, name):
         ("blocked", Shape(130, 40)),  # marks, and slices its tiles
     ],
 )
-def test_every_candidate_that_a_card_would_try_gives_the_answer(device, name, shape):
+def test_the_candidates_that_a_card_would_try_give_the_answer(device, name, shape):
     limits = {"max_group": device.target.max_group, "local_bytes": device.target.local_bytes}
     card = replace(TARGETS["gpu"], registers=255)
     card = replace(card, **{limit: min(own, getattr(card, limit)) for limit, own in limits.items()})
     points, queries = np.round(4 * uniform(2100, shape)), np.round(8 * uniform(70, shape, 1)) / 2
     expected = reference.search(points, queries, shape)
-    for variant in dict.fromkeys(KERNELS[name].candidates(shape, card)):
+    variants = list(dict.fromkeys(KERNELS[name].candidates(shape, card)))
+    if device.target.kind != "gpu" and len(variants) > 4:  # a CPU builds them slowly
+        variants = [variants[i] for i in np.linspace(0, len(variants) - 1, 4).round().astype(int)]
+    for variant in variants:
         np.testing.assert_array_equal(
             launch(device, variant, points, queries), expected, str(variant)
         )

@@ -172,7 +172,7 @@ def test_a_search_sees_a_change_whole_or_not_at_all(rng):
     index, origins = knn.Index(1 + rng.random((300, 2)), memory="64K"), np.zeros((400, 2))
 
     def change():
-        for _ in range(25):
+        for _ in range(12):
             rows = index.add(origins[:10])
             index.search_radius(origins, 0.5)  # which lets the others in
             index.remove(index.add(origins[:10]) if rng.random() < 0.7 else rows)

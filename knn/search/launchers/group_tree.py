@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from codegen.families.tree_gpu import GroupTree
-from codegen.shape import ceil_div, round_up
+from codegen.shape import ceil_div
 from knn.arrays import Floats, Keys
 from knn.runtime.device import Buffer
 from knn.runtime.keys import in_order
 from knn.search.launchers import overlap
 from knn.search.launchers.run import Run, Search
+from knn.search.launchers.tree import assembled
 from knn.search.resident import Arguments
 
 QUERIES_PER_CORE = 128  # fill a compute unit several times over
@@ -44,17 +45,7 @@ def bind(run: Run[GroupTree], most: int) -> Search:
 
 
 def build(run: Run[GroupTree]) -> Arguments:
-    """The leaves, the boxes and the cuts."""
-    leaf, fan = run.variant.leaf, run.variant.fan
-    tree: Arguments = {name: run.empty(name) for name in ("leaves", "boxes", "cuts")}
-    places = [round_up(size, fan) for size in run.variant.level_sizes(run.n)]
-    values: Arguments = {**tree, "points": run.resident.buffer, "leaf": leaf, "fan": fan}
-    run.launch("fill_leaves", **values, count=places[0], order=_split(run, values))
-    for level, count in enumerate(places[1:]):
-        below, nodes = sum(places[:level]) // fan, places[level] // fan
-        run.launch("enclose", **values, below=below, nodes=nodes, count=count)
-    run.device.wait()
-    return tree
+    return assembled(run, _split)
 
 
 def _split(run: Run[GroupTree], values: Arguments) -> Buffer:

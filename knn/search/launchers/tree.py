@@ -1,5 +1,8 @@
 """Builds a tree on the device, and launches searches of it."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +13,8 @@ from knn.runtime.device import Argument, Buffer
 from knn.runtime.keys import in_order
 from knn.search.launchers.run import Run, Search
 from knn.search.resident import Arguments
+
+T = TypeVar("T", bound=Tree)
 
 SUBTREES_PER_CORE = 8  # with that many nodes, a CPU's work-item finishes a whole subtree
 MOST_SUBTREE_POINTS = 1 << 16  # keeps that work in cache
@@ -36,11 +41,16 @@ def bind(run: Run[Tree], most: int) -> Search:
 
 
 def _build(run: Run[Tree]) -> Arguments:
+    return assembled(run, _split)
+
+
+def assembled(run: Run[T], split: Callable[[Run[T], Arguments], Buffer]) -> Arguments:
+    """The leaves, the boxes and the cuts. `split` gives the rows in the order of the leaves."""
     leaf, fan, points = run.variant.leaf, run.variant.fan, run.resident.buffer
     tree: Arguments = {name: run.empty(name) for name in ("leaves", "boxes", "cuts")}
     places = [round_up(size, fan) for size in run.variant.level_sizes(run.n)]
     values: Arguments = {**tree, "points": points, "leaf": leaf, "fan": fan}
-    run.launch("fill_leaves", **values, count=places[0], order=_split(run, values))
+    run.launch("fill_leaves", **values, count=places[0], order=split(run, values))
     for level, count in enumerate(places[1:]):
         below, nodes = sum(places[:level]) // fan, places[level] // fan
         run.launch("enclose", **values, below=below, nodes=nodes, count=count)
