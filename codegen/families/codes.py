@@ -39,6 +39,11 @@ class Coded(Family):
         return self.sketched_from is not None and self.shape.d >= self.sketched_from
 
     @property
+    def may_sketch(self) -> bool:
+        """Whether the source needs sketches. A general one does if any d would."""
+        return self.sketched_from is not None and (self.shape.general or self.sketched)
+
+    @property
     def sketched_from(self) -> int | None:
         """The fewest dimensions in which that is so."""
         return None

@@ -57,7 +57,7 @@ ${codes.bound(p)}
 
 ${topk.keys()}
 
-% if p.sketched_from and (p.shape.general or p.sketched):
+% if p.may_sketch:
 ${sketch.sketches(p)}
 % endif
 
@@ -195,7 +195,7 @@ kernel void search(${takes}const global float *points, const global int *point_c
 <%def name="start(p)">\
             const long id = order[base + i];
             block[i] = (Query){queries + id * D, scratch + i * CAPACITY, 0, 0, summaries[id], threshold_of(fillers[id]), 0};
-% if p.sketched_from and (p.shape.general or p.sketched):
+% if p.may_sketch:
             block[i].sketch = SKETCH(query_sketches, id);
 % endif
 </%def>

@@ -8,7 +8,6 @@
 
 <%def name="settling(p)">\
 <%
-    sketched = p.sketched_from and (p.shape.general or p.sketched)
     step = 65536 if p.dot.sum_bits == 16 else 1  # between scores
 %>\
 ${distance.accumulate(p.shape, 8)}
@@ -38,12 +37,12 @@ typedef struct {
     Summary summary;
     float threshold;  // points that are farther than this may have been discarded
     long measured;  // the work so far, in points
-% if sketched:
+% if p.may_sketch:
     const global Sketch *sketch;
 % endif
 } Query;
 
-% if sketched:
+% if p.may_sketch:
 // Keeps the candidates that their sketches do not rule out, and counts them.
 __attribute__((noinline${dots.attribute(p.sketch_dot)}))
 static int screen(${takes}const Corpus *corpus, const Query *query, global long *candidates, int count)
@@ -101,7 +100,7 @@ static void measure(${takes}const Corpus *corpus, Query *query, int count)
     for (int i = 0; i < count; i++)
         candidates[i] = corpus->rows[(int)candidates[i]];
     query->measured += count;
-% if sketched:
+% if p.may_sketch:
     if (D >= ${p.sketched_from}) {
         count = screen(${gives}corpus, query, candidates, count);
         query->measured += 3L * count;
