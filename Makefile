@@ -45,10 +45,10 @@ registers: test-tools
 	$(IN_SOURCE) -m bench.registers $(ARGS)
 
 counts:
-	$(INSTALL) --borrow --own-runtime --module bench.counts
+	$(INSTALL) --borrow --module bench.counts
 
 rusticl:
-	$(INSTALL) --extra check --borrow --own-runtime --module bench.rusticl $(ARGS)
+	$(INSTALL) --extra check --borrow --module bench.rusticl $(ARGS)
 
 # A Python that has the packages is used as it is: it needs no network, and may have PyTorch.
 gpu-check:

@@ -1,6 +1,5 @@
 """Runs whole programs with every cache in a given state: knn's, the driver's and pyopencl's."""
 
-import fcntl
 import os
 import shutil
 import subprocess
@@ -25,8 +24,8 @@ class Caches:
         shutil.copytree(folder / "warm", folder / "after-make")
 
     def reset(self, state: str) -> None:
-        """Once no helper is at work."""
-        self.wait_for_the_helper()
+        """Once nothing is being built."""
+        self.wait_for_the_background_build()
         if state != "warm":
             shutil.rmtree(self._folder / state, ignore_errors=True)
         if state == "made":
@@ -37,11 +36,11 @@ class Caches:
     def run(self, state: str, *command: Any, specialise: str = "auto") -> bytes:
         variables = {name: value for name, value in os.environ.items() if name not in SET_BY_KNN}
         variables |= {"KNN_SPECIALISE": specialise, "TMPDIR": str(self._folder)}
+        variables["OPENBLAS_NUM_THREADS"] = "1"  # as the programs set it, and for NumPy alone too
         for name in ("XDG_CACHE_HOME", "KNN_CACHE_DIR", "CUDA_CACHE_PATH"):
             variables[name] = str(self._folder / state / name)
         return subprocess.run(command, env=variables, check=True, stdout=subprocess.PIPE).stdout
 
-    def wait_for_the_helper(self) -> None:
-        for path in self._folder.glob("knn-*/helper.lock"):
-            with open(path) as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+    def wait_for_the_background_build(self) -> None:
+        while any(self._folder.glob("knn-*/background-build")):
+            time.sleep(0.01)

@@ -23,9 +23,9 @@ from codegen.shape import Shape
 from knn.plan.batch import Batch
 from knn.runtime import reference
 from knn.runtime.devices import Selection
-from knn.runtime.environment import cores
 from knn.search import launchers
 from knn.search.resident import Resident
+from knn.system.cores import cores
 
 NAMES = "d3", "d16"
 N, Q = 16_384, 256  # the simulator is slow; these queries fill the largest work-group

@@ -1,4 +1,4 @@
-"""The first run of a shape after `make`, beside a warm one and a native program."""
+"""The first run of a shape after `make`, beside a warm one and a program in C++."""
 
 import subprocess
 import sys
@@ -20,7 +20,7 @@ SIZES = [
     Job("d20", 50_000, 10_000, 20, 20), JOBS["d30"], Job("d57", 100_000, 10_000, 57, 7),
     JOBS["d128"],
 ]  # fmt: skip
-TARGETS = {"d3": 1, "d16": 1.3, "d30": 1.3, "d57": 1.3, "d128": 1.3}  # over the native program
+TARGETS = {"d3": 1.6, "d16": 1.3, "d20": 1.1, "d30": 2.1, "d57": 1.3, "d128": 1.3}  # over C++
 MOST_OVER_WARM = 1.35
 NEEDS = "g++, nanoflann (1.5 or later builds on all cores) and OpenBLAS for OpenMP"
 
@@ -31,7 +31,7 @@ def build_native(folder: Path) -> Path:
     try:
         subprocess.run(["g++", *options, source, "-o", program, "-lopenblas"], check=True)
     except (OSError, subprocess.CalledProcessError) as error:
-        raise click.ClickException(f"the native program needs {NEEDS}") from error
+        raise click.ClickException(f"the C++ program needs {NEEDS}") from error
     return program
 
 
@@ -49,7 +49,7 @@ def measure(job: Job, caches: Caches, native: Path, rounds: int) -> dict[str, fl
     }  # fmt: skip
     seconds = interleaved(runs, rounds, before=caches.reset)
     if np.mean(np.loadtxt(output) != labels) > 0.002:  # its rounding may swap the k-th neighbour
-        raise click.ClickException(f"{job.name}: the labels differ from the native program's")
+        raise click.ClickException(f"{job.name}: the labels differ from the C++ program's")
     return seconds
 
 
@@ -62,7 +62,7 @@ def table(record: dict[str, Any]) -> str:
         ]
         for case in record["figures"].values()
     ]
-    head = ["n", "q", "d", "k", "first, s", "warm, s", "native, s", "native over first"]
+    head = ["n", "q", "d", "k", "first, s", "warm, s", "C++, s", "C++ over first"]
     return markdown(head, rows)
 
 
@@ -79,7 +79,7 @@ def main(rounds: int) -> None:
             hold_to(TARGETS.get(job.name, 0), f"{job.name}'s lead", found["native"] / found["made"])
             slower = found["made"] / found["warm"]
             hold_to(MOST_OVER_WARM, f"{job.name}'s first run over a warm one", slower, at_most=True)
-        caches.wait_for_the_helper()
+        caches.wait_for_the_background_build()
     save("first_run", figures)
     print(table({"figures": figures}))
 

@@ -57,7 +57,7 @@ def measure(job: Job, device: Device, rounds: int) -> dict[str, Any]:
     kernels = {kernel.name: kernel for kernel in contenders(shape, device.target)}
     for kernel in kernels.values():
         for program in preferred(kernel, shape, device).programs:
-            device.build(program)
+            device.programs.get(program)
     answers, chosen = {}, []
 
     def search(name: str | None) -> None:

@@ -36,8 +36,10 @@ class Run(NamedTuple):
 GROUPS = {
     "memory": {"no cap": Run(), "a cap of a quarter of the job": Run(("--memory", str(CAP)))},
     "devices": {
-        "one device": Run(pocl_devices="pthread"),
-        "the same cores as two devices": Run(("--device", "all"), pocl_devices="pthread pthread"),
+        "one device of PoCL": Run(("--device", "portable"), pocl_devices="pthread"),
+        "the same cores as two of its devices": Run(
+            ("--device", "0:0,1"), pocl_devices="pthread pthread"
+        ),
     },
     "ranks": {
         "one rank": Run(ranks=1),

@@ -1,16 +1,19 @@
 """How every benchmark times things and keeps its figures."""
 
 import datetime
+import importlib.metadata
 import json
 import os
+import platform
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-# Benchmarks time the specialised tier unless they say otherwise, and start no helper.
+# Benchmarks time the specialised tier unless they say otherwise, with no build in the background.
 os.environ.setdefault("KNN_SPECIALISE", "now")
 
 RESULTS = Path(__file__).parent / "results"
@@ -42,10 +45,19 @@ def machine() -> str:
     from knn.runtime.devices import Selection
 
     device = Selection().best
-    text = f"{device.name}, {device.cores} compute units"
+    name = processor() if device.name == "native" else device.name
+    text = f"{name}, {device.cores} compute units"
     if device.target.kind == "cpu":
         text += f", {32 * device.target.width}-bit vectors"
-    return f"{text} ({device.platform} {device.handle.driver_version})"
+    if device.name == "native":
+        return f"{text} (native, ziglang {importlib.metadata.version('ziglang')})"
+    return f"{text} ({device.platform} {device.driver})"
+
+
+def processor() -> str:
+    with suppress(OSError, StopIteration), open("/proc/cpuinfo") as lines:
+        return next(line for line in lines if line.startswith("model name")).split(":")[1].strip()
+    return platform.processor()
 
 
 def markdown(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -32,7 +32,7 @@ class Instructions(NamedTuple):
     """What one kind of processor offers."""
 
     isa: str
-    flag: str  # in /proc/cpuinfo; without it the probe itself would crash
+    feature: str  # that the processor must have, by NumPy's name for it
     macro: str  # defined by a compiler that can emit them
     dots: tuple[Dot, ...]
 
@@ -49,13 +49,13 @@ def _x86(width: int, vnni: str = "") -> tuple[Dot, Dot]:
 
 # The fastest first.
 INSTRUCTIONS = {
-    "avx512vnni": Instructions("x86", "avx512_vnni", "__AVX512BW__", _x86(16, "avx512vnni")),
-    "avx512": Instructions("x86", "avx512bw", "__AVX512BW__", _x86(16)),
-    "avxvnni": Instructions("x86", "avx_vnni", "__AVX2__", _x86(8, "avxvnni")),
-    "avx2": Instructions("x86", "avx2", "__AVX2__", _x86(8)),
-    "ssse3": Instructions("x86", "ssse3", "__SSSE3__", _x86(4)),
+    "avx512vnni": Instructions("x86", "AVX512VNNI", "__AVX512BW__", _x86(16, "avx512vnni")),
+    "avx512": Instructions("x86", "AVX512BW", "__AVX512BW__", _x86(16)),
+    "avxvnni": Instructions("x86", "AVXVNNI", "__AVX2__", _x86(8, "avxvnni")),
+    "avx2": Instructions("x86", "AVX2", "__AVX2__", _x86(8)),
+    "ssse3": Instructions("x86", "SSSE3", "__SSSE3__", _x86(4)),
     "dotprod": Instructions(
-        "arm", "asimddp", "__aarch64__", (Dot("sdot", 8, 4, 127, feature="dotprod"),)
+        "arm", "ASIMDDP", "__aarch64__", (Dot("sdot", 8, 4, 127, feature="dotprod"),)
     ),
     "dp4a": Instructions("ptx", "", "__OPENCL_VERSION__", (Dot("dp4a", 8, 1, 127),)),
 }

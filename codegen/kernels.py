@@ -25,6 +25,11 @@ def kernels(*kinds: str) -> Iterator[Kernel]:
             yield from (kernel for kernel in listed if kernel.kind == kind)
 
 
+def needs_opencl(kernel: Kernel) -> bool:
+    """Whether its work-items may wait for each other, which takes a runtime."""
+    return kernel.kind == "gpu" and kernel not in (BASELINE, SPECIALISED_BASELINE)
+
+
 def contenders(shape: Shape, target: Target) -> list[Kernel]:
     """The kernels that the planner weighs for a job that is not tiny."""
     return [

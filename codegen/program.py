@@ -5,15 +5,16 @@ import os
 import re
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any, ClassVar
 
 from codegen.shape import AnyShape, Shape
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = os.path.dirname(__file__)
 # A wheel holds the templates inside this package, and a checkout beside it.
 TEMPLATES = next(
-    folder for folder in (_PACKAGE / "templates", _PACKAGE.parent / "templates") if folder.is_dir()
+    folder
+    for above in (_PACKAGE, os.path.dirname(_PACKAGE))
+    if os.path.isdir(folder := os.path.join(above, "templates"))
 )
 
 
@@ -25,7 +26,8 @@ class TemplateError(Exception):
 class Program:
     """One unit of compilation. Its fields are all that its source depends on."""
 
-    template: ClassVar[str]  # its path among the templates, less .cl.mako
+    template: ClassVar[str]  # its path among the templates, less the endings
+    language: ClassVar[str] = "cl"  # the ending before .mako
 
     @cached_property
     def identity(self) -> str:
@@ -44,11 +46,11 @@ class Program:
 
     def render(self) -> str:
         """The OpenCL C source."""
-        lookup, name, context = _lookup(), f"{self.template}.cl.mako", self.context
+        lookup, name, context = _lookup(), f"{self.template}.{self.language}.mako", self.context
         try:
             source: str = lookup.get_template(name).render(**context)
         except Exception as error:
-            raise TemplateError(_located(error, TEMPLATES / name)) from error
+            raise TemplateError(_located(error, os.path.join(TEMPLATES, name))) from error
         return re.sub(r"\n{3,}", "\n\n", source).strip() + "\n"  # defs leave blank lines behind
 
 
@@ -97,7 +99,7 @@ def generator_digest() -> str:
     """Changes whenever a template or the generator does."""
     digest = hashlib.sha256()
     for root, ending in ((_PACKAGE, ".py"), (TEMPLATES, ".mako")):
-        for folder, _, names in sorted(os.walk(root)):  # pathlib would take twice as long
+        for folder, _, names in sorted(os.walk(root)):
             for name in sorted(name for name in names if name.endswith(ending)):
                 with open(f"{folder}/{name}", "rb", buffering=0) as file:
                     digest.update(file.read())
@@ -108,10 +110,10 @@ def generator_digest() -> str:
 def _lookup() -> Any:
     from mako.lookup import TemplateLookup
 
-    return TemplateLookup([str(TEMPLATES)], strict_undefined=True, input_encoding="utf-8")
+    return TemplateLookup([TEMPLATES], strict_undefined=True, input_encoding="utf-8")
 
 
-def _located(error: Exception, outermost: Path) -> str:
+def _located(error: Exception, outermost: str) -> str:
     """The error that is being handled, at the innermost line of a template that led to it."""
     from mako.exceptions import CompileException, RichTraceback, SyntaxException
 
@@ -122,6 +124,7 @@ def _located(error: Exception, outermost: Path) -> str:
     # Mako looks up all the names of a def at its start, so the first use has to be found.
     if unknown := re.fullmatch(r"'(\w+)' is not defined", str(error)):
         use = re.compile(rf"(\$\{{[^}}]*|^\s*<?%.*)(?<![.\w]){unknown[1]}\b")
-        lines = enumerate(Path(file).read_text(encoding="utf-8").splitlines(), 1)
+        with open(file, encoding="utf-8") as template:
+            lines = list(enumerate(template, 1))
         line = next((number for number, text in lines if number >= line and use.search(text)), line)
     return f"{file}:{line}: {type(error).__name__}: {error}"

@@ -1,5 +1,8 @@
 """Exact k-nearest-neighbour search on generated OpenCL kernels."""
 
+import os
+import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from knn.errors import DeviceError, InputError, KnnError
@@ -9,6 +12,11 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = ["DeviceError", "Index", "InputError", "KnnError"]
+
+# threadpoolctl must know of us before its first limit is set. The program `knn` has no use for it.
+if os.path.basename(sys.argv[0] if sys.argv else "") != "knn":
+    with suppress(ImportError):  # a hand-in runs without it
+        from knn.system import threadpools  # noqa: F401
 
 
 def __getattr__(name: str) -> object:

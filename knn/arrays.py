@@ -2,12 +2,13 @@
 
 import math
 import mmap
-import os
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+from knn.system.cores import cores
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -105,7 +106,7 @@ def each_piece(work: Callable[[slice], object], n: int, d: int, passes: int = 1)
         return stretch(0, n)
     from concurrent.futures import ThreadPoolExecutor
 
-    threads = min(threads, os.cpu_count() or 1)
+    threads = min(threads, cores())
     edges = [n * share // threads for share in range(threads + 1)]
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(stretch, edges, edges[1:]))

@@ -10,7 +10,7 @@ class InputError(KnnError, ValueError):
 
 
 class DeviceError(KnnError, RuntimeError):
-    """An OpenCL device is missing, or failed."""
+    """A device is missing, or failed."""
 
 
 class DeviceMemoryError(DeviceError):

@@ -16,13 +16,13 @@ from knn.limits import MAX_POINTS
 from knn.metrics import Metric, unit_rows
 from knn.plan.tiers import specialise_later
 from knn.runtime.devices import Selection
-from knn.runtime.memory import require_memory
 from knn.search.edges import checked_radii
 from knn.search.exact import ExactSearch
 from knn.search.neighbours import EVERYTHING, Neighbours, Scope, checked_k
 from knn.search.numbering import Numbering
 from knn.search.radius import count_radius, search_radius
 from knn.search.turns import Turns
+from knn.system.memory import require_memory
 
 CONVERTING_BYTES = 256 << 20  # the default cap where a mapped file must be converted
 

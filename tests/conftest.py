@@ -5,11 +5,13 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.devices import twin
+from tests.support.faults import require
 from tests.support.programs import ROOT, command_line
 
 # The user's own cache and choices stay out of it. Binaries are kept between runs.
 os.environ["KNN_CACHE_DIR"] = os.environ.get("KNN_TEST_CACHE", str(ROOT / "build" / "test-cache"))
-# That spares the suite most builds, and every helper. Tests of the other tier ask for it.
+# That spares the suite most builds, and all in the background. Tests of the other tier ask for it.
 os.environ["KNN_SPECIALISE"] = "never"
 
 settings.register_profile(
@@ -22,14 +24,34 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_sessionstart(session):
+    """Builds the general tier before the workers start, or each would build it for itself."""
+    if getattr(session.config.option, "numprocesses", 0):
+        subprocess.run(command_line("knn-gen", "warm"), capture_output=True)
+
+
 @pytest.fixture(scope="session")
-def device():
-    """The default device. Without one the tests fail: the reference must not judge itself."""
+def opencl():
+    """The best OpenCL device."""
+    from knn.runtime.devices import Selection, opencl_devices
+
+    require(opencl_devices(), "an OpenCL device")
+    chosen = Selection().best
+    return chosen if chosen in opencl_devices() else opencl_devices()[0]
+
+
+@pytest.fixture(autouse=True)
+def device(request):
+    """The default device, or an OpenCL one for a test that has a GPU's kernel as a parameter."""
+    from codegen.kernels import kernels, needs_opencl
     from knn.runtime.devices import Selection
 
-    found = Selection().working
-    assert found, "no OpenCL device: run `make`"
-    return found[0]
+    given = request.node.callspec.params.values() if hasattr(request.node, "callspec") else ()
+    words = [word for each in given for word in (each if type(each) in (list, tuple) else [each])]
+    names = {kernel.name for kernel in kernels() if needs_opencl(kernel)}
+    if any(isinstance(word, str) and word in names for word in words):
+        return request.getfixturevalue("opencl")
+    return Selection().best  # without one the tests fail: the reference must not judge itself
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +61,7 @@ def warnings_are_new():
 
 
 @pytest.fixture
-def run(tmp_path, device):
+def run(tmp_path):
     """run("knn", "in", "out", env={...}) runs a program in tmp_path and returns the process."""
 
     def run(program, *arguments, env=None, **options):
@@ -51,18 +73,33 @@ def run(tmp_path, device):
 
 
 @pytest.fixture
-def trio(device, monkeypatch):
-    """Three devices, each with a context of its own on the real one."""
+def only(monkeypatch):
+    """only(device, ...) makes these all the devices that there are."""
     from knn.runtime import devices
-    from knn.runtime.device import Device
 
-    found = [
-        Device(device.handle, f"0:{number}", lambda _: device.target.instructions())
-        for number in range(3)
-    ]
-    for member, name in zip(found, ("alpha", "beta", "gamma (rev 1, fast)"), strict=True):
-        member.name = name
-    monkeypatch.setattr(devices, "_found", (os.getpid(), found))
-    for name in ("KNN_DEVICE", "PYOPENCL_CTX"):
-        monkeypatch.delenv(name, raising=False)
+    def only(*found):
+        monkeypatch.setattr(devices, "_opencl", list(found))
+        monkeypatch.setattr(devices, "native_device", lambda: None)
+        for name in ("KNN_DEVICE", "PYOPENCL_CTX"):
+            monkeypatch.delenv(name, raising=False)
+        return list(found)
+
+    return only
+
+
+def three_like(device):
+    found = [twin(device) for _ in range(3)]
+    for number, name in enumerate(("alpha", "beta", "gamma (rev 1, fast)")):
+        found[number].name, found[number].address = name, f"0:{number}"
     return found
+
+
+@pytest.fixture
+def trio(device, only):
+    """Three devices, each with programs of its own on the real one."""
+    return only(*three_like(device))
+
+
+@pytest.fixture
+def opencl_trio(opencl, only):
+    return only(*three_like(opencl))

@@ -122,6 +122,7 @@ def batch(seed):
 
 def in_batches(files, first):
     os.environ.setdefault("POCL_DEVICES", "basic")  # its launches wake no thread
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     seeds = range(first, first - (-files // BATCH_FILES))
     with multiprocessing.get_context("spawn").Pool() as pool:
         tally = sum(pool.imap_unordered(batch, seeds, chunksize=20), Counter())

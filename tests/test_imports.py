@@ -5,20 +5,20 @@ from graphlib import TopologicalSorter
 
 import pytest
 
-from tests.support.faults import EXAMPLE
+from tests.support.faults import EXAMPLE, NO_DRIVERS
 from tests.support.programs import ROOT
 
 # Each may import only itself and those after it.
 LAYERS = [
     "knn.cli", "knn.sklearn", "knn.text", "knn.tasks", "knn.__init__", "knn.index", "knn.search",
     "knn.parallel", "knn.plan", "knn.formats", "knn.runtime",
-    "knn.metrics", "knn.arrays", "knn.limits", "knn.errors", "codegen",
+    "knn.metrics", "knn.arrays", "knn.system", "knn.limits", "knn.errors", "codegen",
 ]  # fmt: skip
 NEEDLESS = {
     "mako", "polars", "scipy", "sklearn", "matplotlib", "mpi4py", "multiprocessing", "gzip",
-    "pyopencl.array", "knn.index", "knn.text", "knn.runtime.reference", "knn.cli.gen",
+    "pyopencl", "knn.index", "knn.text", "knn.runtime.reference", "knn.cli.gen",
     "knn.plan.precompile", "knn.plan.sample", "knn.search.cosine", "knn.search.doubts",
-    "knn.plan.helper", "knn.runtime.bound", "knn.plan.subset", "knn.search.edges",
+    "knn.plan.background", "knn.runtime.bound", "knn.plan.subset", "knn.search.edges",
     "knn.search.products", "knn.search.growing", "knn.search.radius", "knn.search.numbering",
     "knn.formats.tables", "knn.formats.labels", "knn.formats.index_file", "knn.tasks.tables",
     "knn.tasks.listing", "knn.tasks.places", "knn.tasks.standardise", "knn.tasks.neighbours",
@@ -67,7 +67,7 @@ def test_there_is_no_circle():
 @pytest.mark.parametrize(
     ("package", "importers"),
     [
-        ("pyopencl", ["knn.runtime"]),
+        ("pyopencl", ["knn.runtime.opencl.api"]),
         ("mako", ["codegen.program"]),
         ("click", ["knn.cli"]),
         ("knn.text", ["knn.text", "knn.cli.text"]),
@@ -84,11 +84,11 @@ def test_a_package_is_imported_only_where_it_belongs(package, importers):
 @pytest.mark.parametrize("asked", [[], ["--kernel", "filter8"]])
 def test_a_warm_run_neither_renders_nor_imports_what_it_does_not_need(run, asked):
     for _ in range(2):
-        done = run("knn", EXAMPLE, "out", *asked, env={"PYTHONVERBOSE": 1})
+        done = run("knn", EXAMPLE, "out", *asked, env=NO_DRIVERS | {"PYTHONVERBOSE": 1})
     imported = {
         line.split("'")[1] for line in done.stderr.splitlines() if line.startswith("import '")
     }
-    assert done.returncode == 0 and {"pyopencl", "knn.tasks.classify"} <= imported
+    assert done.returncode == 0 and {"numpy", "knn.tasks.classify"} <= imported
     assert ("click" in imported) == bool(asked)
     assert not imported & NEEDLESS
     families = {name for name in imported if name.startswith("codegen.families.")}

@@ -1,4 +1,4 @@
-"""What `make` does: gets the packages and an OpenCL runtime, and writes the programs.
+"""What `make` does: gets the packages, writes the programs and builds their kernels.
 
 It runs before anything is installed, so it uses only the standard library.
 """
@@ -7,7 +7,6 @@ import argparse
 import compileall
 import hashlib
 import os
-import platform
 import re
 import shlex
 import shutil
@@ -47,7 +46,6 @@ def main() -> None:
     parser.add_argument("--example", action="store_true", help="classify the example afterwards")
     parser.add_argument("--clean", action="store_true", help="remove what make has made")
     parser.add_argument("--borrow", action="store_true", help="use this Python, if it will do")
-    parser.add_argument("--own-runtime", action="store_true", help="the module brings its own")
     parser.add_argument("--module", nargs=argparse.REMAINDER, help="run a module afterwards")
     asked = parser.parse_args()
     folder = SOURCE / "build" if Path("knn").is_dir() else Path.cwd()
@@ -57,8 +55,7 @@ def main() -> None:
         raise SetupError("knn needs Python 3.10 or later; name one with `make PYTHON=python3.12`")
 
     python = get_packages(asked.extra, asked.borrow or (IS_HAND_IN and not VENV.exists()))
-    if not asked.own_runtime:
-        set_up(folder, python)
+    set_up(folder, python)
     if asked.example:
         show_example(folder)
     if asked.module:
@@ -69,9 +66,11 @@ def set_up(folder: Path, python: Path) -> None:
     write_programs(folder, python)
     for package in ("knn", "codegen"):
         compileall.compile_dir(SOURCE / package, quiet=2)
-    if not build_ahead(folder) and not get_runtime(folder):
-        run(folder / "knn-gen", "devices")
-        say("no OpenCL device works, so knn will search slowly, with NumPy")
+    if not run(folder / "knn-gen", "warm"):  # builds all that no d or k changes
+        if run(folder / "knn-gen", "devices"):
+            say("a device works, but nothing was built ahead, so the first runs will be slower")
+        else:
+            say("no device works, so knn will search slowly, with NumPy")
     say(f"the programs are ready: {', '.join(shown(folder / name) for name in PROGRAMS)}")
 
 
@@ -143,37 +142,6 @@ def write_programs(folder: Path, python: Path) -> None:
         text = PROGRAM.format(shebang=shebang, source=str(SOURCE), entry=name.replace("-", "_"))
         (folder / name).write_text(text, encoding="utf-8")
         (folder / name).chmod(0o755)
-
-
-def build_ahead(folder: Path) -> bool:
-    """Proves that a device can build a kernel, and builds all that no d or k changes."""
-    if not run(folder / "knn-gen", "devices", quiet=True):
-        return False
-    if not run(folder / "knn-gen", "warm"):
-        say("a device works, but nothing was built ahead, so the first runs will be slower")
-    return True
-
-
-def get_runtime(folder: Path) -> bool:
-    """Tries each runtime that can be had, until one works. A listed device is not enough."""
-    say("no OpenCL device can build a kernel, so a runtime is needed")
-    if apt("pocl-opencl-icd", "gcc", "libc6-dev") and build_ahead(folder):
-        return True
-    runtimes = [("pocl", "PoCL")]
-    if platform.machine() == "x86_64":
-        runtimes.append(("intel", "Intel's CPU runtime (900 MB, under Intel's licence)"))
-    for extra, name in runtimes:
-        say(f"trying {name} from pip")
-        if install(extra):
-            write_programs(folder, VENV / "bin" / "python")
-            if build_ahead(folder):
-                return True
-            say("it cannot build a kernel here")
-            if extra == "pocl":  # it would be listed, and tried, on every run
-                uninstall = ("-m", "pip", "uninstall", "-qy", "pocl-binary-distribution")
-                run(VENV / "bin" / "python", *uninstall)
-                (VENV / ".installed-pocl").unlink()
-    return False
 
 
 def apt(*packages: str) -> bool:

@@ -14,7 +14,7 @@ from knn.formats.input import name_of, open_input
 from knn.formats.job.file import open_job
 from knn.limits import MAX_NUMBER_CHARACTERS
 from knn.runtime.devices import Selection
-from knn.runtime.environment import cores
+from knn.system.cores import cores
 from knn.tasks.judge import Judge, Wrong
 from knn.tasks.progress import ProgressBar
 

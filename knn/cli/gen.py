@@ -1,7 +1,9 @@
 """`knn-gen`: show and build kernels, make and judge jobs, and look after devices and the cache."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import product
 from typing import Any
 
@@ -9,7 +11,7 @@ import click
 
 from codegen import kernels as table
 from codegen.emit import whole_program
-from codegen.program import Program, TemplateError
+from codegen.program import TemplateError
 from codegen.target import TARGETS
 from knn.cli import check, job, options, shapes, tune
 from knn.errors import BuildError, DeviceError, KnnError
@@ -91,13 +93,14 @@ def command(context: click.Context, /, metric: str, **given: Any) -> None:
         raise click.UsageError("--target goes with --emit, and in place of --device.")
     shaped = shapes.measured if given["emit"] else shapes.searched
     shape = shaped(Metric(metric, given["p"]), given["d"], given["k"])
-    kernel, devices = kernel_named(given["kernel"], shape.power), Selection(given["device"])
+    kernel = kernel_named(given["kernel"], shape.power)
+    devices = Selection(given["device"]).for_kernel(kernel)
     if not given["emit"]:
         for built in precompile.for_shapes([shape], kernel, devices, _watched, None):
-            click.echo("\n".join(map(str, built.binaries)))
+            click.echo("\n".join(built.binaries))
         return
     if not (given["target"] or devices.working):
-        raise DeviceError(f"there is no OpenCL device; give --target, one of {', '.join(TARGETS)}")
+        raise DeviceError(f"there is no device; give --target, one of {', '.join(TARGETS)}")
     target = TARGETS.get(given["target"]) or devices.best.target
     kernel = kernel or table.brute_force(shape, target)
     imagined = given["target"] is not None
@@ -113,14 +116,15 @@ for module in (check, job, tune):
 def kernels() -> None:
     """List the search kernels.
 
-    Each is written for one kind of device, but runs on any and gives the same answer.
+    Each is written for one kind of device, but gives the same answer on any. A GPU's
+    kernel needs an OpenCL device.
     """
     _table([(kernel.name, kernel.kind, kernel.summary) for kernel in table.kernels()])
 
 
 @command.command()
 def devices() -> None:
-    """List the OpenCL devices, best first, and try each."""
+    """List the devices, best first, and try each."""
     faults = [health.fault(device) for device in all_devices()]
     for number, (device, fault) in enumerate(zip(all_devices(), faults, strict=True)):
         size = f"{device.cores} compute units, {device.memory / 2**30:.1f} GiB"
@@ -151,7 +155,7 @@ def warm(
     chosen = Metric(metric, p)
     wanted = [shapes.searched(chosen, *pair) for pair in product(d or (), k or ())]
     for built in precompile.for_shapes(wanted, None, Selection(device), _watched, chosen.power):
-        count, folder = len(built.binaries), built.binaries[0].parent
+        count, folder = len(built.binaries), os.path.dirname(built.binaries[0])
         click.echo(f"{count} programs ({built.new} new) for {built.device} in {folder}")
 
 
@@ -162,20 +166,19 @@ def cache(action: str) -> None:
     if action == "clear":
         click.echo(f"removed {binaries.clear()} binaries from {own_folder()}")
         return
-    entries, capacity = binaries.entries(), binaries.CAPACITY_BYTES >> 20
+    capacity = binaries.CAPACITY_BYTES >> 20
     for folder in cache_folders():
-        here = [entry for entry in entries if entry.path.parent == folder]
-        size = sum(entry.size for entry in here) / 2**20
+        here = binaries.entries(folder)
+        size = sum(len(entry.binary) for entry in here) / 2**20
         room = f"of {capacity} MiB" if folder == own_folder() else "MiB, read-only"
         click.echo(f"{folder}: {len(here)} binaries, {size:.1f} {room}")
-        _table([(f"  {e.label}", f"{e.size >> 10:>5} KiB", e.device) for e in here])
+        _table([(f"  {e.label}", f"{len(e.binary) >> 10:>5} KiB", e.device) for e in here])
 
 
-def _watched(builds: Iterator[Program], total: int) -> Iterator[Program]:
+@contextmanager
+def _watched(total: int) -> Iterator[Callable[[], object]]:
     with ProgressBar(total, "programs") as progress:
-        for program in builds:
-            progress.advance(1)
-            yield program
+        yield lambda: progress.advance(1)
 
 
 def _table(rows: list[tuple[str, str, str]]) -> None:

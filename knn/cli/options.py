@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import io
-import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,13 +13,14 @@ from knn.limits import MAX_DIMENSIONS, MAX_NEIGHBOURS
 from knn.metrics import POWERS
 from knn.plan.budget import byte_count
 from knn.plan.planner import kernel_named
+from knn.system import log
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 
 def _be_verbose(context: click.Context, option: click.Parameter, wanted: bool) -> None:
     if wanted:
-        logging.getLogger("knn").setLevel(logging.INFO)
+        log.logger().setLevel("INFO")
 
 
 def _checked_by(check: Callable[[str], object]) -> Callable[..., Any]:

@@ -10,10 +10,11 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from knn.errors import KnnError
-from knn.runtime import cleanup, memory
+from knn.system import cleanup, log, memory
 
 CLOSED_PIPE = 141
-IMPORTS_BYTES = 112 << 20  # of address space, for NumPy and pyopencl
+IMPORTS_BYTES = 112 << 20  # of address space, for NumPy
+ENDING_SIGNALS = "SIGINT", "SIGTERM", "SIGHUP"
 MPI_RANKS = ("PMI_RANK", "PMIX_RANK")
 
 
@@ -40,6 +41,7 @@ def knn_text() -> NoReturn:
 def _start(program: str, module: str) -> NoReturn:
     if not memory.has_address_space(IMPORTS_BYTES):  # a library would end the process, or not load
         sys.exit(f"{program}: {memory.too_tight()} to start")
+    log.program = program
     memory.economise()
     _watch_for_signals()
     gc.disable()  # imports make many objects and no garbage
@@ -58,9 +60,6 @@ def _run(program: str, module: str) -> int:
     try:
         if is_plain:
             import_module("knn.plan.placement").at_a_glance(words[0])
-        import logging
-
-        logging.basicConfig(format=f"{program}: %(message)s")
         command = import_module(f"knn.cli.{'plain' if is_plain else module}").command
         gc.freeze()
         gc.enable()
@@ -70,9 +69,8 @@ def _run(program: str, module: str) -> int:
     except KnnError as error:
         return _fail(f"{program}: {error}", 1)
     except MemoryError:
-        return _fail(
-            f"{program}: out of memory" + f": {memory.too_tight()}" * memory.is_limited(), 1
-        )
+        cause = f": {memory.too_tight()}" if memory.address_space_limit() else ""
+        return _fail(f"{program}: out of memory{cause}", 1)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"{program}: {where}{error.strerror or error}", 1)
@@ -114,17 +112,16 @@ def _fail(message: str, status: int) -> int:
 
 def _watch_for_signals() -> None:
     """Ends the program on Ctrl-C even while a compiler or a kernel holds the main thread."""
-    signals = {
-        number
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if signal.getsignal(number) != signal.SIG_IGN
-    }
-    signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # every later thread inherits this
 
-    def watch() -> None:
-        number = signal.sigwait(signals)
+    def end(number: int, *_: object) -> NoReturn:
         cleanup.run()
         os._exit(128 + number)
 
-    if signals:
-        threading.Thread(target=watch, daemon=True).start()
+    known = [getattr(signal, name) for name in ENDING_SIGNALS if hasattr(signal, name)]
+    signals = {number for number in known if signal.getsignal(number) != signal.SIG_IGN}
+    if not hasattr(signal, "sigwait"):  # on Windows, it waits for the launch
+        for number in signals:
+            signal.signal(number, end)
+    elif signals:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # every later thread inherits this
+        threading.Thread(target=lambda: end(signal.sigwait(signals)), daemon=True).start()

@@ -33,7 +33,8 @@ def command(
     all the kernels that `knn` may choose for this shape are tuned.
     """
     shape = shapes.searched(Metric(metric, p), d, k)
-    named, chosen = kernel_named(kernel, shape.power), Selection(device).best
+    named = kernel_named(kernel, shape.power)
+    chosen = Selection(device).for_kernel(named).best
     for each in [named] if named else contenders(shape, chosen.target):
         if (count := len(tuner.candidates(each, shape, chosen))) == 1 and not named:
             continue

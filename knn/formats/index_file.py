@@ -4,7 +4,6 @@ Nothing in it depends on a device. What a kernel builds from the points is quick
 """
 
 import json
-import logging
 import math
 import os
 import stat
@@ -20,9 +19,8 @@ from knn.errors import InputError, file_error
 from knn.formats.arrays import Names
 from knn.formats.output import Output, open_output
 from knn.limits import MAX_DIMENSIONS
-from knn.runtime.memory import require_memory
-
-log = logging.getLogger("knn")
+from knn.system import log
+from knn.system.memory import require_memory
 
 MAGIC = b"knnindex"
 VERSION = 2

@@ -1,12 +1,11 @@
 """Opens what a user gives us to read: a file or standard input, unpacked if it is gzip."""
 
 import io
-import json
 import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from knn.errors import file_error
 from knn.limits import FREELY_UNPACKED_BYTES, MAX_EXPANSION
@@ -35,6 +34,10 @@ class Input(NamedTuple):
     @property
     def encoding(self) -> str:
         """Which of Unicode's forms, if this is text."""
+        if self.head.isascii() and b"\0" not in self.head:  # spares most runs the import
+            return "utf-8"
+        import json
+
         return json.detect_encoding(self.head)
 
     def decoding(self, named: str | None) -> str | None:
@@ -65,23 +68,6 @@ def open_input(path: str) -> Iterator[Input]:
     except OSError as error:
         error.filename = name  # a descriptor or a failed read has none
         raise
-
-
-def reopened(source: Input) -> IO[bytes]:
-    """The input as a file that can be sought in, and stays open. A stream is copied to TMPDIR."""
-    if source.mappable:
-        return open(os.dup(source.stream.fileno()), "rb")
-    import shutil
-    import tempfile
-
-    try:
-        copy = tempfile.TemporaryFile()  # noqa: SIM115
-        shutil.copyfileobj(source.stream, copy)
-        copy.flush()
-    except OSError as error:
-        cause = f"cannot keep a copy in TMPDIR: {error.strerror}"
-        raise file_error(source.name, None, cause) from error
-    return copy
 
 
 def check_expansion(name: str, packed: int, unpacked: int) -> None:

@@ -12,7 +12,8 @@ import numpy as np
 
 from knn.arrays import Doubles, Integers
 from knn.errors import file_error
-from knn.runtime.cleanup import on_abort
+from knn.system.cleanup import on_abort
+from knn.system.files import open_bytes, open_without_waiting
 
 MAX_LINKS = 40  # what Linux follows
 # A file may be writable where its name is not: a foreign or sticky folder, or a mount point.
@@ -75,7 +76,7 @@ class _Stream:
 
     def opened(self) -> int:
         if self.descriptor is None:
-            self.descriptor = os.open(self.name, os.O_WRONLY)
+            self.descriptor = open_bytes(self.name, os.O_WRONLY)
         return self.descriptor
 
     def finish(self) -> None:
@@ -103,8 +104,8 @@ class _Replacement(_Stream):
         nameless = _open_nameless(folder)
         self.named = nameless is None
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        super().__init__(name, stack, os.open(self.draft, flags, 0o666) if self.named else nameless)
-        if old:
+        super().__init__(name, stack, open_bytes(self.draft, flags) if self.named else nameless)
+        if old and hasattr(os, "fchown"):  # Windows gives it the folder's rights
             for owner in ((-1, old.st_gid), (old.st_uid, -1)):
                 with suppress(OSError):
                     os.fchown(self.opened(), *owner)
@@ -158,7 +159,7 @@ def _open(path: str, name: str, stack: ExitStack) -> _Stream | _Overwrite:
         return _Replacement(name, stack, None)
 
     try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+        descriptor = open_without_waiting(path, os.O_WRONLY)
     except OSError as error:
         if error.errno == errno.ENXIO and stat.S_ISFIFO(old.st_mode):
             return _Stream(name, stack, None)  # its reader may be waiting to give us IN first
@@ -207,7 +208,7 @@ def _open_nameless(folder: str) -> int | None:
 
 def _overwrite(path: str, data: bytes) -> None:
     """Writes what lies past the old end first, so that a full disk spares the old content."""
-    with open(os.open(path, os.O_WRONLY), "wb", buffering=0) as file:
+    with open(open_bytes(path, os.O_WRONLY), "wb", buffering=0) as file:
         size = file.seek(0, os.SEEK_END)
         try:
             _write_all(file.fileno(), data[size:])

@@ -3,6 +3,7 @@
 import math
 import os
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ class Spool(RangeRows):
         self.shape = shape
         self._dtype = np.dtype(dtype)
         self._row_bytes = math.prod(shape[1:]) * self._dtype.itemsize
+        self._lock = threading.Lock()  # for the file's position
         with self._blaming():
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
@@ -33,24 +35,21 @@ class Spool(RangeRows):
         self.shape = len(self) + len(rows), *self.shape[1:]
 
     def __setitem__(self, place: slice, rows: NDArray[Any]) -> None:
-        rest, offset = (
-            np.ascontiguousarray(rows, self._dtype).reshape(-1).view(np.uint8).data,
-            place.start * self._row_bytes,
-        )
-        with self._blaming():
+        rest = np.ascontiguousarray(rows, self._dtype).reshape(-1).view(np.uint8).data
+        with self._blaming(), self._lock:
+            self._file.seek(place.start * self._row_bytes)
             while rest:
-                done = os.pwrite(self._file.fileno(), rest, offset)
-                rest, offset = rest[done:], offset + done
+                rest = rest[self._file.write(rest) :]
 
     def _read(self, place: slice) -> NDArray[Any]:
         """A copy of a range of rows. Any thread may ask."""
         first, last = place.start, place.stop
         rows = aligned_empty((last - first, *self.shape[1:]), self._dtype)
-        rest, offset = rows.reshape(-1).view(np.uint8), first * self._row_bytes
-        with self._blaming():
-            while len(rest):
-                done = os.preadv(self._file.fileno(), [rest.data], offset)
-                rest, offset = rest[done:], offset + done
+        rest = rows.reshape(-1).view(np.uint8).data
+        with self._blaming(), self._lock:
+            self._file.seek(first * self._row_bytes)
+            while rest and (done := self._file.readinto(rest)):
+                rest = rest[done:]
         return rows
 
     def mapped(self) -> NDArray[Any]:

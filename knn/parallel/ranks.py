@@ -15,9 +15,10 @@ from typing import Any, NoReturn
 from knn.errors import InputError, KnnError
 from knn.formats.output import Output
 from knn.parallel.group import Group
-from knn.runtime import cleanup
+from knn.system import cleanup, cores
+from knn.system.log import logger
 
-log = logging.getLogger("knn")
+log = logger()
 
 ALARM = 1  # the tag of a message that says "stop working, I have failed"
 NAP_SECONDS = 0.0002
@@ -58,14 +59,12 @@ class Ranks(Group):
         return first + count * rank // self.size, first + count * (rank + 1) // self.size
 
     def _share_cores(self) -> None:
-        """Keeps a CPU device to this rank's part of the cores, if OpenCL has not yet started."""
-        cores = set(range(os.cpu_count() or 1))
-        if hasattr(os, "sched_getaffinity"):
-            cores = os.sched_getaffinity(0)
-        rivals = sum(1 for others in self._node.allgather(cores) if others & cores)
-        names = "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"
-        if not any(name in os.environ for name in names):
-            os.environ.update(dict.fromkeys(names, str(max(1, len(cores) // rivals))))
+        """Keeps the CPU to this rank's part of the cores."""
+        own = cores.own_cores()
+        rivals = sum(1 for others in self._node.allgather(own) if others & own)
+        share = min(max(1, len(own) // rivals), cores.cores())
+        cores.limit_to(share)
+        os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", str(share))
 
     @contextmanager
     def step(self) -> Iterator[None]:

@@ -10,7 +10,15 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from knn.system.forks import in_each_child
+
 _lock = threading.RLock()  # the limit is the whole process's, so only one thread may restore it
+
+
+@in_each_child
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from codegen.shape import Shape, ceil_div, clamp
 from knn.errors import InputError
 from knn.runtime.device import Device
-from knn.runtime.memory import free_memory
+from knn.system.memory import free_memory
 
 UNITS = "bkmgt"
 RESERVE_BYTES = 768 << 20  # of address space that a runtime, its compiler and BLAS may yet take

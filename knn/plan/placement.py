@@ -1,6 +1,5 @@
 """Where a search runs: whether it waits for a card, and which device each rank takes."""
 
-import logging
 import os
 from contextlib import suppress
 from functools import partial
@@ -11,12 +10,13 @@ from codegen.family import Kernel
 from codegen.kernels import BASELINE, contenders
 from codegen.shape import Shape
 from codegen.target import TARGETS
-from knn.runtime import cards, drivers, environment
+from knn.runtime.opencl import cards, drivers
+from knn.system import log
+from knn.system.cores import cores
 
 if TYPE_CHECKING:
     from knn.runtime.devices import Selection
 
-log = logging.getLogger("knn")
 
 ASSUMED_CPU = TARGETS["avx2"]  # before any device is listed
 # What NumPy takes to compare a coordinate, to keep a pair, and to parse a number.
@@ -29,54 +29,53 @@ def at_a_glance(path: str) -> None:
 
     Whatever else the file holds, the real reader will deal with it.
     """
-    installed = drivers.installed()
-    if (
-        not installed.cards
-        or any(map(os.environ.get, CHOOSING_VARIABLES))
-        or not os.path.isfile(path)
-    ):
+    if not drivers.cards() or any(map(os.environ.get, CHOOSING_VARIABLES)):
+        return
+    if not os.path.isfile(path):  # a pipe can be read only once
         return
     with suppress(OSError, ValueError), open(path, "rb") as file:
         n, d, _, q, k = map(int, file.readline(80).split())
         is_sound = 0 < k <= n and min(d, q) > 0 and (n + q) * d < os.path.getsize(path)
-        if is_sound and not _ends_sooner(installed, Shape(d, k), n, q):
-            environment.prepare()
-            cards.start(installed.cards)
+        if is_sound and not _cpu_ends_sooner(Shape(d, k), n, q):
+            cards.start()
 
 
 def for_one_job(
     devices: "Selection", kernel: Kernel | None, shape: Shape, n: int, q: int
 ) -> "Selection":
     """For a process that does just this search: it starts the cards now, or never touches them."""
-    installed = drivers.installed()
-    if not installed.cards:
+    from knn.runtime.devices import native_devices
+
+    devices, spec = devices.for_kernel(kernel), devices.spec.lower()
+    if not drivers.cards() or spec in ("cpu", "native"):
         return devices
-    if devices.spec.lower() == "cpu" and installed.cpus:
-        cards.withhold(installed)
-    elif devices.spec.lower() != "auto" or kernel or not _ends_sooner(installed, shape, n, q):
-        cards.start(installed.cards)
-    else:
-        used = "the CPU" if installed.cpus else "NumPy"
-        log.info("using %s: it ends a job this small before a card has started", used)
-        if not installed.cpus:
+    if spec == "auto" and not kernel:
+        reason = "using %s: it ends a job this small before a card has started"
+        if native_devices() and _cpu_ends_sooner(shape, n, q):
+            log.info(reason, "the CPU")
+            return devices.without_cards()
+        if not native_devices() and _numpy_ends_sooner(shape, n, q):
+            log.info(reason, "NumPy")
             return devices.without_devices()
-        cards.withhold(installed)
+    cards.start()
     return devices
 
 
-def _ends_sooner(installed: drivers.Installed, shape: Shape, n: int, q: int) -> bool:
+def _numpy_ends_sooner(shape: Shape, n: int, q: int) -> bool:
+    compare, keep, parse = HOST_SECONDS
+    return n * q * (shape.d * compare + keep) + (n + q) * shape.d * parse < cards.start_seconds()
+
+
+def _cpu_ends_sooner(shape: Shape, n: int, q: int) -> bool:
     """Whether a job on uniform data ends before a card has started."""
     limit = cards.start_seconds()
-    if not installed.cpus:
-        compare, keep, parse = HOST_SECONDS
-        return n * q * (shape.d * compare + keep) + (n + q) * shape.d * parse < limit
 
     def seconds(kernel: Kernel) -> float:
         data, variant = (
             partial(UniformStats, n, shape.d),
             partial(kernel.default, shape, ASSUMED_CPU),
         )
-        work = Workload(ASSUMED_CPU, environment.cores(), shape, n, q, data, variant)
+        work = Workload(ASSUMED_CPU, cores(), shape, n, q, data, variant)
         assert kernel.estimates
         *_, last = kernel.estimates(work)
         return last.preparing + last.searching

@@ -1,9 +1,8 @@
 """Builds programs before a search asks for them."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from codegen.family import Kernel
@@ -15,13 +14,13 @@ from knn.errors import BuildError, DeviceError, KnnError
 from knn.plan.planner import by_name, choose
 from knn.plan.tiers import in_best_tier
 from knn.plan.tuned import preferred
-from knn.runtime.builders import build_all, built_meanwhile
 from knn.runtime.cache import CAPACITY_BYTES
 from knn.runtime.device import Device
 from knn.runtime.devices import Selection
 from knn.runtime.folders import own_folder
 
-Watch = Callable[[Iterator[Program], int], Iterable[Program]]  # wraps that many builds
+# Takes the number of builds, and gives what to call after each.
+Watch = Callable[[int], AbstractContextManager[Callable[[], object]]]
 
 # One of each bucket: between them they need all of the general tier.
 BUCKETS = [Shape(d, k) for d in (3, 8, 64, 128, 500) for k in (1, 100, 1000)]
@@ -29,7 +28,7 @@ BUCKETS = [Shape(d, k) for d in (3, 8, 64, 128, 500) for k in (1, 100, 1000)]
 
 class Built(NamedTuple):
     device: str
-    binaries: list[Path]
+    binaries: list[str]
     new: int  # how many of them were not cached before
 
 
@@ -48,7 +47,10 @@ def for_shapes(
     jobs, or for all the devices that are to share the work.
     """
     kinds: set[str] = set()
-    for device in devices.working:
+    tried: list[Device] = []
+    # One that fails may bring others that stand in for it.
+    while device := next((each for each in devices.working if each not in tried), None):
+        tried.append(device)
         if device.target.kind not in kinds or devices.together:
             try:
                 yield _fill_cache(device, _needed(shapes, kernel, device, power), watch)
@@ -64,16 +66,16 @@ def for_shapes(
 def beside_parser(
     reader: Device, searcher: Device, kernel: Kernel | None, shape: Shape, n: int, q: int
 ) -> None:
-    """Has another process build the parser, while this one builds the job's likely kernel.
+    """Builds the parser and the job's likely kernel at once.
 
     A wrong guess costs little, since the parser takes as long. A failure comes again where
     the program is needed, and is dealt with there.
     """
-    with built_meanwhile(reader, Parser.for_target(reader.target)), suppress(DeviceError):
-        sizes = searcher, shape, n, q
+    sizes = searcher, shape, n, q
+    with suppress(DeviceError):
         likely = by_name(kernel, *sizes) if kernel else choose(*sizes)
-        for program in in_best_tier(likely, shape, searcher)[1].programs:
-            searcher.build(program)
+        programs = in_best_tier(likely, shape, searcher)[1].programs if reader is searcher else []
+        reader.programs.build([Parser.for_target(reader.target), *programs])
 
 
 def _needed(
@@ -95,11 +97,15 @@ def _needed(
 
 
 def _fill_cache(device: Device, programs: list[Program], watch: Watch) -> Built:
-    missing = [program for program in programs if not device.cached(program)]
-    for program in watch(build_all(device, missing), len(missing)):
-        if not device.cached(program):
-            raise KnnError(f"cannot write to {own_folder() or 'any cache'}; set KNN_CACHE_DIR")
-    found = list(filter(None, map(device.cached, programs)))
+    missing = [program for program in programs if not device.programs.path(program)]
+    unwritable = KnnError(f"cannot write to {own_folder() or 'any cache'}; set KNN_CACHE_DIR")
+    if missing and own_folder() is None:
+        raise unwritable
+    with watch(len(missing)) as done:
+        device.programs.build(missing, done)
+    found = list(filter(None, map(device.programs.path, programs)))
+    if missing and not any(map(device.programs.path, missing)):
+        raise unwritable
     if len(found) < len(programs):
         raise KnnError(f"these shapes need more than the cache's {CAPACITY_BYTES >> 20} MiB")
     return Built(device.name, found, len(missing))

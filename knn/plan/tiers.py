@@ -14,12 +14,11 @@ from knn.plan.tuned import preferred
 from knn.runtime.device import Device
 
 MODES = "auto", "now", "never"
-# Specialising takes about two seconds, and saves up to a tenth of a search.
-WORTH_WAITING_SECONDS = 20
+SAVED_SHARE = 0.1  # of a search's time, by specialising
+ASSUMED_BUILD_SECONDS = 1.0  # of a program that has not been built here
 
 Choice = tuple[Kernel, Family]
-Wish = tuple[Device, Kernel, Shape]
-_wishes: dict[Wish, None] = {}  # that the helper has not been told of
+_requests: dict[tuple[Device, Family], None] = {}  # for the background build
 
 
 def mode() -> str:
@@ -30,18 +29,28 @@ def mode() -> str:
 
 
 def in_best_tier(plan: Plan, shape: Shape, device: Device, searches: float = 1) -> Choice:
-    """What to run for a job of so many `searches`. If that is general, a wish is noted."""
+    """What to run for a job of so many `searches`. If that is general, a build is requested."""
     when, kernel = mode(), plan.kernel
     special = SPECIALISED_BASELINE if kernel is BASELINE and not plan.named else kernel
     if special is kernel and not kernel.has_general_tier:
         return kernel, preferred(kernel, shape, device)
+    general = kernel.general(shape, device.target)
     if when != "never":
         variant = preferred(special, shape, device)
-        is_long = plan.seconds * searches > WORTH_WAITING_SECONDS
-        if when == "now" or is_long or all(map(device.has, variant.programs)):
+        if (
+            when == "now"
+            or all(program in device.programs for program in variant.programs)
+            or SAVED_SHARE * plan.seconds * searches > _build_seconds(general, device)
+        ):
             return special, variant
-        _wishes[device, special, shape] = None
-    return kernel, kernel.general(shape, device.target)
+        _requests[device, variant] = None
+    return kernel, general
+
+
+def _build_seconds(general: Family, device: Device) -> float:
+    """What specialising is expected to take: as long as the general tier's build took."""
+    times = map(device.programs.build_seconds, general.programs)
+    return sum(ASSUMED_BUILD_SECONDS if seconds is None else seconds for seconds in times)
 
 
 def with_stand_ins(plan: Plan, batch: Batch, device: Device, searches: float) -> Iterator[Choice]:
@@ -60,10 +69,10 @@ def with_stand_ins(plan: Plan, batch: Batch, device: Device, searches: float) ->
 
 
 def specialise_later() -> None:
-    """Leaves what has run in the general tier to the helper. For when the answer is out."""
-    if _wishes:
-        from knn.plan import helper
+    """Has what ran in the general tier built in the background. For when the answer is out."""
+    if requests := list(_requests):
+        from knn.plan import background
 
-        for wish in (wishes := list(_wishes)):
-            _wishes.pop(wish, None)
-        helper.ask(wishes)
+        if background.start(requests):
+            for request in requests:
+                _requests.pop(request, None)

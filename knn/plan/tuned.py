@@ -6,9 +6,8 @@ still one of the candidates. A change to a default needs a migration.
 """
 
 import hashlib
-import json
+import os
 from functools import lru_cache
-from pathlib import Path
 
 from codegen.family import Family, Kernel
 from codegen.shape import Shape
@@ -26,20 +25,24 @@ def preferred(kernel: Kernel, shape: Shape, device: Device) -> Family:
     """The kernel's best variant known for this device."""
     default, file = _default_and_file(kernel, shape, device.target, device.identity)
     for folder in reversed(cache_folders()):  # the user's own choice comes before a teacher's
-        if stored := _parameters(read_trusted(f"{folder}/{file}")):
+        content = read_trusted(os.path.join(folder, file))
+        if content and (stored := _parameters(content)):
             candidates = kernel.candidates(shape, device.target)
             return next((variant for variant in candidates if repr(variant) == stored), default)
     return default
 
 
-def remember(kernel: Kernel, variant: Family, device: Device) -> Path:
+def remember(kernel: Kernel, variant: Family, device: Device) -> str:
     """Makes one of a kernel's candidates the preferred one, and says where that is noted."""
+    import json
+
     _, file = _default_and_file(kernel, variant.shape, device.target, device.identity)
     record = {"version": VERSION, "device": device.name, "parameters": repr(variant)}
     folder = own_folder()
-    if folder is None or not write_whole(folder / file, json.dumps(record).encode() + b"\n"):
+    path = os.path.join(folder or "", file)
+    if folder is None or not write_whole(path, json.dumps(record).encode() + b"\n"):
         raise KnnError(f"cannot write to {folder or 'any cache'}; set KNN_CACHE_DIR to another")
-    return folder / file
+    return path
 
 
 @lru_cache(256)
@@ -51,10 +54,12 @@ def _default_and_file(
     return default, f"tuned-{default.label}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
 
-def _parameters(content: bytes | None) -> object:
+def _parameters(content: bytes) -> object:
     """What a file chooses. One that is damaged, or of another version, chooses nothing."""
+    import json
+
     try:
-        record = json.loads(content) if content else None
+        record = json.loads(content)
     except (ValueError, RecursionError):
         return None
     return (

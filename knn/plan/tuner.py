@@ -4,7 +4,6 @@ import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from knn.plan.tuned import remember
 from knn.runtime import reference
 from knn.runtime.device import Device
 from knn.runtime.keys import values_of
-from knn.runtime.memory import require_memory
+from knn.system.memory import require_memory
 
 # From a variant, points and queries to the keys, and the seconds of all the launches.
 TimedSearch = Callable[[Family, Floats, Floats], tuple[Keys, float]]
@@ -57,7 +56,7 @@ class Outcome(NamedTuple):
     winner: Trial
     n: int
     q: int
-    path: Path  # where the winner is noted
+    path: str  # where the winner is noted
 
 
 def candidates(kernel: Kernel, shape: Shape, device: Device) -> list[Family]:

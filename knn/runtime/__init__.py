@@ -1,1 +1,1 @@
-"""Devices, the binary cache, buffers and launches. Nothing else imports pyopencl."""
+"""Devices, the binary cache, buffers and launches."""

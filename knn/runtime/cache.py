@@ -1,17 +1,19 @@
 """The cache of compiled programs.
 
-An entry is `LABEL-KEY.bin`, with its source beside it in `LABEL-KEY.cl`. The binary file holds
-a digest, a line that names the device, and the driver's bytes. A damaged binary can crash
-the driver, so none is handed over before its digest is checked.
-A build that failed leaves `LABEL-KEY.log` in the binary's place, and `LABEL-KEY.failed` marks a
-program that is not worth another try.
+A binary is `LABEL-KEY.bin`, where the key stands for its source and its compiler. The source lies
+beside it in `LABEL-KEY.cl`. Rendering a source takes longer than a small job, so a note in
+`LABEL-KEY.ref` names the binary too, under a key that stands for the parameters and the generator.
+
+Both kinds of file begin with a digest. A damaged binary can crash the process, so none is handed
+over before that is checked. A build that failed leaves `LABEL-KEY.log` in the binary's place, and
+`LABEL-KEY.failed` marks a program that is not worth another try.
 """
 
 import hashlib
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from codegen.program import Program, generator_digest
@@ -20,74 +22,83 @@ from knn.runtime.folders import cache_folders, own_folder, read_trusted, write_w
 CAPACITY_BYTES = 256 << 20  # the entries used longest ago go first
 DIGEST_SIZE = hashlib.sha256().digest_size
 # The folder may hold other people's files, and only these are ever removed.
-OUR_FILES = r".+-[0-9a-f]{32}\.(bin|cl|log|failed)(\.[0-9a-f]{12}\.tmp)?"
+OUR_FILES = r".+-[0-9a-f]{32}\.(bin|ref|cl|so|log|failed)(\.[0-9a-f]{12}\.tmp)?"
 
 
 class Entry(NamedTuple):
-    path: Path
-    label: str
+    path: str
     device: str
-    size: int
+    seconds: float  # that its build took
+    binary: bytes
+
+    @property
+    def label(self) -> str:
+        return os.path.basename(self.path).rpartition("-")[0]
 
 
-def entry_name(program: Program, compiler: str) -> str:
-    """The name of a program's files. `compiler` says everything about device, driver and flags."""
-    key = hashlib.sha256("\n".join((compiler, generator_digest(), program.identity)).encode())
-    return f"{program.label}-{key.hexdigest()[:32]}"
+class Note(NamedTuple):
+    binary: str  # its name
+    seconds: float
 
 
-def load(name: str) -> tuple[Path, bytes] | None:
-    """The first sound copy of a binary, and where it lies."""
-    for folder in cache_folders():
-        path = folder / f"{name}.bin"
-        if found := _read(path):
-            with suppress(OSError):
-                os.utime(path)
-            return path, found[1]
+def program_name(program: Program, compiler: str) -> str:
+    """The name of a program's note. `compiler` says everything about device, driver and flags."""
+    return _named(program.label, compiler, generator_digest(), program.identity)
+
+
+def binary_name(program: Program, compiler: str, source: str) -> str:
+    return _named(program.label, compiler, source)
+
+
+def read_note(name: str) -> Note | None:
+    """The first sound note whose binary has a file, sound or not."""
+    for _, body in _sound_copies(f"{name}.ref"):
+        binary, seconds = body.decode().split()
+        if _exists(f"{binary}.bin"):
+            return Note(binary, float(seconds))
     return None
 
 
-def exists(name: str) -> bool:
-    """Whether a binary has a file, sound or not."""
-    return any(os.path.exists(folder / f"{name}.bin") for folder in cache_folders())
+def write_note(name: str, note: Note) -> None:
+    _write_sealed(f"{name}.ref", f"{note.binary} {note.seconds:.3f}".encode())
 
 
-def store(name: str, device: str, binary: bytes, source: str) -> Path | None:
-    """Saves a binary and says where. A cache that cannot be written is no error."""
-    folder = own_folder()
-    if folder is None:
-        return None
-    path, body = folder / f"{name}.bin", f"{device}\n".encode() + binary
-    _evict(folder, CAPACITY_BYTES - len(body))
-    write_whole(path.with_suffix(".cl"), source.encode())
-    return path if write_whole(path, _digest(path, body) + body) else None
+def load(name: str) -> Entry | None:
+    """The first sound copy of a binary."""
+    return next((_entry(*copy) for copy in _sound_copies(f"{name}.bin")), None)
 
 
-def store_log(name: str, source: str, log: str) -> Path | None:
+def store(name: str, device: str, seconds: float, binary: bytes, source: str) -> None:
+    """Saves a binary. A cache that cannot be written is no error."""
+    if folder := own_folder():
+        _evict(folder, CAPACITY_BYTES - len(binary))
+        write_whole(os.path.join(folder, f"{name}.cl"), source.encode())
+        _write_sealed(f"{name}.bin", f"{device}\n{seconds:.3f}\n".encode() + binary)
+
+
+def store_log(name: str, source: str, log: str) -> str | None:
     """Saves what a failed build leaves, and says where the source lies."""
-    folder = own_folder()
-    if folder is None or not write_whole(folder / f"{name}.log", log.encode()):
+    if (folder := own_folder()) is None:
         return None
-    return path if write_whole(path := folder / f"{name}.cl", source.encode()) else None
+    stem = os.path.join(folder, name)
+    if write_whole(f"{stem}.log", log.encode()) and write_whole(f"{stem}.cl", source.encode()):
+        return f"{stem}.cl"
+    return None
 
 
 def mark_failed(name: str) -> None:
-    if folder := own_folder():
-        write_whole(folder / f"{name}.failed", b"")
+    _write_sealed(f"{name}.failed", b"")
 
 
 def has_failed(name: str) -> bool:
-    return any(os.path.exists(folder / f"{name}.failed") for folder in cache_folders())
+    return _exists(f"{name}.failed")
 
 
-def entries() -> list[Entry]:
-    """The sound binaries in every cache folder."""
-    return [
-        Entry(path, path.stem.rpartition("-")[0], found[0], len(found[1]))
-        for folder in cache_folders()
-        for path in sorted(folder.glob("*.bin"))
-        if (found := _read(path))
-    ]
+def entries(folder: str) -> list[Entry]:
+    """The sound binaries in one of the cache's folders."""
+    names = (name for name in sorted(os.listdir(folder)) if name.endswith(".bin"))
+    paths = (os.path.join(folder, name) for name in names)
+    return [_entry(path, body) for path in paths if (body := _read_sealed(path))]
 
 
 def clear() -> int:
@@ -96,33 +107,58 @@ def clear() -> int:
     return _evict(folder, -1) if folder else 0
 
 
-def _read(path: Path) -> tuple[str, bytes] | None:
+def _named(label: str, *key: str) -> str:
+    digest = hashlib.sha256("\n".join(key).encode())
+    return f"{label}-{digest.hexdigest()[:32]}"
+
+
+def _exists(file: str) -> bool:
+    return any(os.path.exists(os.path.join(folder, file)) for folder in cache_folders())
+
+
+def _entry(path: str, body: bytes) -> Entry:
+    device, seconds, binary = body.split(b"\n", 2)
+    return Entry(path, device.decode(), float(seconds), binary)
+
+
+def _sound_copies(file: str) -> Iterator[tuple[str, bytes]]:
+    """A file's path and content in each folder that has it. It counts as used."""
+    for folder in cache_folders():
+        if body := _read_sealed(path := os.path.join(folder, file)):
+            with suppress(OSError):
+                os.utime(path)
+            yield path, body
+
+
+def _read_sealed(path: str) -> bytes | None:
     data = read_trusted(path) or b""
     digest, body = data[:DIGEST_SIZE], data[DIGEST_SIZE:]
-    if digest != _digest(path, body):
-        return None
-    device, _, binary = body.partition(b"\n")
-    return device.decode(), binary
+    return body if digest == _digest(os.path.basename(path), body) else None
 
 
-def _digest(path: Path, body: bytes) -> bytes:
-    return hashlib.sha256(path.name.encode() + body).digest()  # a renamed file is unsound too
+def _write_sealed(file: str, body: bytes) -> None:
+    if folder := own_folder():
+        write_whole(os.path.join(folder, file), _digest(file, body) + body)
 
 
-def _evict(folder: Path, capacity: int) -> int:
+def _digest(file: str, body: bytes) -> bytes:
+    """A file that was renamed is unsound too, and so is one in another layout."""
+    return hashlib.sha256(os.fsencode(f"layout 2 of {file}") + body).digest()
+
+
+def _evict(folder: str, capacity: int) -> int:
     """Removes the oldest files until the rest fit. Other processes may be doing the same."""
     files = []
-    for path in folder.iterdir():
-        if re.fullmatch(OUR_FILES, path.name):
+    for file in os.scandir(folder):
+        if re.fullmatch(OUR_FILES, file.name):
             with suppress(OSError):
-                status = path.stat()
-                files.append((status.st_mtime, status.st_size, path))
+                files.append((file.stat().st_mtime, file.stat().st_size, file.path))
     total, removed = sum(size for _, size, _ in files), 0
     for _, size, path in sorted(files):
         if total <= capacity:
             break
         with suppress(OSError):
-            path.unlink()
-            removed += path.suffix == ".bin"
+            os.unlink(path)
+            removed += path.endswith(".bin")
         total -= size
     return removed

@@ -2,45 +2,58 @@
 
 import copy
 import os
-import threading
-from collections.abc import Iterable
-from contextlib import nullcontext, suppress
 from functools import cached_property
 
+from codegen.family import Kernel
+from codegen.kernels import needs_opencl
 from knn.errors import DeviceError, LimitError
-from knn.runtime import cards, memory, pocl
-from knn.runtime.device import Device, check_process
+from knn.runtime.device import Device
 from knn.runtime.faults import Faults, warn_once
-from knn.runtime.opencl import cl
+from knn.runtime.native.device import native_device
+from knn.runtime.opencl import drivers
+from knn.system import memory
+from knn.system.forks import new_lock
 
-HOW_TO_GET_A_RUNTIME = (
-    "install your GPU's driver, or PoCL (apt install pocl-opencl-icd), "
-    "or Intel's CPU runtime (pip install intel-opencl-rt intel-cmplr-lib-rt)"
-)
+HOW_TO_GET_A_DEVICE = "install the CPU's compiler (pip install ziglang), or your GPU's driver"
+HOW_TO_GET_OPENCL = "install your GPU's driver, or PoCL (apt install pocl-opencl-icd)"
 
-_lock = threading.Lock()
-_found: tuple[int, list[Device]] | None = None  # the process that listed them, and the list
+_lock = new_lock()
+_opencl: list[Device] | None = None  # until they have been listed
+
+
+def native_devices() -> list[Device]:
+    """The one, if this machine has it."""
+    with _lock:
+        native = native_device()
+    return [native] if native else []
+
+
+def opencl_devices() -> list[Device]:
+    """The most promising first. The first call starts every driver."""
+    global _opencl
+    with _lock:
+        if _opencl is None and drivers.have_room():
+            from knn.runtime.opencl.platforms import discover
+
+            _opencl = discover()
+    return _opencl or []
 
 
 def all_devices() -> list[Device]:
-    """Every listed device, the most promising first. Listed does not yet mean working."""
-    global _found
-    if _found is None:
-        with _lock:
-            _found = _found or (os.getpid(), sorted(_discover(), key=_promise, reverse=True))
-    check_process(_found[0])
-    return _found[1]
+    """The best first. Listed does not yet mean working."""
+    return _of_kind("gpu") + native_devices() + _of_kind("cpu")
 
 
 def listed_devices() -> list[Device]:
-    """The same, but none if nothing has asked for them."""
-    return _found[1] if _found else []
+    """Those that this process may have used."""
+    return native_devices() + (_opencl or [])
 
 
 class Selection:
     """The devices that `--device` or the environment asks for. They are listed on first use."""
 
     on_host = False  # whether NumPy searches by choice, and no driver is started
+    _opencl_only = False
 
     def __init__(self, spec: str | None = None) -> None:
         context = os.environ.get("PYOPENCL_CTX", "").strip()
@@ -63,12 +76,13 @@ class Selection:
         if self.named and self.together:
             return self._members
         sound = [device for device in self._members if device not in self.faults.devices]
-        if not (sound or self.on_host) and (platforms := cards.withheld_platforms()):
-            all_devices().extend(_devices_of(map(cl.Platform.from_int_ptr, platforms), "card "))
-            return self.working
-        if self.named and not sound:
+        if sound or self.on_host:
+            return sound
+        if self.named:
             return self._members[:1]  # so that the user gets its own error
-        return sound
+        if self._has_met_a_limit:  # which a driver would meet too, and less gracefully
+            return []
+        return [device for device in opencl_devices() if device not in self.faults.devices]
 
     @property
     def best(self) -> Device:
@@ -79,20 +93,38 @@ class Selection:
     @property
     def why_none(self) -> str:
         """Why no device works, and what to do about it."""
-        if not self._members and not memory.lets_drivers_start(loaded=False):
+        if self._has_met_a_limit:
+            return "no device works within that limit"
+        if not (self._members or drivers.have_room()):
             return f"{memory.too_tight()} to start OpenCL"
-        if any(isinstance(error, LimitError) for error in self.faults.devices.values()):
-            return "no OpenCL device works within that limit"
-        return f"no OpenCL device works; {HOW_TO_GET_A_RUNTIME}"
+        if self._opencl_only:
+            return f"no OpenCL device works; {HOW_TO_GET_OPENCL}"
+        return f"no device works; {HOW_TO_GET_A_DEVICE}"
 
-    def beginning_with(self, device: Device) -> "Selection":
+    def for_kernel(self, kernel: Kernel | None) -> "Selection":
+        """Those that can run a kernel which was asked for by name."""
+        if kernel is None or not needs_opencl(kernel) or self._opencl_only:
+            return self
         other = copy.copy(self)
-        other._members = sorted(self._members, key=lambda member: member is not device)
+        other._opencl_only = True
+        if not self.on_host:
+            vars(other).pop("_members", None)
+        return other
+
+    def without_cards(self) -> "Selection":
+        """They are started only if `native` fails."""
+        other = copy.copy(self)
+        other._members = native_devices()
         return other
 
     def without_devices(self) -> "Selection":
         other = copy.copy(self)
         other._members, other.on_host = [], True
+        return other
+
+    def beginning_with(self, device: Device) -> "Selection":
+        other = copy.copy(self)
+        other._members = sorted(self._members, key=lambda member: member is not device)
         return other
 
     def only(self, members: list[Device]) -> "Selection":
@@ -108,65 +140,55 @@ class Selection:
         self.faults.note(device, error)
         warn_once(f"{error}; going on without this device")
 
+    @property
+    def _has_met_a_limit(self) -> bool:
+        return any(isinstance(error, LimitError) for error in self.faults.devices.values())
+
     @cached_property
     def _members(self) -> list[Device]:
+        spec, native = self.spec.lower(), [] if self._opencl_only else native_devices()
+        if spec == "auto" and drivers.one_is_chosen():
+            return opencl_devices() + native
+        if spec == "auto" and native and not drivers.cards():
+            return native
         if not self.named:
-            return all_devices()
+            return _of_kind("gpu") + (native or _of_kind("cpu"))
         # One colon makes it pyopencl's notation, where the commas belong to the halves.
-        is_a_list = self.together and self.spec.count(":") != 1
+        is_a_list = self.together and (spec.count(":") != 1 or "native" in spec)
         found: list[Device] = []
         for item in self.spec.split(",") if is_a_list else [self.spec]:
-            matching = [d for number, d in enumerate(all_devices()) if _matches(item, number, d)]
-            if not matching or not item.strip():
-                cause = f"no OpenCL device matches {item!r}; `knn-gen devices` lists them"
-                raise DeviceError(cause)
+            word = item.strip().lower()
+            matching = native if word == "cpu" and native else _matching(word)
+            if not matching or not word:
+                raise DeviceError(f"no device matches {item!r}; `knn-gen devices` lists them")
+            if self._opencl_only and any(device.name == "native" for device in matching):
+                raise DeviceError("a GPU's kernel needs an OpenCL device, which `native` is not")
             found += [device for device in matching if device not in found]
         return found
 
 
-def _discover() -> list[Device]:
-    cards.before_listing()
-    platforms = []
-    with suppress(cl.Error):  # having none is reported as an error
-        platforms = cl.get_platforms()
-    return _devices_of(platforms) if memory.lets_drivers_start(loaded=True) else []
+def _of_kind(kind: str) -> list[Device]:
+    return [device for device in opencl_devices() if device.target.kind == kind]
 
 
-def _devices_of(platforms: Iterable[cl.Platform], prefix: str = "") -> list[Device]:
-    devices = []
-    for p, platform in enumerate(platforms):
-        is_pocl = platform.name == pocl.PLATFORM
-        with suppress(cl.Error), pocl.pinning_workers() if is_pocl else nullcontext():
-            handles = enumerate(platform.get_devices())
-            devices += [Device(handle, f"{prefix}{p}:{d}", _probe) for d, handle in handles]
-    return devices
+def _matching(word: str) -> list[Device]:
+    if word == "native":
+        return native_devices()
+    if word in ("cpu", "gpu"):
+        return _of_kind(word)
+    if word.isdecimal():
+        return all_devices()[int(word) : int(word) + 1]
+    if ":" in word:
+        return [device for device in opencl_devices() if _is_at(word, device)]
+    return [d for d in opencl_devices() if word in f"{d.platform} {d.name}".lower()]
 
 
-def _probe(device: Device) -> str:
-    from knn.runtime.probe import best_instructions
-
-    return best_instructions(device)
-
-
-def _promise(device: Device) -> tuple[bool, bool, int]:
-    return device.target.kind == "gpu", device.target.isa == "ptx", device.cores
-
-
-def _matches(spec: str, number: int, device: Device) -> bool:
-    spec = spec.strip().lower()
-    if spec in ("cpu", "gpu"):
-        return spec == device.target.kind
-    if spec.isdecimal():
-        return int(spec) == number
-    if ":" in spec:  # pyopencl's notation: each half is a number, part of a name, or empty
-        halves = zip(
-            spec.split(":", 1),
-            device.address.split(":"),
-            (device.platform, device.name),
-            strict=True,
-        )
-        return all(
-            index in half.split(",") if half[:1].isdecimal() else half in name.lower()
-            for half, index, name in halves
-        )
-    return spec in f"{device.platform} {device.name}".lower()
+def _is_at(place: str, device: Device) -> bool:
+    """pyopencl's notation: each half is a list of numbers, part of a name, or empty."""
+    halves = zip(
+        place.split(":", 1), device.address.split(":"), (device.platform, device.name), strict=True
+    )
+    return all(
+        index in half.split(",") if half[:1].isdecimal() else half in name.lower()
+        for half, index, name in halves
+    )

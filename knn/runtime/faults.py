@@ -1,13 +1,11 @@
 """What has failed, and for how long it is avoided."""
 
-import logging
 import time
 from functools import lru_cache
 
 from knn.errors import DeviceError
 from knn.runtime.device import Device
-
-log = logging.getLogger("knn")
+from knn.system import log
 
 REST_SECONDS = 60  # for what has failed in two calls running, since each try takes time
 

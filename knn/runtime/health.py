@@ -1,8 +1,8 @@
 """Why a device or a driver cannot be used, and what to do about it."""
 
 import os
-import pickle
 import subprocess
+import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,16 +10,20 @@ import numpy as np
 from codegen.check import Check
 from knn.arrays import aligned_empty
 from knn.errors import DeviceError
-from knn.runtime import drivers, pocl
-from knn.runtime.builders import fault_in, start_child
 from knn.runtime.device import Device
-from knn.runtime.devices import HOW_TO_GET_A_RUNTIME, all_devices
+from knn.runtime.devices import Selection, all_devices
+from knn.runtime.opencl import drivers
+from knn.system import cleanup
+from knn.system.children import python_command
 
 ITEMS = 64
+ANSWER = "fault:"
 # Words in a driver's complaint, and the remedy.
 REMEDIES = {
-    "unknown target CPU": f"{pocl.TOO_OLD}; {HOW_TO_GET_A_RUNTIME}",
-    pocl.TOO_OLD: HOW_TO_GET_A_RUNTIME,
+    "unknown target CPU": "this PoCL is older than the processor; use `native`, or a newer PoCL",
+    "ziglang": "reinstall the compiler (pip install --force-reinstall ziglang)",
+    "ulimit": "raise that limit",
+    "TMPDIR": "make room there, or set TMPDIR to another folder",
     "COMPILER_NOT_AVAILABLE": "the driver's compiler is missing; install the whole driver",
     "with no log": "the driver misses a part of its compiler, such as NVIDIA's libnvidia-nvvm",
     "exclusive mode": "wait for that process, which nvidia-smi lists, or choose another --device",
@@ -34,19 +38,32 @@ def fault(device: Device) -> str | None:
 
     Another process tries it, because a compiler may crash.
     """
-    with start_child(device, subprocess.PIPE) as child:
-        answer, said = child.communicate(pickle.dumps(_try_out))
-    if answer:
-        return str(fault_in(answer) or "").removeprefix(f"{device.name}: ") or None
-    last_words = said.decode(errors="replace").strip().partition("\n")[0][:100]
+    command = python_command(__name__, f"report({device.address!r})")
+    child = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if child.returncode == 0:
+        _, _, answer = child.stdout.rpartition(ANSWER)  # some drivers print
+        return answer.strip().removeprefix(f"{device.name}: ") or None
+    last_words = child.stderr.strip().partition("\n")[0][:100]
     return f"the driver crashes ({last_words or f'status {child.returncode}'})"
+
+
+def report(address: str) -> None:
+    """The other process's part."""
+    try:
+        _try_out(Selection(address).best)
+        print(ANSWER)
+    except DeviceError as error:
+        print(ANSWER, error)
+    sys.stdout.flush()
+    cleanup.run()
+    os._exit(0)  # tearing the driver down takes time
 
 
 def _try_out(device: Device) -> None:
     check = Check(device.target.width)
     numbers, results = aligned_empty((2, ITEMS), np.float32)
     numbers[:], results[:] = range(ITEMS), 0
-    device.build(check, afresh=True)
+    device.programs.try_compiler(check)
     output = device.output(results)
     device.launch(check.launch, count=ITEMS, numbers=device.upload(numbers), results=output)
     device.download(results, output)
@@ -73,7 +90,7 @@ def driver_faults() -> Iterator[str]:
                 f"there is an NVIDIA card, but no {drivers.NVIDIA_LIBRARY}; install the "
                 "driver's OpenCL part, or add its folder to LD_LIBRARY_PATH"
             )
-    elif cause := drivers.load_error(str(library)):
+    elif cause := drivers.load_error(library):
         yield f"{library} does not load ({cause}); add the missing library to LD_LIBRARY_PATH"
     else:
         yield (

@@ -1,6 +1,5 @@
 """A range of the points on one device: its plan, its layouts, and the launches of small calls."""
 
-import logging
 import math
 from contextlib import suppress
 from dataclasses import replace
@@ -19,8 +18,7 @@ from knn.runtime.faults import Faults, warn_once
 from knn.search import launchers
 from knn.search.launchers.run import Search
 from knn.search.resident import Resident
-
-log = logging.getLogger("knn")
+from knn.system import log
 
 KEPT_BYTES = 1 << 20  # of a small call's queries and keys
 KEPT_CALLS = 1024  # after which it is planned again, and may find its specialised tier built
@@ -121,6 +119,7 @@ class Block:
             from knn.search.launchers.counting import by_lists
 
             return by_lists(used[0], self.resident, batch)
+        self._device.programs.build(used[1].programs)  # together, if they must be compiled
         if not is_regular:
             return launchers.search(used[1], self.resident, batch)
         keys = self._keep(used, batch)(batch.queries, batch.to_beat, batch.allowed)

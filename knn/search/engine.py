@@ -1,8 +1,5 @@
 """The second step of a search: all the points, in float32, on the devices that work."""
 
-import logging
-import os
-import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -16,16 +13,16 @@ from knn.metrics import Metric
 from knn.plan.batch import Advance, Batch, Wanted
 from knn.plan.budget import byte_count, largest_batch, least_bytes
 from knn.plan.planner import kernel_named
-from knn.runtime.device import check_process
 from knn.runtime.devices import Selection
 from knn.runtime.faults import warn_once
 from knn.runtime.keys import padded, renumbered
 from knn.search.shard import Shard
+from knn.system import log
+from knn.system.forks import new_lock
 
 if TYPE_CHECKING:
     from knn.plan.subset import Subset
 
-log = logging.getLogger("knn")
 
 Limits = Callable[[slice, Floats], Keys]  # from a batch's place and queries to their keys to beat
 
@@ -47,7 +44,8 @@ class Engine:
         memory: int | str | None = None,
     ) -> None:
         self._power = metric.power
-        self._devices, self._kernel = devices, kernel_named(kernel, metric.power)
+        self._kernel = kernel_named(kernel, metric.power)
+        self._devices = devices.for_kernel(self._kernel)
         self._memory = None if memory is None else byte_count(memory)
         self._zero_rows = None
         if metric.name == "cosine":
@@ -56,7 +54,7 @@ class Engine:
             self._zero_rows = ZeroRows(points)
         self._points = points
         self._copies: WeakKeyDictionary[Subset, Engine] = WeakKeyDictionary()
-        self._lock, self._process = threading.Lock(), os.getpid()
+        self._lock = new_lock()
         self._shards: list[Shard] = []
         self._open_shards()
 
@@ -147,7 +145,6 @@ class Engine:
             return None
         if k > len(self._points) or (subset and self._prefers_copy(subset, queries, k, 0)):
             return None
-        check_process(self._process)
         with self._lock:
             return self._shards[0].again(queries, k, to_beat, subset.flags if subset else None)
 
@@ -177,8 +174,6 @@ class Engine:
 
     def _search(self, batch: Batch) -> Keys | None:
         """None after a failure that another device, or a smaller batch, may get round."""
-        if self._shards:
-            check_process(self._process)  # a forked child may have inherited the lock as held
         with self._lock:
             if not self._shards:
                 return self._on_host(batch)

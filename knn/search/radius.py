@@ -28,10 +28,10 @@ from knn.errors import InputError
 from knn.limits import MAX_NEIGHBOURS
 from knn.plan.batch import Wanted
 from knn.plan.planner import FEW_QUERIES
-from knn.runtime.memory import require_memory
 from knn.search.edges import Edges, checked_radii
 from knn.search.exact import ExactSearch
 from knn.search.neighbours import EVERYTHING, Neighbours, Scope, without
+from knn.system.memory import require_memory
 
 FIRST_K = 64  # for a few queries
 PILOT_QUERIES = 64

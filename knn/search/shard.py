@@ -1,7 +1,5 @@
 """The third step of a search: the points on one device, in as many blocks as its memory needs."""
 
-import logging
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -25,11 +23,12 @@ from knn.runtime.faults import Faults
 from knn.runtime.keys import joined, merge_into, merged, placed_at
 from knn.search.block import Block
 from knn.search.resident import Resident
+from knn.system import log
+from knn.system.forks import new_lock
 
 if TYPE_CHECKING:
     from knn.plan.coding import Codings
 
-log = logging.getLogger("knn")
 
 LEAST_BUDGET_BYTES = 1 << 20  # a device that cannot spare this much is given up
 WORTH_A_PLAN_BYTES = 64 << 20  # smaller blocks that pass through follow the first one's plan
@@ -64,7 +63,7 @@ class Shard:
         self._blocks: dict[int, Block] = {}  # those that stay, by their first rows
         self._is_complete = False  # whether those are all the points, in order
         self._cut = 1, True  # what the user was last told: the blocks, and whether they stay
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     @property
     def holds_points(self) -> bool:

@@ -1,6 +1,5 @@
 """The pipeline's search on the ranks of MPI. Each reads its own part of the dataset."""
 
-import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,11 +16,10 @@ from knn.runtime.keys import rows_of
 from knn.search.exact import ExactSearch
 from knn.search.frame import SAMPLE_POINTS, Frame
 from knn.search.neighbours import Neighbours, checked_k
+from knn.system import log
 from knn.tasks.dataset import Dataset
 from knn.tasks.loading import Loader, Method
 from knn.tasks.search import Found, Search
-
-log = logging.getLogger("knn")
 
 # Splitting the points spares a rank their copy and most of a tree's build, but not its walks.
 POINTS_PER_QUERY_BYTE = 4

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from knn.arrays import Doubles, Labels
 from knn.errors import file_error
 from knn.formats.labels import encode
-from knn.runtime.memory import require_memory
+from knn.system.memory import require_memory
 from knn.tasks.dataset import Dataset
 from knn.tasks.loading import Method
 from knn.tasks.progress import ProgressBar

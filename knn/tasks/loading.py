@@ -1,6 +1,5 @@
 """A dataset's points and queries: in memory if they fit, or on disk."""
 
-import logging
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,12 +14,12 @@ from knn.plan.budget import Budget, even_parts, host_memory, in_words, point_byt
 from knn.runtime.devices import Selection
 from knn.search.exact import ExactSearch
 from knn.search.frame import Convert, Frame
+from knn.system import log
 from knn.tasks.dataset import Dataset
 
 if TYPE_CHECKING:
     from knn.formats.spool import Spool
 
-log = logging.getLogger("knn")
 
 SPAN_BYTES = 1 << 17, 16 << 20  # the least and the most that is read or sent at a time
 HELD_QUERY_BYTES = 256 << 20

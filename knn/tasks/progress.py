@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 
-from knn.runtime.cleanup import on_abort
+from knn.system.cleanup import on_abort
 
 QUIET_SECONDS = 2.0
 REDRAW_SECONDS = 0.1

@@ -1,6 +1,5 @@
 """Gives a sentence the label of its nearest labelled ones."""
 
-import logging
 import unicodedata
 from collections.abc import Sequence
 
@@ -10,13 +9,12 @@ from knn.arrays import Doubles, Floats
 from knn.errors import InputError
 from knn.formats.labels import encode_spellings
 from knn.index import Index
+from knn.system import log
 from knn.tasks.vote import vote
 from knn.text import training
 from knn.text.tokenizer import Tokenizer
 from knn.text.vectors import Vectorizer
 from knn.text.words import Options
-
-log = logging.getLogger("knn")
 
 # Chosen by `python -m bench.text_defaults`.
 VOCAB_SIZE = 2000

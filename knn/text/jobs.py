@@ -1,6 +1,5 @@
 """What each command of knn-text does, from files to files."""
 
-import logging
 import re
 from collections.abc import Iterable
 from itertools import chain
@@ -9,12 +8,11 @@ from typing import Any
 from knn.errors import InputError, file_error
 from knn.formats.input import name_of
 from knn.formats.output import open_output
+from knn.system import log
 from knn.text import training
 from knn.text.lines import in_batches, read_lines
 from knn.text.tokenizer import Tokenizer
 from knn.text.words import Options
-
-log = logging.getLogger("knn")
 
 LINES_AT_ONCE = 4096  # their vectors take 32 MiB at most
 

@@ -1,7 +1,5 @@
 """Labelled sentences from a user's table."""
 
-import logging
-
 from knn.errors import InputError, file_error
 from knn.formats.labels import encode_spellings
 from knn.formats.tables.categories import CategoryReader, warn_of_look_alikes
@@ -9,9 +7,8 @@ from knn.formats.tables.reader import Reading, TableFile
 from knn.formats.tables.spelling import EMPTY, is_number
 from knn.formats.tables.table import Table
 from knn.limits import MAX_TEXT_CHARACTERS
+from knn.system import log
 from knn.text.words import split_whitespace
-
-log = logging.getLogger("knn")
 
 USUAL_NAMES = ("text", "sentence")
 

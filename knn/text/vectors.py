@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 
 from knn.arrays import Floats, Longs
-from knn.runtime.memory import require_memory
+from knn.system.memory import require_memory
 from knn.text.tokenizer import Tokenizer
 
 MAX_WIDTH = 2048

@@ -35,7 +35,14 @@ static inline ${sums} add_products${name}(${sums} s, int${n} x, int${n} y)
     return s + as_uint${n}(
         __builtin_ia32_pmaddwd${size}(__builtin_astype(x, Shorts${name}), __builtin_astype(y, Shorts${name})));
 % elif dot.instruction.startswith("vpdp"):
-    return as_uint${n}(__builtin_ia32_${dot.instruction}${size}(as_int${n}(s), x, y));
+#if __clang_major__ >= 22  // takes the codes in their own types, and no longer as words
+    typedef ${"uchar" if dot.bits == 8 else "short"} X __attribute__((vector_size(${4 * dot.width})));
+    typedef ${"char" if dot.bits == 8 else "short"} Y __attribute__((vector_size(${4 * dot.width})));
+#else
+    typedef int${n} X, Y;
+#endif
+    return as_uint${n}(
+        __builtin_ia32_${dot.instruction}${size}(as_int${n}(s), __builtin_astype(x, X), __builtin_astype(y, Y)));
 % elif dot.instruction == "sdot":
     __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(s) : "w"(x), "w"(y));
     return s;

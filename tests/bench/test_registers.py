@@ -4,23 +4,19 @@ import re
 from dataclasses import replace
 from types import SimpleNamespace
 
-import click
 import pytest
 from click.testing import CliRunner
 
 from bench import registers
 from codegen.shape import Shape
 from codegen.target import TARGETS
-from tests.support.faults import require
+from tests.support.faults import require_nvidias_tools
 from tests.support.searching import KERNELS
 
 
 @pytest.fixture(autouse=True)
 def tools():
-    try:
-        registers.find_tools()
-    except click.ClickException as error:
-        require(False, f"a tool: {error.message}")
+    require_nvidias_tools()
 
 
 def test_nothing_spills_at_the_largest_shape():

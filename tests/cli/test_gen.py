@@ -1,6 +1,5 @@
 """`knn-gen`."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from codegen.target import TARGETS
 from knn.cli.gen import command
 from knn.plan import precompile
 from knn.search.engine import Engine
-from tests.support.faults import BROKEN_COMPILER, NO_DRIVERS, python
+from tests.support.faults import BROKEN_COMPILERS, NO_DEVICES, python
 from tests.support.searching import KERNELS
 
 
@@ -74,8 +73,8 @@ def test_a_build_is_for_the_shape_that_the_metrics_search_has(device, monkeypatc
 
 def test_emit_needs_a_device_only_without_a_target(run):
     emit = "knn-gen", "--d", 5, "--k", 7, "--emit"
-    assert "kernel" in run(*emit, "--target", "nvidia", env=NO_DRIVERS).stdout
-    refused = run(*emit, env=NO_DRIVERS)
+    assert "kernel" in run(*emit, "--target", "nvidia", env=NO_DEVICES).stdout
+    refused = run(*emit, env=NO_DEVICES)
     assert refused.returncode == 1 and "give --target" in refused.stderr
 
 
@@ -134,7 +133,7 @@ print({{run["cache"] for run in runs}}, len({{run["kernel"] for run in runs}}) >
 
 
 def test_warm_fails_where_nothing_can_be_built(run):
-    done = run("knn-gen", "warm", "--device", "0", env=BROKEN_COMPILER)
+    done = run("knn-gen", "warm", "--device", "0", env=BROKEN_COMPILERS)
     assert done.returncode == 1 and "cannot build" in done.stderr
     assert "Traceback" not in done.stderr
 
@@ -146,8 +145,8 @@ def test_a_first_run_builds_its_likely_kernel_beside_the_parser(tmp_path, device
 from knn.runtime.cache import entries
 from knn.tasks.loading import Loader
 from tests.support.searching import classify_job
-Loader.points = lambda *_: print(sorted(entry.label for entry in entries())) or exit()
+Loader.points = lambda *_: print([entry.label for entry in entries("{tmp_path}/cache")]) or exit()
 classify_job("{tmp_path}/in", "/dev/null")
 """
     built = python(code, KNN_CACHE_DIR=str(tmp_path / "cache"))
-    assert "tree" in built and ("parser" in built or len(os.sched_getaffinity(0)) == 1)
+    assert "tree" in built and "parser" in built

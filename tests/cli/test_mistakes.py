@@ -9,11 +9,7 @@ from click.testing import CliRunner
 
 import knn
 from codegen import program
-from codegen.check import Check
 from knn.cli.gen import command
-from knn.errors import BuildError
-from knn.runtime import builders
-from tests.support.faults import BROKEN_COMPILER
 
 NAIVE = ["--d", "3", "--k", "2", "--kernel", "naive"]
 
@@ -26,7 +22,7 @@ def plant(tmp_path, monkeypatch):
     monkeypatch.setenv("KNN_CACHE_DIR", str(tmp_path / "cache"))
 
     def plant(template, line):
-        path = program.TEMPLATES / template
+        path = Path(program.TEMPLATES, template)
         before, brace, after = path.read_text().partition("\n{\n")
         path.write_text(f"{before}{brace}{line}\n{after}")
         return f"{path}:{len(before.splitlines()) + 2}: "
@@ -64,12 +60,3 @@ def test_a_failed_build_shows_the_log_and_keeps_the_source(plant, trio):
     assert "first_slip" in Path(source).read_text().splitlines()[int(line) - 1]
     assert "second_slip" in done.output
     assert done.output == Path(source).with_suffix(".log").read_text()
-
-
-def test_the_log_comes_back_from_a_building_process(device, monkeypatch, tmp_path):
-    for name, value in (BROKEN_COMPILER | {"KNN_CACHE_DIR": str(tmp_path)}).items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr(builders, "cores", lambda: 2)
-    with pytest.raises(BuildError, match=re.escape(str(tmp_path))) as caught:
-        list(builders.build_all(device, [Check(4), Check(8)]))
-    assert "broken" in caught.value.log

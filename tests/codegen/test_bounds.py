@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from codegen.dots import native_dot, portable_dot
 from codegen.shape import Shape
 from knn.plan.coding import Coding, choose_coding, principal_directions
-from knn.runtime import probe, reference
+from knn.runtime import reference
 from knn.search.launchers import filter as launcher
 from knn.search.launchers.filter import FOUND, GAVE_UP, GUESSED_TOO_LOW
 from knn.search.launchers.run import Run, golden_stride
 from knn.search.resident import Resident
+from tests.support.devices import runs
 from tests.support.searching import KERNELS
 
 D, K = 37, 20
@@ -27,7 +28,7 @@ def kernel(request, device):
     name, _, narrow = request.param.partition(" ")
     target = device.target
     if narrow:
-        if not probe.works(device, "avx2"):
+        if not runs(device, "avx2"):
             pytest.skip("needs AVX2")
         target = replace(target, width=8, instructions=lambda: "avx2")
     return KERNELS[name].default(SHAPE, target)
@@ -108,7 +109,7 @@ def test_a_projection_with_a_residual_and_sketches(device):
 @given(lead=st.integers(1, 16), outside=st.integers(0, 12), seed=st.integers(0, 999))
 def test_neighbours_that_differ_only_in_the_lead(device, instructions, lead, outside, seed):
     """The other codes add to a query's norm and nothing to its distances, so no slack is left."""
-    if instructions == "avx2" and not probe.works(device, "avx2"):
+    if instructions == "avx2" and not runs(device, "avx2"):
         pytest.skip("needs AVX2")
     target = replace(device.target, width=8, instructions=lambda: instructions)
     kernel = KERNELS["project64"].default(SHAPE, device.target if instructions == "own" else target)

@@ -11,7 +11,7 @@ from tests.support.programs import ROOT
 
 
 @pytest.fixture
-def host(tmp_path):
+def host(tmp_path, opencl):
     require(shutil.which("cc") and Path("/usr/include/CL/cl.h").exists(), "ocl-icd-opencl-dev")
     strict = "-Wall", "-Wextra", "-Werror"
     command = "cc", *strict, ROOT / "examples" / "host.c", "-o", "host", "-lOpenCL"

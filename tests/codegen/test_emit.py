@@ -7,7 +7,7 @@ from codegen.emit import whole_program
 from codegen.shape import Shape
 from codegen.target import TARGETS
 from knn.runtime import reference
-from knn.runtime.opencl import cl
+from knn.runtime.opencl.api import cl
 from tests.support.following import Follower
 from tests.support.searching import KERNELS, launch
 
@@ -20,7 +20,8 @@ FOLLOWED = [
 
 
 @pytest.mark.parametrize(("name", "d", "k"), FOLLOWED)
-def test_following_the_comment_finds_the_neighbours(device, monkeypatch, name, d, k):
+def test_following_the_comment_finds_the_neighbours(opencl, monkeypatch, name, d, k):
+    device = opencl
     shape, rows = Shape(d, k), np.random.default_rng(0).normal(5, 2, (2600, d)).astype(np.float32)
     points, queries = rows[:2450], rows[2450:]
     variant = KERNELS[name].default(shape, device.target)

@@ -19,6 +19,11 @@ NARROW, WIDE = Shape(3, 5), Shape(37, 20)
 BATCHED = ["tiled", "blocked", "matrix", "filter-gpu"]
 
 
+@pytest.fixture
+def device(opencl):
+    return opencl
+
+
 def uniform(count, shape, seed=0):
     return np.random.default_rng(seed).random((count, shape.d), np.float32)
 

@@ -10,10 +10,12 @@ import pytest
 from codegen.dots import INSTRUCTIONS, PORTABLE, Probe
 from codegen.shape import Shape
 from codegen.target import TARGETS
-from knn.runtime import probe, reference
+from knn.runtime import reference
+from knn.runtime.opencl import probe
 from knn.search.launchers.filter import attempt
 from knn.search.launchers.run import Run
 from knn.search.resident import Resident
+from tests.support.devices import runs
 from tests.support.faults import require
 from tests.support.searching import KERNELS, launch
 
@@ -50,9 +52,7 @@ def test_the_tuners_last_candidate(device, job, name):
 @pytest.mark.parametrize("instructions", [*INSTRUCTIONS, PORTABLE])
 @pytest.mark.parametrize("name", ["filter8", "filter16", "project64", "cells", "sweep8", "sweep16"])
 def test_every_instruction_set_that_runs_here(device, job, name, instructions):
-    if device.target.kind != "cpu" or not (
-        instructions == PORTABLE or probe.works(device, instructions)
-    ):
+    if device.target.kind != "cpu" or not (instructions == PORTABLE or runs(device, instructions)):
         pytest.skip(f"this device has no {instructions} for the CPU's filters")
     width = 8 if instructions == PORTABLE else INSTRUCTIONS[instructions].dots[0].width
     target = replace(device.target, width=width, instructions=lambda: instructions)
@@ -64,15 +64,15 @@ def test_every_instruction_set_that_runs_here(device, job, name, instructions):
     assert outcomes.astype(bool).mean() < 0.2, "brute force did the work"
 
 
-def test_the_probe_refuses_instructions_that_give_wrong_sums(device, monkeypatch):
-    name = device.target.instructions()
+def test_the_probe_refuses_instructions_that_give_wrong_sums(opencl, monkeypatch):
+    name = opencl.target.instructions()
     if name == PORTABLE:
         pytest.skip("this device has no integer instructions")
     offered = INSTRUCTIONS[name]
-    device.build(Probe(name))
+    opencl.programs.get(Probe(name))
     wrong = offered._replace(dots=(offered.dots[0]._replace(offset=300), *offered.dots[1:]))
     monkeypatch.setitem(INSTRUCTIONS, name, wrong)
-    assert not probe.works(device, name)
+    assert not probe.works(opencl, name)
 
 
 @pytest.mark.parametrize(

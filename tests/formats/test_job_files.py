@@ -10,7 +10,7 @@ import pytest
 
 from knn.errors import InputError
 from knn.formats.job import text
-from knn.runtime import memory
+from knn.system import groups, memory
 from tests.support import readers
 from tests.support.programs import ROOT
 
@@ -166,8 +166,8 @@ def test_a_control_groups_limit_counts(entry, file, tmp_path, monkeypatch):
     (tmp_path / "own").write_text(f"5:cpu:/\n{entry}\n")
     (tmp_path / file).parent.mkdir()
     (tmp_path / file).write_text("123456\n")
-    monkeypatch.setattr(memory, "OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(memory, "GROUPS", tmp_path)
+    monkeypatch.setattr(groups, "OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(groups, "GROUPS", tmp_path)
     assert memory.free_memory() == 123456
 
 

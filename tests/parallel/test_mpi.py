@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from knn.runtime.memory import free_memory
+from knn.system.memory import free_memory
 from tests.support import truth
 from tests.support.cutting import spoil, tied, true_output, write_job
 from tests.support.programs import ROOT, command_line
@@ -229,7 +229,7 @@ def test_a_rank_that_ends_late_is_not_killed_for_it(mpiexec, tmp_path):
     write_job(tmp_path / "in", *tied(20, 6))
     patch = """
 import time
-from knn.runtime import cleanup
+from knn.system import cleanup
 if rank:
     cleanup.run = lambda: (time.sleep(1), os.write(1, b"alive"))
 """

@@ -93,13 +93,13 @@ def test_a_device_without_memory_hands_over_to_the_next(trio, job, caplog):
 
 
 @pytest.mark.parametrize("options", [[], ["--memory", "1M"]], ids=["by queries", "by points"])
-def test_two_real_devices(run, tmp_path, device, options):
-    if not device.name.startswith(("pthread", "cpu-")):
-        pytest.skip("only PoCL can be told to list two devices")
+def test_two_real_devices(run, tmp_path, opencl, options):
     points, queries = tied(12_000, 1500)
     labels = write_job(tmp_path / "in", points, queries)
-    arguments = "in", "-", "--device", "all", "--kernel", "simd", "--stats", "stats", "-v"
-    done = run("knn", *arguments, *options, env={"POCL_DEVICES": "pthread pthread"})
+    both = f"native,{opencl.address}"
+    arguments = "in", "-", "--device", both, "--kernel", "simd", "--stats", "stats", "-v"
+    done = run("knn", *arguments, *options)
     assert done.stdout == true_output(points, labels, queries)
     assert "sharing the work among 2 devices" in done.stderr
-    assert device.name in json.loads((tmp_path / "stats").read_text())["device"]
+    used = json.loads((tmp_path / "stats").read_text())["device"]
+    assert set(used.split(" + ")) <= {"native", opencl.name}

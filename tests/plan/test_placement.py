@@ -11,7 +11,7 @@ from knn.runtime.devices import Selection
 @pytest.fixture(autouse=True)
 def two_gpus_and_a_cpu(trio):
     for device, kind in zip(trio, ("gpu", "gpu", "cpu"), strict=True):
-        device.target, device.cores = replace(device.target, kind=kind), 8
+        device.target = replace(device.target, kind=kind)
 
 
 def numbers(devices):

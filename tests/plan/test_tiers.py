@@ -11,6 +11,7 @@ from knn.plan import tiers
 from knn.plan.precompile import BUCKETS
 from knn.runtime import reference
 from knn.runtime.keys import rows_of
+from knn.runtime.programs import Programs
 from tests.support.faults import EXAMPLE, classify, python
 from tests.support.searching import KERNELS, launch
 
@@ -86,37 +87,40 @@ def test_an_unknown_mode_is_refused(run):
 
 
 @pytest.fixture
-def wishes(monkeypatch, tmp_path, trio):
-    """Those that reach the helper, from devices with an empty cache."""
+def requests(monkeypatch, tmp_path, trio):
+    """Those that reach the background build, from devices with an empty cache."""
     asked = []
     monkeypatch.setenv("KNN_SPECIALISE", "auto")
     monkeypatch.setenv("KNN_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr("knn.plan.helper.ask", asked.extend)
+    monkeypatch.setattr("knn.plan.background.start", lambda new: not asked.extend(new))
+    monkeypatch.setattr(tiers, "_requests", {})
     return asked
 
 
-def test_a_long_job_specialises_first(wishes, monkeypatch):
+def test_a_job_that_saves_more_than_a_build_takes_specialises_first(requests, monkeypatch):
     points = np.random.default_rng(0).random((3000, 3), np.float32)
     index = knn.Index(points, kernel="simd")
     index.search(points, 4)
     assert index._engine.specialised == [False]
-    assert [(kernel.name, shape) for _, kernel, shape in wishes] == [("simd", Shape(3, 4))]
+    assert [variant.label for _, variant in requests] == ["simd-d3-k4"]
 
-    monkeypatch.setattr(tiers, "WORTH_WAITING_SECONDS", 1e-6)
+    monkeypatch.setattr(Programs, "build_seconds", lambda *_: 1e-6)
     index.search(points, 4)
-    assert index._engine.specialised == [True] and len(wishes) == 1
+    assert index._engine.specialised == [True] and len(requests) == 1
 
 
-def test_small_calls_find_the_specialised_tier_and_keep_their_tree(wishes, trio, monkeypatch):
+def test_small_calls_find_the_specialised_tier_and_keep_their_tree(requests, trio, monkeypatch):
     points = np.random.default_rng(0).random((3000, 3), np.float32)
     index = knn.Index(points, kernel="tree")
     for _ in range(5):
         index.search(points[:1], 4)
     assert index._engine.specialised == [False]
-    device, kernel, shape = wishes[0]
-    device.build(kernel.default(shape, device.target))
+    device, variant = requests[0]
+    device.programs.build(variant.programs)
     monkeypatch.setattr("knn.search.launchers.tree._build", None)
     for _ in range(9):
         _, rows = index.search(points[:1], 4)
     assert index._engine.specialised == [True]
-    np.testing.assert_array_equal(rows, rows_of(reference.search(points, points[:1], shape)))
+    np.testing.assert_array_equal(
+        rows, rows_of(reference.search(points, points[:1], variant.shape))
+    )

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -99,7 +100,7 @@ def test_only_a_clear_winner_replaces_the_default(seconds, wins):
 
 def test_a_choice_holds_for_one_device_and_shape(card):
     path = tuned.remember(UNROLLED, unrolled(card, 64), card)
-    assert path.read_bytes() == SAMPLE
+    assert Path(path).read_bytes() == SAMPLE
     assert tuned.preferred(UNROLLED, SHAPE, card).group == 64
     assert tuned.preferred(UNROLLED, Shape(3, 6), card).group == 128
     card.identity = "driver 2"
@@ -113,7 +114,7 @@ def test_a_choice_holds_for_one_device_and_shape(card):
     ids=range(8),
 )  # fmt: skip
 def test_a_damaged_choice_leaves_the_default(card, content):
-    tuned.remember(UNROLLED, unrolled(card, 64), card).write_bytes(content)
+    Path(tuned.remember(UNROLLED, unrolled(card, 64), card)).write_bytes(content)
     assert tuned.preferred(UNROLLED, SHAPE, card).group == 128
 
 

@@ -1,5 +1,6 @@
 """The cache gives the right answer whatever happens to it, and runs no stranger's code."""
 
+import json
 import os
 import shutil
 import stat
@@ -9,6 +10,7 @@ import pytest
 
 from codegen.check import Check
 from knn.runtime import cache, folders
+from tests.support.devices import twin
 from tests.support.faults import ANSWER, EXAMPLE, classify, in_namespace, without_root
 from tests.support.programs import command_line
 
@@ -21,7 +23,7 @@ DAMAGE = {
 
 def home(folder):
     """The variables of a user with this home and no other cache."""
-    unset = dict.fromkeys(("KNN_CACHE_DIR", "XDG_CACHE_HOME", "POCL_CACHE_DIR"), "")
+    unset = dict.fromkeys(("KNN_CACHE_DIR", "XDG_CACHE_HOME"), "")
     return unset | {"HOME": str(folder)}
 
 
@@ -32,7 +34,7 @@ def start(*before, **variables):
 
 
 @pytest.fixture(scope="module")
-def used_home(tmp_path_factory, device):
+def used_home(tmp_path_factory):
     """A home on which eight first runs started at once, and what each of them said."""
     folder = tmp_path_factory.mktemp("home")
     runs = [start("sh", "-c", 'umask 0; exec "$@"', "sh", **home(folder)) for _ in range(8)]
@@ -70,12 +72,41 @@ def test_a_damaged_binary_is_built_again(run, filled, damage):
     assert classify(run, env={"KNN_CACHE_DIR": filled})[0]["cache"] == "hit"
 
 
-@pytest.mark.parametrize(("part", "outcome"), [("pocl", "hit"), (".", "miss")])
-def test_damage_to_the_drivers_own_cache_is_survived(run, used_home, tmp_path, part, outcome):
-    folder = shutil.copytree(used_home[0], tmp_path / "home")
-    for path in filter(os.path.isfile, (folder / ".cache" / part).rglob("*")):
+def test_a_damaged_note_costs_no_build(run, filled):
+    for path in filled.glob("*.ref"):
         path.write_bytes(DAMAGE["truncated"](path.read_bytes()))
-    assert classify(run, env=home(folder))[0]["cache"] == outcome
+    assert classify(run, env={"KNN_CACHE_DIR": filled})[0]["cache"] == "hit"
+
+
+def test_a_binary_outlasts_a_change_to_the_generator_that_leaves_its_source_alone(
+    device, private, monkeypatch
+):
+    def compiled():
+        (new := twin(device)).programs.get(Check(4))
+        return new.usage.compiled
+
+    assert compiled() == 1
+    monkeypatch.setattr(cache, "generator_digest", lambda: "another")
+    assert compiled() == 0
+    monkeypatch.setattr(cache, "generator_digest", lambda: "a third")
+    monkeypatch.setattr(Check, "context", {"p": Check(8)})
+    assert compiled() == 1
+
+
+def test_a_cache_on_a_disk_from_which_nothing_may_run_is_used(tmp_path):
+    script = 'mount -t tmpfs -o noexec,mode=700 none "$HOME" && "$@" && "$@" --stats "$STATS"'
+    before = [*in_namespace("--map-root-user", "--mount"), "sh", "-c", script, "sh"]
+    (folder := tmp_path / "home").mkdir()
+    variables = home(folder) | {"TMPDIR": str(folder), "STATS": str(tmp_path / "stats")}
+    assert start(*before, **variables).communicate(timeout=300) == (ANSWER * 2, "")
+    assert json.loads((tmp_path / "stats").read_text())["cache"] == "hit"
+
+
+def test_pocl_leaves_no_cache_of_its_own(run, opencl, tmp_path):
+    variables = home(tmp_path / "home") | {"TMPDIR": tmp_path / "tmp"}
+    classify(run, "--device", opencl.address, env=variables)
+    assert list((tmp_path / "home").rglob("*.bin"))
+    assert not list(tmp_path.rglob("*pocl*"))
 
 
 def test_a_user_without_a_writable_home_gets_a_private_folder(tmp_path, device):
@@ -116,9 +147,15 @@ def test_a_cache_that_anyone_may_write_to_is_not_used(run, filled, tmp_path):
     assert warnings == f"knn: not using the cache {filled}, because other users can write to it\n"
 
 
+def stored(folder, compiler, binary=b"code"):
+    """A new entry's name and file."""
+    cache.store(name := cache.binary_name(Check(1), compiler, ""), "device", 1.0, binary, "")
+    return name, folder / f"{name}.bin"
+
+
 def test_a_file_that_anyone_may_write_to_is_not_loaded(private):
-    path = cache.store(name := cache.entry_name(Check(1), "driver"), "device", b"code", "source")
-    assert cache.load(name) == (path, b"code")
+    name, path = stored(private, "driver")
+    assert cache.load(name) == (str(path), "device", 1.0, b"code")
     path.chmod(0o666)
     assert cache.load(name) is None
 
@@ -131,19 +168,21 @@ def test_a_folder_is_trusted_unless_anyone_may_replace_it(tmp_path, mode, truste
 
 
 def test_a_binary_under_another_name_is_not_loaded(private):
-    ours, theirs = (cache.entry_name(Check(1), driver) for driver in ("535", "580"))
-    cache.store(theirs, "device", b"code", "source").rename(private / f"{ours}.bin")
+    (ours, path), (_, theirs) = (stored(private, driver) for driver in ("535", "580"))
+    theirs.rename(path)
     assert cache.load(ours) is None
 
 
 def test_the_cap_removes_what_was_used_longest_ago_and_nothing_else(private, monkeypatch):
     monkeypatch.setattr(cache, "CAPACITY_BYTES", 3500)
-    names = [cache.entry_name(Check(width), "driver") for width in (1, 2, 4, 8)]
-    for age, name in enumerate(names[:3]):
-        os.utime(cache.store(name, "device", bytes(1000), ""), (age, age))
+    names = []
+    for age in range(3):
+        name, path = stored(private, f"driver {age}", bytes(1000))
+        os.utime(path, (age, age))
+        names.append(name)
     (private / "notes.bin").write_bytes(bytes(10_000))
     cache.load(names[0])
-    cache.store(names[3], "device", bytes(1000), "")
+    names.append(stored(private, "driver 3", bytes(1000))[0])
     assert [cache.load(name) is not None for name in names] == [True, False, True, True]
     assert cache.clear() == 3
     assert [path.name for path in private.iterdir()] == ["notes.bin"]

@@ -1,6 +1,5 @@
 """A card is slow to start. A short job never touches it, and a long one works meanwhile."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -8,35 +7,39 @@ import subprocess
 import numpy as np
 import pytest
 
-from knn.runtime import drivers
-from tests.support.faults import OCLGRIND_DRIVER, classify, python, require
+from tests.support.faults import (
+    BROKEN_ZIGLANG,
+    NO_ZIGLANG,
+    OCLGRIND_DRIVER,
+    classify,
+    python,
+    require,
+)
 from tests.support.programs import ROOT
 
 
 class Machine:
-    """One with the slow card, and with or without the real CPU runtimes."""
+    """One with the slow card, and with or without the native device."""
 
-    def __init__(self, root, library, cpus):
+    def __init__(self, root, library, cpu):
         self.touched, self.ready = root / "touched", root / "ready"
         self.record = root / f"knn-{os.getuid()}" / "card-start-seconds"
         self.record.parent.mkdir(0o700)
         (root / "vendors").mkdir()
-        for number, name in enumerate([library, *cpus]):
-            (root / "vendors" / f"{number}.icd").write_text(f"{name}\n")
+        (root / "vendors" / "card.icd").write_text(f"{library}\n")
         paths = {"OCL_ICD_VENDORS": root / "vendors", "TMPDIR": root}
         paths |= {"CARD_TOUCHED": self.touched, "CARD_READY": self.ready}
         self.env = {name: str(path) for name, path in paths.items()}
-        self.env |= {"KNN_DEVICE": "", "PYOPENCL_CTX": ""}
+        self.env |= {"KNN_DEVICE": "", "PYOPENCL_CTX": ""} | ({} if cpu else NO_ZIGLANG)
 
 
 @pytest.fixture
 def machine(tmp_path):
     require(OCLGRIND_DRIVER.exists() and shutil.which("gcc"), "oclgrind and gcc")
-    require(drivers.installed().cpus, "a CPU runtime")
     source, library = ROOT / "tests" / "support" / "slow_card.c", tmp_path / "libslow.so"
     options = "-shared", "-fPIC", f'-DREAL_DRIVER="{OCLGRIND_DRIVER}"'
     subprocess.run(["gcc", *options, source, "-o", library, "-ldl"], check=True)
-    return lambda cpu: Machine(tmp_path, library, drivers.installed().cpus if cpu else [])
+    return lambda cpu: Machine(tmp_path, library, cpu)
 
 
 def write_job(path, n, q, d):
@@ -80,10 +83,9 @@ def test_the_noted_start_decides(run, machine, noted, device):
     assert device in classify(run, env=lab.env)[0]["device"]
 
 
-def test_the_card_steps_in_if_the_cpus_runtime_fails(run, machine, tmp_path):
+def test_the_card_steps_in_if_the_cpus_compiler_fails(run, machine, tmp_path):
     (lab := machine(True)).ready.touch()
-    broken = {"POCL_EXTRA_BUILD_FLAGS": "-Dget_global_id=broken", "KNN_CACHE_DIR": tmp_path / "c"}
-    stats, warnings = classify(run, env=lab.env | broken)
+    stats, warnings = classify(run, env=lab.env | BROKEN_ZIGLANG)
     assert "Oclgrind" in stats["device"] and "going on without this device" in warnings
 
 
@@ -111,19 +113,3 @@ from knn.cli import start
 start.knn()
 """
     assert python(code, **lab.env) == answer
-
-
-def test_pocls_threads_get_a_core_each_unless_there_are_fewer():
-    code = """
-import json, os
-from knn.runtime.devices import Selection
-before = set(os.listdir("/proc/self/task"))
-Selection("portable").best
-new = set(os.listdir("/proc/self/task")) - before
-print(json.dumps(sorted(sorted(os.sched_getaffinity(int(thread))) for thread in new)))
-"""
-    cores = sorted(os.sched_getaffinity(0))
-    if not (len(cores) == os.cpu_count() > 1 and "pocl" in str(drivers.installed())):
-        pytest.skip("needs PoCL, and all of several cores")
-    assert json.loads(python(code)) == [[core] for core in cores]
-    assert json.loads(python(code, POCL_MAX_PTHREAD_COUNT="1")) == [cores]

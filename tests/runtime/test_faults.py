@@ -1,6 +1,5 @@
 """No fault outlives its cause. Each of these is the real thing, where a machine can have it."""
 
-import os
 import resource
 import threading
 
@@ -11,59 +10,43 @@ import knn
 from codegen.families.simd import Simd
 from codegen.families.tree import VectorTree
 from knn.runtime import faults
-from knn.runtime.opencl import cl
-from tests.support.faults import ANSWER, EXAMPLE, classify, in_namespace, python
+from knn.runtime.opencl.api import cl
+from tests.support.faults import ANSWER, EXAMPLE, NO_DRIVERS, classify, in_namespace, python
 from tests.support.programs import command_line
 
 POINTS = np.random.default_rng(0).random((20_000, 3), np.float32)
 
 
 @pytest.fixture
-def caches(tmp_path, device):
-    """The variables of empty caches."""
-    if "Portable" not in device.platform:
-        pytest.skip("these are PoCL's faults")
-    return {"KNN_CACHE_DIR": str(tmp_path / "knn"), "POCL_CACHE_DIR": str(tmp_path / "pocl")}
+def caches(tmp_path):
+    """The variables of an empty cache, on a machine that has only the native device."""
+    return NO_DRIVERS | {"KNN_CACHE_DIR": str(tmp_path / "knn")}
 
 
-def test_damage_to_pocls_cache_does_not_outlast_clearing_ours(run, caches, tmp_path):
-    classify(run, env=caches)
-    damaged = list((tmp_path / "pocl").rglob("program.bc"))
-    assert damaged
-    for path in damaged:
-        os.truncate(path, path.stat().st_size // 2)
-    assert run("knn-gen", "cache", "clear", env=caches).returncode == 0
-    stats, warnings = classify(run, env=caches)
-    assert (stats["kernel"], warnings) == ("naive", "")
-
-
-@pytest.mark.parametrize("warm", [False, True])
-@pytest.mark.parametrize("kib", [20, 300, 900])
-def test_a_limit_on_file_sizes_is_survived_and_named(run, caches, tmp_path, kib, warm):
+@pytest.mark.parametrize("kib", [2, 300])
+def test_a_limit_on_file_sizes_is_survived_and_named(run, caches, kib):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (kib << 10,) * 2)
 
-    if warm:  # the binary is ours, and new to PoCL
-        classify(run, env=caches | {"POCL_CACHE_DIR": tmp_path / "other"})
     stats, warnings = classify(run, env=caches, preexec_fn=limit)
-    if warm and kib >= 300:
+    if kib == 300:
         assert (stats["kernel"], warnings) == ("naive", "")
     else:
-        assert f"`ulimit -f` is {kib} KiB" in warnings and "install" not in warnings
+        assert "`ulimit -f`" in warnings and "install" not in warnings
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
-@pytest.mark.parametrize("kib", [400, 900])
+@pytest.mark.parametrize("kib", [8, 24])
 def test_a_nearly_full_disk_is_survived(caches, tmp_path, kib, elsewhere):
     (disk := tmp_path / "disk").mkdir()
     script = f'mount -t tmpfs -o size={kib}k,mode=700 none "{disk}" && exec "$@"'
     command = [*in_namespace("--map-root-user", "--mount"), "sh", "-c", script, "sh"]
-    variables = {"KNN_CACHE_DIR": f"{disk}/knn", "POCL_CACHE_DIR": f"{disk}/pocl"}
+    variables = caches | {"KNN_CACHE_DIR": f"{disk}/knn"}
     variables["TMPDIR"] = str(tmp_path if elsewhere else disk)
     code = f"""
 import subprocess
 done = subprocess.run({command + command_line("knn", EXAMPLE, "-")}, capture_output=True, text=True)
-print(done.returncode, done.stdout, "no room" in done.stderr, sep="")
+print(done.returncode, done.stdout, "No space left" in done.stderr, sep="")
 """
     assert python(code, **variables) == f"0{ANSWER}{not elsewhere}\n"
 
@@ -127,9 +110,9 @@ def test_a_named_kernel_that_fails_leaves_the_device_to_others(spoil):
     assert used(knn.Index(POINTS)) == ("alpha", "tree")
 
 
-def test_a_failed_event_is_raised_in_its_own_thread_alone(trio):
-    device, outcomes = trio[0], []
-    device.keep(event := cl.UserEvent(device._context), None)
+def test_a_failed_event_is_raised_in_its_own_thread_alone(opencl_trio):
+    device, outcomes = opencl_trio[0], []
+    device._pending[threading.get_ident()].append((event := cl.UserEvent(device._context), None))
     event.set_status(cl.status_code.INVALID_OPERATION)
     other = threading.Thread(target=lambda: outcomes.append(used(knn.Index(POINTS))))
     other.start()

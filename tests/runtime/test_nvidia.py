@@ -15,13 +15,19 @@ from codegen.dots import Probe
 from codegen.kernels import contenders
 from codegen.shape import Shape
 from knn.errors import DeviceMemoryError
-from knn.runtime import builders, cache, cards, drivers, health, probe, traits
-from knn.runtime import device as device_module
-from knn.runtime.device import Device
-from knn.runtime.opencl import cl
+from knn.runtime import cache, health
+from knn.runtime.opencl import device as device_module
+from knn.runtime.opencl import drivers, probe, traits
+from knn.runtime.opencl.api import cl
+from knn.runtime.opencl.device import OpenCLDevice
 from tests.support.faults import OCLGRIND_DRIVER, python, require
 
 POINTS = np.random.default_rng(0).random((300, 3), np.float32)
+
+
+@pytest.fixture
+def trio(opencl_trio):
+    return opencl_trio
 
 
 def failure(status):
@@ -35,7 +41,7 @@ def card(trio, monkeypatch, tmp_path):
     monkeypatch.setenv("KNN_CACHE_DIR", str(tmp_path))
 
     def card():
-        new = Device(trio[0].handle, trio[0].address, probe.best_instructions)
+        new = OpenCLDevice(trio[0].handle, trio[0].address, probe.best_instructions)
         new.target = replace(new.target, kind="gpu", width=1, isa="ptx")
         return new
 
@@ -74,7 +80,7 @@ def test_but_not_while_the_compiler_builds_nothing(card, rendered, monkeypatch):
 def test_no_fill_reaches_2_gib(trio, monkeypatch):
     fills = []
     monkeypatch.setattr(cl, "enqueue_fill_buffer", lambda *words: fills.append(words[3:]))
-    trio[0].empty, trio[0].keep = lambda size: SimpleNamespace(size=size), lambda *_: None
+    trio[0].empty = lambda size: SimpleNamespace(size=size, handle=None)
     trio[0].zeros(size := (5 << 30) + 3)
     firsts, sizes = np.array(fills).T
     assert sizes.max() < 1 << 31 and [*firsts, size] == [0, *sizes.cumsum()]
@@ -86,26 +92,6 @@ def test_a_fill_in_parts_leaves_only_zeros(trio, monkeypatch):
     device.empty = lambda size: device._in_place(array, cl.mem_flags.READ_WRITE)
     device.download(array, device.zeros(2500))
     assert not array.any()
-
-
-@pytest.mark.parametrize("is_shared", [False, True])
-def test_a_card_in_exclusive_mode_is_built_for_in_one_process(card, monkeypatch, is_shared):
-    monkeypatch.setattr(cards, "are_shared", lambda: is_shared)
-    monkeypatch.setattr(builders, "cores", lambda: 2)
-    monkeypatch.setattr(builders, "start_child", lambda *_: pytest.exit("a child"))
-    (device := card()).build = (built := []).append
-
-    def meanwhile():
-        with builders.built_meanwhile(device, Check(4)):
-            pass
-
-    for step in (meanwhile, lambda: list(builders.build_all(device, [Check(4), Check(8)]))):
-        if is_shared:
-            with pytest.raises(pytest.exit.Exception):
-                step()
-        else:
-            step()
-    assert built == ([] if is_shared else [Check(4), Check(8)])
 
 
 def test_a_card_that_another_process_holds_is_named_as_that(trio, monkeypatch):
@@ -179,7 +165,7 @@ def test_a_write_has_ended_before_another_queue_reads_it(trio, monkeypatch):
         return SimpleNamespace(wait=wait, get_profiling_info=times)
 
     monkeypatch.setattr(cl, "enqueue_copy", lazy)
-    trio[0].shares_memory = False
+    trio[0].target = replace(trio[0].target, kind="gpu")
     assert trio[0].upload(POINTS).size == POINTS.nbytes and not unfinished
 
 
@@ -199,10 +185,10 @@ def test_the_driver_finds_its_companions_in_debians_folder(tmp_path, linked):
     if linked:
         (tmp_path / drivers.NVIDIA_LIBRARY).symlink_to(folder / drivers.NVIDIA_LIBRARY)
     code = f"""
-import os, pathlib
-from knn.runtime import drivers
+import os
+from knn.runtime.opencl import drivers
 os.environ.pop("OCL_ICD_VENDORS", None)
-drivers.SYSTEM_VENDORS = pathlib.Path({str(tmp_path)!r})
+drivers.SYSTEM_VENDORS = {str(tmp_path)!r}
 drivers.NVIDIA_FOLDERS = [{str(tmp_path if linked else folder)!r}]
 from knn.runtime.devices import all_devices
 print([device.name for device in all_devices()])

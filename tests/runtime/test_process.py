@@ -55,11 +55,20 @@ def test_ctrl_c_stops_a_search_within_a_second_and_leaves_nothing(tmp_path, devi
     assert os.listdir(tmp_path) == ["in"]
 
 
-def test_ctrl_c_stops_a_build_within_a_second(tmp_path, device):
-    cold = {"KNN_CACHE_DIR": str(tmp_path), "POCL_CACHE_DIR": str(tmp_path / "pocl")}
-    command = command_line("knn", EXAMPLE, "-", "--kernel", "tree", "-v")
-    status, seconds, said = interrupt(command, once_planned, env=os.environ | cold)
+@pytest.mark.parametrize("kernel", ["project128", "tree-gpu"])
+def test_ctrl_c_stops_a_build_within_a_second_and_leaves_nothing(tmp_path, kernel):
+    def once_compiling(process):
+        assert "asked for by name" in process.stderr.readline()
+        while not list(tmp_path.glob("tmp/**/source")) + list(tmp_path.glob("tmp/**/*.cl")):
+            assert process.poll() is None
+            time.sleep(0.005)
+
+    (tmp_path / "tmp").mkdir()
+    cold = {"KNN_CACHE_DIR": str(tmp_path), "TMPDIR": str(tmp_path / "tmp")}
+    command = command_line("knn", EXAMPLE, "-", "--kernel", kernel, "-v")
+    status, seconds, said = interrupt(command, once_compiling, env=os.environ | cold)
     assert (status, said) == (130, "") and seconds < 1
+    assert kernel == "tree-gpu" or not list(tmp_path.glob("tmp/**/source"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -102,8 +111,8 @@ except KeyboardInterrupt:
     assert python(code) == "[0 1 2]\n"
 
 
-def test_a_launch_keeps_its_arrays_alive(device):
-    results = np.zeros(1 << 10, np.float32)
+def test_a_launch_keeps_its_arrays_alive(opencl):
+    device, results = opencl, np.zeros(1 << 10, np.float32)
     buffer, alive = device.output(results), weakref.ref(results)
     device.launch(Check(1).launch, count=1 << 10, numbers=device.upload(results), results=buffer)
     del results, buffer
@@ -122,17 +131,17 @@ def test_threads_share_an_index_and_a_device(device):
         np.testing.assert_array_equal(answer, indexes[2].search(batch, 5))
 
 
-def test_a_child_forked_before_opencl_starts_can_search(device):
+def test_a_child_forked_before_opencl_starts_can_search(opencl):
     code = """
 knn.Index
 if os.fork():
     os.wait()
 print(search(knn.Index(points)))
 """
-    assert python(SEARCH + code) == f"{list(range(9))}\n" * 2
+    assert python(SEARCH + code, KNN_DEVICE=opencl.address) == f"{list(range(9))}\n" * 2
 
 
-def test_a_child_forked_later_gets_a_clear_error_and_ends(device):
+def test_a_child_forked_later_gets_a_clear_error_and_ends(opencl):
     code = """
 index = knn.Index(points, kernel="tree")
 search(index)
@@ -146,6 +155,6 @@ else:
             print(error)
     del index
 """
-    *errors, parent = python(SEARCH + code).splitlines()
+    *errors, parent = python(SEARCH + code, KNN_DEVICE=opencl.address).splitlines()
     assert len(errors) == 2 and all("forked" in error and "spawn" in error for error in errors)
     assert parent == f"0 {list(range(9))}"

@@ -25,5 +25,5 @@ def test_specs(trio, spec, numbers, together):
 
 @pytest.mark.parametrize("spec", ["0,7", "0,", "alpha,delta"])
 def test_every_member_of_a_list_must_exist(trio, spec):
-    with pytest.raises(DeviceError, match="no OpenCL device matches"):
+    with pytest.raises(DeviceError, match="no device matches"):
         _ = Selection(spec).working

@@ -16,12 +16,18 @@ D, K = 3, 5
 WIDE_D, WIDE_K = 37, 20
 TIERS = [(name, "now") for name in KERNELS]
 TIERS += [(name, "never") for name in KERNELS if KERNELS[name].has_general_tier]
+# A GPU's kernels go through OpenCL anyway. The CPU's do so here, in the tier that builds least.
+TIERS += [(name, "never", "opencl") for name in KERNELS if KERNELS[name].kind == "cpu"]
+
+references = {}  # every kernel gets the same jobs
 
 
 @pytest.fixture(params=TIERS, ids="-".join)
-def kernel(request, device, monkeypatch):
-    name, when = request.param
+def kernel(request, monkeypatch):
+    name, when, *through = request.param
     monkeypatch.setenv("KNN_SPECIALISE", when)
+    if through:
+        monkeypatch.setenv("KNN_DEVICE", request.getfixturevalue("opencl").address)
     return name
 
 
@@ -43,7 +49,10 @@ def check(kernel, points, queries, k):
     keys = np.concatenate([keys for _, keys in search.engine.batches(queries, k)])
     assert search.engine.used[1] == kernel
 
-    expected = reference.search(points, queries, Shape(points.shape[1], k))
+    shape = Shape(points.shape[1], k)
+    if (job := (shape, hash(points[:].tobytes()), hash(queries[:].tobytes()))) not in references:
+        references[job] = reference.search(points, queries, shape)
+    expected = references[job]
     np.testing.assert_array_equal(rows_of(keys), rows_of(expected))
     np.testing.assert_array_equal(values_of(keys), values_of(expected))
 

@@ -28,6 +28,7 @@ from tests.support.cutting import (
     tied,
     true_keys,
 )
+from tests.support.devices import copying
 from tests.support.programs import ROOT
 from tests.support.searching import KERNELS, engine_for
 
@@ -110,8 +111,8 @@ def test_progress_adds_up_over_blocks():
     assert len(counts) > 4
 
 
-def test_a_block_is_copied_while_another_is_searched(device, monkeypatch):
-    monkeypatch.setattr(device, "shares_memory", False)  # so that copies are real, as on a GPU
+def test_a_block_is_copied_while_another_is_searched(opencl, monkeypatch):
+    copying(device := opencl, monkeypatch)
     points, queries = tied(2000, 40)
     upload, launch, second_copied = device.upload, device.launch, threading.Event()
     blocks = []
@@ -175,8 +176,8 @@ def test_a_fault_deep_in_a_mapped_array_has_its_row(tmp_path):
         knn.Index(mapped)
 
 
-def test_points_beyond_the_largest_buffer_of_a_real_device(tmp_path, device):
-    if "Portable" not in device.platform:
+def test_points_beyond_the_largest_buffer_of_a_real_device(tmp_path, opencl):
+    if "Portable" not in opencl.platform:
         pytest.skip("only PoCL has a setting for its memory")
     code = """
 import numpy as np, knn
@@ -186,7 +187,7 @@ assert points.nbytes > Selection().best.max_buffer
 points[-1] = points[1_000_000] = points[5] = 1
 print(*knn.Index(points, kernel="simd").search(np.ones((1, 37)), 20)[1][0, :5])
 """
-    env = os.environ | {"POCL_MEMORY_LIMIT": "1", "PYTHONPATH": str(ROOT)}
+    env = os.environ | {"POCL_MEMORY_LIMIT": "1", "KNN_DEVICE": "portable", "PYTHONPATH": str(ROOT)}
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=env)
     assert printed.split() == [b"5", b"1000000", b"1899999", b"0", b"1"]
 

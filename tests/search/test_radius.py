@@ -71,9 +71,9 @@ def test_queries_that_defeat_the_filter(device):
     holds(knn.Index(POINTS, kernel="filter16"), POINTS, queries, [3] * 4 + [330] * 4)
 
 
-def test_several_devices_and_none(trio, monkeypatch):
+def test_several_devices_and_none(trio, only):
     holds(knn.Index(POINTS, device="all"), POINTS, QUERIES, 3)
-    monkeypatch.setattr("knn.runtime.devices.all_devices", list)
+    only()
     holds(knn.Index(POINTS), POINTS, QUERIES[:20], 3, np.arange(len(POINTS)) % 2 > 0)
 
 

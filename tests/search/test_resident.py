@@ -39,7 +39,8 @@ def test_an_index_stays_right_when_tuning_changes_the_words_of_its_codes(
     np.testing.assert_array_equal(index.search(rows[:40], SHAPE.k), before)
 
 
-def test_no_variant_is_misled_by_the_layouts_of_others(device, rows):
+def test_no_variant_is_misled_by_the_layouts_of_others(opencl, rows):
+    device = opencl
     card = replace(TARGETS["gpu"], max_group=min(256, device.target.max_group), registers=255)
     resident, expected = Resident(device, rows[40:]), reference.search(rows[40:], rows[:40], SHAPE)
     for kernel in KERNELS.values():
@@ -120,11 +121,11 @@ def test_the_planner_knows_which_layouts_were_forced_out(crowded, following):
     for name in ("filter32", "tree"):
         following(name)
         shard.search(batch)
-    believed = following("matrix")
+    believed = following("filter16")
     shard.search(batch)
     assert believed == {"filter32", "tree"}
     shard.search(batch)
-    assert believed == {"tree", "matrix"}
+    assert believed == {"tree", "filter16"}
 
 
 def test_a_named_kernel_with_a_large_layout_gets_smaller_blocks(device):

@@ -6,6 +6,7 @@ import pytest
 
 import knn
 from knn.plan.subset import Subset
+from tests.support.devices import copying
 from tests.support.searching import KERNELS
 from tests.support.truth import awkward_rows, check, true_distances
 
@@ -41,8 +42,9 @@ def test_every_kernel(kernel, memory, either_way):
 
 @pytest.mark.parametrize("kernel", [None, "tree", "simd", "sweep8", "naive", "tree-gpu", "matrix"])
 @pytest.mark.parametrize("copies", [False, True], ids=["in place", "as on a GPU"])
-def test_a_small_call_keeps_nothing_of_the_restriction_before(device, monkeypatch, kernel, copies):
-    monkeypatch.setattr(device, "shares_memory", device.shares_memory and not copies)
+def test_a_small_call_keeps_nothing_of_the_restriction_before(request, monkeypatch, kernel, copies):
+    if copies:
+        copying(request.getfixturevalue("opencl"), monkeypatch)
     index, rng, mask = (
         knn.Index(POINTS, kernel=kernel),
         np.random.default_rng(1),

@@ -9,6 +9,7 @@ import knn
 from codegen.shape import Shape
 from knn.runtime import reference
 from knn.runtime.keys import rows_of, values_of
+from tests.support.devices import copying
 from tests.support.searching import KERNELS
 
 D = 12
@@ -23,8 +24,9 @@ def expected(queries, k):
 
 @pytest.mark.parametrize("copies", [False, True], ids=["in place", "as on a GPU"])
 @pytest.mark.parametrize("kernel", [None, *KERNELS])
-def test_calls_of_changing_sizes(device, monkeypatch, kernel, copies):
-    monkeypatch.setattr(device, "shares_memory", device.shares_memory and not copies)
+def test_calls_of_changing_sizes(request, monkeypatch, kernel, copies):
+    if copies:
+        copying(request.getfixturevalue("opencl"), monkeypatch)
     index, answers = knn.Index(POINTS, kernel=kernel), []
     calls = [(0, 1), (1, 2), (2, 3), (3, 7), (7, 10), (10, 14), (14, 15), (20, 120), (100, 170)]
     for first, last in calls * 2:

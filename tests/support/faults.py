@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+import click
 import pytest
 
 from tests.support.programs import ROOT
@@ -14,8 +15,13 @@ from tests.support.programs import ROOT
 EXAMPLE = ROOT / "examples" / "example.in"
 ANSWER = "1\n0\n"
 
-NO_DRIVERS = {"OCL_ICD_VENDORS": "/no/such/driver.so", "KNN_DEVICE": "", "PYOPENCL_CTX": ""}
-BROKEN_COMPILER = {"PYOPENCL_BUILD_OPTIONS": "-Dget_global_id=broken"}
+ANY_DEVICE = {"KNN_DEVICE": "", "PYOPENCL_CTX": ""}
+NO_DRIVERS = ANY_DEVICE | {"OCL_ICD_VENDORS": str(ROOT / "examples")}  # which has no .icd file
+NO_ZIGLANG = {"PYTHONPATH": f"{ROOT}/tests/support/without_ziglang:{ROOT}"}
+NO_DEVICES = NO_DRIVERS | NO_ZIGLANG
+# These take a new cache, in the folder that the program runs in.
+BROKEN_ZIGLANG = {"PYTHONPATH": f"{ROOT}/tests/support/broken_ziglang", "KNN_CACHE_DIR": "cache"}
+BROKEN_COMPILERS = BROKEN_ZIGLANG | {"PYOPENCL_BUILD_OPTIONS": "-Dget_global_id=broken"}
 OCLGRIND_DRIVER = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
 
 
@@ -37,9 +43,18 @@ def python(code, **variables):
 
 
 def require(present, what):
-    """Skips a test on a machine that lacks something. CI has everything."""
+    """Skips a test on a machine that lacks something. .ci/run installs everything."""
     if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+        (pytest.fail if os.environ.get("KNN_TEST_ALL") else pytest.skip)(f"needs {what}")
+
+
+def require_nvidias_tools():
+    from bench import registers
+
+    try:
+        registers.find_tools()
+    except click.ClickException as error:
+        require(False, f"a tool: {error.message}")
 
 
 def in_namespace(*words):

@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 
-from knn.runtime.opencl import cl
+from knn.runtime.opencl.api import cl
 
 KERNEL = re.compile(r"^(\w+)\(([^)]*)\)\n +(.*) work-groups of (.*)", re.MULTILINE)
 SCALARS = {"int": np.int32, "long": np.int64, "float": np.float32}

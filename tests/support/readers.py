@@ -10,10 +10,11 @@ from knn.errors import InputError
 from knn.formats.job import file as job
 from knn.formats.job.kernel_reader import KernelReader
 from knn.formats.job.text import Text
-from knn.runtime.device import Device
-from knn.runtime.devices import Selection
+from knn.runtime.devices import Selection, opencl_devices
+from tests.support.devices import twin
+from tests.support.faults import require
 
-FORMS = ("avx512", "avx2", "sse", "gpu")  # each runs on any device, if not as fast
+FORMS = ("avx512", "avx2", "sse", "gpu")  # a CPU's forms run on any device, if not as fast
 
 
 class CheckedReader(KernelReader):
@@ -28,8 +29,9 @@ class CheckedReader(KernelReader):
 
 @cache
 def device_for(form):
-    found = Selection().best
-    device = Device(found.handle, found.address, None)
+    if needs_opencl := TARGETS[form].kind == "gpu":
+        require(opencl_devices(), "an OpenCL device")
+    device = twin(opencl_devices()[0] if needs_opencl else Selection().best)
     # A smaller group than a GPU's does the same in less time.
     device.target = replace(TARGETS[form], max_group=16) if form == "gpu" else TARGETS[form]
     return device

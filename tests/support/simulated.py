@@ -41,7 +41,7 @@ def main(jobs, name, *fault):
     if fault:
         render = Program.render
         Program.render = lambda program: render(program).replace(*fault)
-    (device,) = Selection().working
+    device = Selection().best
     assert device.platform == "Oclgrind" and device.target.kind == "gpu"
     spare_the_checker(device)
     rng = np.random.default_rng(0)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from bench import gpu_check, registers
-from tests.support.faults import ANSWER, EXAMPLE, require, without_root
+from tests.support.faults import ANSWER, EXAMPLE, require_nvidias_tools, without_root
 from tests.support.following import indented
 from tests.support.programs import ROOT
 from tests.support.searching import KERNELS
@@ -52,7 +52,7 @@ def test_its_kernels_are_the_reports_rungs_and_each_builds_alone_for_nvidia(fold
     files = sorted((folder / "kernels").iterdir())
     assert [path.name for path in files] == [f"{number}-{name}.cl" for number, name in rungs]
     assert len(files) == sum(kernel.kind == "gpu" for kernel in KERNELS.values())
-    require(shutil.which("clang-15"), "clang-15")
+    require_nvidias_tools()
     for source in map(Path.read_text, files):
         listed = re.findall(r"^(\w+)\(", indented(source, "KERNELS", "STEPS"), re.MULTILINE)
         assert sorted(re.findall(r"\.entry (\w+)", registers.to_ptx(source))) == sorted(listed)

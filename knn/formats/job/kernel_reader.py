@@ -3,7 +3,6 @@
 It words no fault. A part that it does not finish is left to the host's reader.
 """
 
-import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,8 +17,7 @@ from knn.formats.job.outline import Outline
 from knn.formats.job.records import Records
 from knn.formats.job.text import Text
 from knn.runtime.device import Argument, Device
-
-log = logging.getLogger("knn")
+from knn.system import log
 
 WORTH_COMPILING_BYTES = 8 << 20  # the host's reader takes far less time than a build for fewer
 WINDOW_BYTES = 64 << 20  # of text in a launch, which may become twice as many of values
@@ -125,7 +123,7 @@ class KernelReader:
 
 
 def _has_parser(device: Device) -> bool:
-    return device.cached(Parser.for_target(device.target)) is not None
+    return Parser.for_target(device.target) in device.programs
 
 
 def _windows(offsets: Longs, size: int) -> Iterator[tuple[int, int]]:

@@ -42,7 +42,7 @@ class Text:
 
     def release(self, start: int, stop: int) -> None:
         """Lets the system take back the memory of a part that has been read."""
-        if isinstance(self.data, mmap.mmap) and start < stop:
+        if isinstance(self.data, mmap.mmap) and start < stop and hasattr(mmap, "MADV_DONTNEED"):
             start -= start % mmap.PAGESIZE
             with suppress(OSError):
                 self.data.madvise(mmap.MADV_DONTNEED, start, stop - start)

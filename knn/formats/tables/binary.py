@@ -31,7 +31,7 @@ class Parquet:
         self._name = name
         self._decoded: dict[int, pl.DataFrame] = {}  # the latest stretch, by its first row
         with self._blaming():
-            self._table = pl.scan_parquet(path).drop(PANDAS_INDEX, strict=False)
+            self._table = pl.scan_parquet(path, glob=False).drop(PANDAS_INDEX, strict=False)
             self._n = self._table.select(pl.len()).collect().item()
             self._schema = self._table.collect_schema()
             check_expansion(name, os.path.getsize(path), self._n * len(self._schema))

@@ -1,6 +1,5 @@
 """A column of labels or categories: its distinct cells, and which of them each row has."""
 
-import logging
 import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
@@ -12,8 +11,7 @@ from knn.arrays import Labels
 from knn.formats.labels import NUMBER
 from knn.formats.tables.faults import Fault
 from knn.formats.tables.table import Table, as_text
-
-log = logging.getLogger("knn")
+from knn.system import log
 
 NO_CODE = -1  # of a missing cell
 

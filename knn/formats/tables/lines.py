@@ -1,7 +1,6 @@
 """A text table's lines, decoded."""
 
 import codecs
-import logging
 from collections import deque
 from functools import partial
 
@@ -9,8 +8,7 @@ import numpy as np
 
 from knn.errors import InputError, file_error
 from knn.limits import LINE_RULE, MAX_LINE_BYTES
-
-log = logging.getLogger("knn")
+from knn.system import log
 
 FEED = ord("\n")
 CHECKED_BYTES = 64 << 10  # at a time, which stay in cache

@@ -1,6 +1,5 @@
 """A file's decimal mark, which decides whether 1,200 is twelve hundred."""
 
-import logging
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
@@ -12,8 +11,7 @@ from knn.arrays import Flags
 from knn.formats.tables.faults import Fault, Faults
 from knn.formats.tables.reader import TableFile
 from knn.formats.tables.spelling import DOUBTFUL, GAP, MARKED, SPACED
-
-log = logging.getLogger("knn")
+from knn.system import log
 
 FIRST_ROWS = 16  # nearly always show the mark
 OTHER_MARK = {".": ",", ",": "."}

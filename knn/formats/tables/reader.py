@@ -1,6 +1,5 @@
 """Reads delimited text, Parquet and .npy files, some rows at a time."""
 
-import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,12 +9,13 @@ import numpy as np
 import polars as pl
 
 from knn.errors import file_error
-from knn.formats.input import open_input, other_format, reopened
+from knn.formats.input import open_input, other_format
 from knn.formats.tables.binary import Npy, Parquet
 from knn.formats.tables.cutter import Plain, Rows
 from knn.formats.tables.delimited import Delimited
 from knn.formats.tables.header import Hints, Layout
 from knn.formats.tables.names import Names
+from knn.formats.tables.reopened import Reopened
 from knn.formats.tables.table import Table
 from knn.limits import MAX_COLUMNS
 
@@ -58,9 +58,8 @@ class TableFile:
                 cure = "unpack it" if kind.startswith("packed") else "save the sheet as CSV"
                 cure = "knn-search takes its name as POINTS" if kind.endswith("index") else cure
                 raise file_error(self.name, None, f"this file is {kind}: {cure}")
-            self._file = reopened(source)
-        weakref.finalize(self, self._file.close)
-        self._memory, own = reading.memory, f"/proc/self/fd/{self._file.fileno()}"
+            self._file = Reopened(source)
+        self._memory, own = reading.memory, self._file.path
         self.is_point_cloud = path.lower().endswith(POINT_CLOUDS)
         if is_npy:
             self._begin(Npy(own, self.name, lambda d: self._part_bytes(d) // 4))

@@ -1,6 +1,5 @@
 """What a training table says of each row: its label, or the number that a regression averages."""
 
-import logging
 import math
 from typing import NamedTuple
 
@@ -14,10 +13,9 @@ from knn.formats.tables.faults import Faults
 from knn.formats.tables.header import Hints
 from knn.formats.tables.reader import Reading, TableFile
 from knn.formats.tables.spelling import EMPTY, MISSING, is_missing, is_number
+from knn.system import log
 from knn.tasks.dataset import TableOptions
 from knn.tasks.tables.cells import SKIP, Cells
-
-log = logging.getLogger("knn")
 
 FEW_CLASSES = 20
 

@@ -1,6 +1,5 @@
 """One pass over a table, which keeps the columns that a command uses."""
 
-import logging
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,9 +17,8 @@ from knn.formats.tables.reader import TableFile
 from knn.formats.tables.spelling import MISSING
 from knn.formats.tables.table import Table
 from knn.limits import MAX_CATEGORIES
+from knn.system import log
 from knn.tasks.places import POLE_DEGREES
-
-log = logging.getLogger("knn")
 
 TOTAL = re.compile(r"(grand )?(total|sum)s?:?", re.IGNORECASE)
 FILL_OR_SKIP = "--missing mean fills it in, --missing skip leaves the row out"

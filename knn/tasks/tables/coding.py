@@ -1,6 +1,5 @@
 """From a table's cells to coordinates: categories one-hot, and means for what is missing."""
 
-import logging
 import re
 import unicodedata
 from dataclasses import dataclass, replace
@@ -9,9 +8,8 @@ import numpy as np
 
 from knn.arrays import Choice, Doubles, Longs, RangeRows, RowSource, Values, pieces
 from knn.formats.tables.categories import NO_CODE, warn_of_look_alikes
+from knn.system import log
 from knn.tasks.tables.cells import Cells
-
-log = logging.getLogger("knn")
 
 UNSEEN = -2
 

@@ -1,6 +1,5 @@
 """Which columns of the training table are coordinates, and where another table has them."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -12,10 +11,9 @@ from knn.formats.tables.faults import Faults
 from knn.formats.tables.names import listed
 from knn.formats.tables.reader import TableFile
 from knn.formats.tables.spelling import is_number
+from knn.system import log
 from knn.tasks.dataset import TableOptions
 from knn.tasks.tables.coding import Coding
-
-log = logging.getLogger("knn")
 
 LIKE_AN_ID = re.compile(r"(?i:(.*[\s_.-])?id|index|unnamed: 0)|.*[a-z](Id|ID)")
 # As a word of a name: pickup_lat, decimalLatitude, Latitude (°N).

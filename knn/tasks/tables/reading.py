@@ -1,6 +1,5 @@
 """A dataset from a training table and a table of queries. One refusal names all their faults."""
 
-import logging
 import sys
 from collections.abc import Sequence
 
@@ -12,6 +11,7 @@ from knn.formats.tables.faults import Faults
 from knn.formats.tables.reader import Reading, TableFile
 from knn.formats.tables.spelling import is_number
 from knn.plan.budget import host_memory
+from knn.system import log
 from knn.tasks.dataset import Dataset, Origin, TableOptions
 from knn.tasks.loading import Method
 from knn.tasks.tables import answers
@@ -19,8 +19,6 @@ from knn.tasks.tables.answers import Answers
 from knn.tasks.tables.cells import Cells
 from knn.tasks.tables.coding import Coding, counted
 from knn.tasks.tables.columns import choose, match, named_columns
-
-log = logging.getLogger("knn")
 
 
 class Tables:

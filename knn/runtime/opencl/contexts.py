@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from knn.errors import DeviceError
-from knn.runtime.opencl import cl
+from knn.runtime.opencl.api import cl
 
 # A driver that allocates at first use may report the lack of memory as any of these.
 OUT_OF_MEMORY = "MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY"

@@ -1,8 +1,7 @@
 """When the graphics cards start.
 
 That takes one to three seconds unless something keeps them awake, and listing the devices is
-enough to cause it. So a program either starts them early, beside its other work, or withholds their
-drivers from the loader, which reads its list only once.
+enough to cause it. So a program either starts them early, beside its other work, or lists none.
 """
 
 import os
@@ -10,10 +9,9 @@ import threading
 import time
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
-from knn.runtime import drivers
 from knn.runtime.folders import read_trusted, temporary_folder, write_whole
+from knn.runtime.opencl import drivers
 
 ASSUMED_START_SECONDS = 1.0  # until a start has been timed on this machine
 CONTEXT_SECONDS = 0.25  # assumed for a context and its programs
@@ -21,7 +19,6 @@ CONTEXT_SECONDS = 0.25  # assumed for a context and its programs
 SET_BY_IMPORTS = "OPENBLAS_MAIN_FREE", "PYOPENCL_HOME"
 
 _starting: threading.Thread | None = None
-_withheld: list[str] = []
 
 
 def start_seconds() -> float:
@@ -31,16 +28,19 @@ def start_seconds() -> float:
     return ASSUMED_START_SECONDS + CONTEXT_SECONDS
 
 
-def start(libraries: list[str]) -> None:
+def start() -> None:
     """Starts the cards in a thread, if that has not been done."""
     global _starting
 
     def wake() -> None:
         begun = time.perf_counter()
-        if platforms_of(libraries):
+        # A library that is loaded by its path helps the same one to load by its bare name.
+        woken = [_wake(name) for name in sorted(drivers.cards(), key=os.path.isabs, reverse=True)]
+        if any(woken):
             write_whole(_record(), b"%.3f\n" % (time.perf_counter() - begun))
 
-    if _starting is None:
+    if _starting is None and drivers.have_room():
+        drivers.prepare()
         for name in SET_BY_IMPORTS:
             os.environ.setdefault(name, "1")
         _starting = threading.Thread(target=wake, daemon=True)
@@ -52,41 +52,9 @@ def are_starting() -> bool:
     return bool(_starting and _starting.is_alive())
 
 
-def withhold(installed: drivers.Installed) -> None:
-    """Leaves the loader only the CPU's runtimes."""
-    drivers.register(installed.cpus)
-    _withheld[:] = installed.cards
-
-
-def before_listing() -> None:
+def wait_until_started() -> None:
     if _starting:
         _starting.join()
-    drivers.register_all()
-
-
-def withheld_platforms() -> list[int]:
-    """Starts the cards after all, for when the CPU's runtimes have failed."""
-    libraries, _withheld[:] = _withheld[:], []
-    return platforms_of(libraries) if libraries else []
-
-
-def platforms_of(libraries: list[str]) -> list[int]:
-    """Asks drivers for their platforms as a loader does, and returns the handles."""
-    from ctypes import CDLL, CFUNCTYPE, byref, c_int, c_uint, c_void_p
-
-    found: list[int] = []
-    for library in sorted(libraries, key=os.path.isabs, reverse=True):  # helps a bare name load
-        if library.endswith(f"/{drivers.NVIDIA_LIBRARY}"):
-            drivers.loads_with_companions(Path(library))
-        with suppress(OSError, AttributeError):
-            find = CDLL(library).clGetExtensionFunctionAddress
-            find.restype = c_void_p
-            if address := find(b"clIcdGetPlatformIDsKHR"):
-                handles, count = (c_void_p * 8)(), c_uint()
-                ask = CFUNCTYPE(c_int, c_uint, c_void_p, c_void_p)(address)
-                if ask(len(handles), handles, byref(count)) == 0:
-                    found += filter(None, handles[: count.value])
-    return list(dict.fromkeys(found))
 
 
 @cache
@@ -103,6 +71,22 @@ def are_shared() -> bool:
     return False
 
 
-def _record() -> Path:
+def _wake(library: str) -> bool:
+    """Asks a driver for its platforms, as a loader does. True if it has any."""
+    from ctypes import CDLL, CFUNCTYPE, byref, c_int, c_uint, c_void_p
+
+    if library.endswith(f"/{drivers.NVIDIA_LIBRARY}"):
+        drivers.loads_with_companions(library)
+    with suppress(OSError, AttributeError):
+        find = CDLL(library).clGetExtensionFunctionAddress
+        find.restype = c_void_p
+        if address := find(b"clIcdGetPlatformIDsKHR"):
+            handles, count = (c_void_p * 8)(), c_uint()
+            ask = CFUNCTYPE(c_int, c_uint, c_void_p, c_void_p)(address)
+            return ask(len(handles), handles, byref(count)) == 0 and count.value > 0
+    return False
+
+
+def _record() -> str:
     """Where the latest start's seconds are noted: on this machine, and not in a shared home."""
-    return (temporary_folder() or Path(os.devnull)) / "card-start-seconds"
+    return os.path.join(temporary_folder() or os.devnull, "card-start-seconds")

@@ -1,7 +1,10 @@
-"""What must be undone if a program ends at once, as it does on Ctrl-C."""
+"""What must be undone when a program ends, even if it ends at once, as it does on Ctrl-C."""
 
+import atexit
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+
+from knn.system.forks import in_each_child
 
 _actions: list[Callable[[], object]] = []
 
@@ -13,10 +16,19 @@ def on_abort(action: Callable[[], object]) -> Iterator[None]:
     try:
         yield
     finally:
-        _actions.remove(action)
+        with suppress(ValueError):  # this is a forked child
+            _actions.remove(action)
+
+
+def at_end(action: Callable[[], object]) -> None:
+    _actions.append(action)
 
 
 def run() -> None:
     for action in _actions[::-1]:
         with suppress(OSError):
             action()
+
+
+atexit.register(run)
+in_each_child(_actions.clear)  # they are the parent's to do

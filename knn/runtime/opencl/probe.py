@@ -9,25 +9,26 @@ from codegen.dots import INSTRUCTIONS, PORTABLE, Probe
 from knn.arrays import aligned_empty
 from knn.errors import DeviceError, DeviceMemoryError, LimitError
 from knn.runtime import cache
-from knn.runtime.device import Device
-from knn.runtime.traits import compute_capability
+from knn.runtime.opencl.device import OpenCLDevice
+from knn.runtime.opencl.traits import compute_capability
+from knn.system import processor
 
 LANES = 16
 DP4A_FROM = 6, 1  # a compute capability
 
 
-def best_instructions(device: Device) -> str:
+def best_instructions(device: OpenCLDevice) -> str:
     """The fastest set that gives the right sums here."""
     return next((name for name in INSTRUCTIONS if works(device, name)), PORTABLE)
 
 
-def works(device: Device, name: str) -> bool:
+def works(device: OpenCLDevice, name: str) -> bool:
     offered = INSTRUCTIONS[name]
-    if offered.isa != device.target.isa or (offered.flag and offered.flag not in _cpu_flags()):
+    if offered.isa != device.target.isa or (offered.feature and not processor.has(offered.feature)):
         return False
     if name == "dp4a" and (compute_capability(device.handle) or DP4A_FROM) < DP4A_FROM:
         return False
-    if cache.has_failed(entry := cache.entry_name(Probe(name), device.identity)):
+    if cache.has_failed(entry := cache.program_name(Probe(name), device.identity)):
         return False
     x, y, scores, expected = aligned_empty((4, len(offered.dots), LANES), np.int32)
     scores[:] = expected[:] = 0
@@ -47,16 +48,10 @@ def works(device: Device, name: str) -> bool:
         return False
     except DeviceError:
         with suppress(DeviceError):  # a compiler that builds nothing at all may yet be mended
-            device.build(Check(device.target.width), afresh=True)
+            device.programs.try_compiler(Check(device.target.width))
             cache.mark_failed(entry)
         return False
     return all(
         np.array_equal(scores[row, : dot.width], expected[row, : dot.width])
         for row, dot in enumerate(offered.dots)
     )
-
-
-def _cpu_flags() -> list[str]:
-    with suppress(OSError), open("/proc/cpuinfo") as lines:
-        return next((line.split() for line in lines if line.startswith(("flags", "Features"))), [])
-    return []

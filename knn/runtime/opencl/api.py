@@ -1,8 +1,8 @@
 """pyopencl, imported once the process is ready for it."""
 
-from knn.runtime import environment
+from knn.runtime.opencl import drivers
 
-environment.prepare()
+drivers.prepare()
 
 import pyopencl as cl  # noqa: E402
 

@@ -1,10 +1,10 @@
 """What a driver says about a device, and what is assumed where it says nothing."""
 
-import os
+import platform
 from contextlib import suppress
 
 from codegen.target import Target
-from knn.runtime.opencl import cl
+from knn.runtime.opencl.api import cl
 
 NVIDIA_VENDOR_ID = 0x10DE
 LEAST_MEMORY_BYTES = 512 << 20  # OpenCL promises a buffer of a quarter of this
@@ -16,8 +16,8 @@ def target_of(handle: cl.Device) -> Target:
         if handle.vendor_id == NVIDIA_VENDOR_ID:
             return Target("gpu", 1, 255, *limits, "ptx")
         return Target("gpu", 1, 128, *limits)
-    width, machine = handle.native_vector_width_float, os.uname().machine
-    if machine == "x86_64":
+    width, machine = handle.native_vector_width_float, platform.machine().lower()
+    if machine in ("x86_64", "amd64"):
         return Target("cpu", width, 32 if width == 16 else 16, *limits, "x86")
     return Target("cpu", width, 32, *limits, "arm" if machine in ("aarch64", "arm64") else "other")
 

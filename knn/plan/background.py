@@ -1,0 +1,88 @@
+"""Specialises kernels in another process, while the machine has nothing else to do.
+
+There is one such process for each user and machine at a time. What finds it busy is requested again
+by a later run. All that it writes is renamed into place, so it may be killed at any time.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from typing import NoReturn
+
+from codegen.family import Family
+from knn.errors import DeviceError
+from knn.runtime.device import Device
+from knn.runtime.devices import Selection
+from knn.runtime.folders import own_folder, temporary_folder
+from knn.runtime.opencl import cards
+from knn.system import cleanup
+from knn.system.children import python_command
+
+PATIENCE_SECONDS = 120  # after which it gives up, on a machine that is never idle
+MOST_REQUESTS = 16  # the latest
+
+
+def start(requests: list[tuple[Device, Family]]) -> bool:
+    """False if it is worth asking again. It never fails."""
+    folder, cache = temporary_folder(), own_folder()
+    if folder is None or cache is None:
+        return True
+    path = os.path.join(folder, "background-build")  # holds the requests, and serves as the lock
+    with suppress(OSError):
+        if abs(time.time() - os.path.getmtime(path)) > PATIENCE_SECONDS:
+            os.unlink(path)  # its process was killed
+    try:
+        with open(path, "xb") as file:
+            latest = requests[-MOST_REQUESTS:]
+            pickle.dump([(d.address, d.target.isa, variant) for d, variant in latest], file)
+        _spawn(path, cache)
+    except FileExistsError:
+        return False
+    except OSError:
+        with suppress(OSError):
+            os.unlink(path)
+    return True
+
+
+def serve(path: str) -> None:
+    """The other process's part."""
+
+    def end() -> NoReturn:
+        cleanup.run()
+        os._exit(0)  # tearing a driver down takes time
+
+    cleanup.at_end(lambda: os.unlink(path))
+    if hasattr(signal, "pthread_sigmask"):  # the programs block those that end a process
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    signal.signal(signal.SIGTERM, lambda *_: end())
+    threading.Timer(PATIENCE_SECONDS, end).start()
+    try:
+        with open(path, "rb") as file:
+            requests = pickle.load(file)
+        for address, isa, variant in reversed(requests):
+            if isa != "ptx" or cards.are_shared():  # or the next run needs the card's one context
+                with suppress(DeviceError):
+                    Selection(address).best.programs.build(variant.programs)
+    finally:
+        end()
+
+
+def _spawn(path: str, cache: str) -> None:
+    nothing = subprocess.DEVNULL
+    child = subprocess.Popen(
+        python_command(__name__, f"serve({path!r})"),
+        stdin=nothing, stdout=nothing, stderr=nothing, cwd=os.path.dirname(path),
+        env=os.environ | {"KNN_CACHE_DIR": cache, "OPENBLAS_NUM_THREADS": "1"},
+        start_new_session=True, creationflags=getattr(subprocess, "IDLE_PRIORITY_CLASS", 0),
+    )  # fmt: skip
+    threading.Thread(target=child.wait, daemon=True).start()  # or it would stay a zombie
+    with suppress(OSError, AttributeError):  # each system has only some of these
+        os.setpriority(os.PRIO_PROCESS, child.pid, 19)
+        os.sched_setscheduler(child.pid, os.SCHED_IDLE, os.sched_param(0))
+        # Linux may share the processor among sessions first, and among their processes second.
+        with open(f"/proc/{child.pid}/autogroup", "w") as group:
+            group.write("19")

@@ -1,0 +1,96 @@
+"""The device `native`. A launch has ended when it returns, and every buffer is an array."""
+
+import os
+import struct
+import sys
+from collections.abc import Callable, Mapping
+from ctypes import CDLL
+from functools import cache, cached_property, partial
+from importlib.util import find_spec
+from time import perf_counter
+
+import numpy as np
+
+from codegen.recipe import Launch
+from knn.arrays import Values
+from knn.runtime.device import Argument, Buffer, Device, Event
+from knn.runtime.native import team
+from knn.runtime.native.libraries import TEAM, Libraries, compiler_identity
+from knn.runtime.native.machine import Machine
+from knn.runtime.programs import Usage
+from knn.system.cores import cores
+from knn.system.memory import physical_memory
+
+
+class NativeDevice(Device):
+    name = address = "native"
+    platform = "clang"
+
+    def __init__(self, machine: Machine, zig: str) -> None:
+        self.driver, self.target = machine.level.name, machine.target
+        self.identity = compiler_identity(machine)
+        self.memory = physical_memory()
+        self.max_buffer = self.memory // 2
+        self.usage = Usage()
+        self._machine, self._zig = machine, zig
+
+    @property
+    def cores(self) -> int:
+        return cores()
+
+    @cached_property
+    def programs(self) -> Libraries:
+        return Libraries(self._machine, self._zig, self.name, self.usage)
+
+    def zeros(self, size: int) -> Buffer:
+        buffer = self.empty(size)
+        assert buffer.array is not None
+        buffer.array.fill(0)
+        return buffer
+
+    def upload(self, array: Values) -> Buffer:
+        return self.output(np.ascontiguousarray(array))
+
+    def output(self, array: Values) -> Buffer:
+        return Buffer(array.ctypes.data, self._checked(array.nbytes), array)
+
+    def refill(self, buffer: Buffer, array: Values) -> None:
+        """They are one."""
+
+    def download(self, array: Values, buffer: Buffer, after: Event = None) -> None:
+        assert buffer.array is not None
+        if buffer.array is not array and array.size:
+            content = buffer.array.reshape(-1).view(np.uint8)[: array.nbytes]
+            array[...] = content.view(array.dtype).reshape(array.shape)
+
+    def prepare(self, launch: Launch, values: Mapping[str, Argument]) -> Callable[[], None]:
+        function = getattr(self.programs.get(launch.program), f"run_{launch.function}")
+        across, down = [*(count.given(values) for count in launch.groups), 1][:2]
+        arguments = [values[name] for name in launch.arguments.split()]
+        order = _launch_order([team.address_of(function), launch.group, across, down, *arguments])
+        return partial(self._run, self.programs.get(TEAM), order, across * down)
+
+    def wait(self) -> None:
+        """No launch is ever under way."""
+
+    def _run(self, library: CDLL, order: bytes, groups: int) -> None:
+        start = perf_counter()
+        team.launch(library, order, min(groups, cores()) if groups > 1 else 1)
+        self.usage.kernel_s += perf_counter() - start
+
+
+def _launch_order(fields: list[Argument]) -> bytes:
+    """The struct of that name in templates/native/launch.mako."""
+    codes = "".join("d" if isinstance(field, float | np.floating) else "q" for field in fields)
+    words = (field.handle if isinstance(field, Buffer) else field for field in fields)
+    return struct.pack(codes, *(0 if word is None else word for word in words))
+
+
+@cache
+def native_device() -> NativeDevice | None:
+    """There is none without the package `ziglang`, or on a processor that we do not know."""
+    package, machine = find_spec("ziglang"), Machine.here()
+    if package is None or package.origin is None or machine is None:
+        return None
+    program = "zig.exe" if sys.platform == "win32" else "zig"
+    return NativeDevice(machine, os.path.join(os.path.dirname(package.origin), program))

@@ -1,0 +1,86 @@
+"""The native device's programs, each a shared library."""
+
+import ctypes
+import hashlib
+import itertools
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from codegen.library import Library, TeamLibrary
+from codegen.program import Program
+from knn.errors import DeviceError
+from knn.runtime.folders import own_folder, read_trusted, temporary_folder, write_whole
+from knn.runtime.native.machine import Machine
+from knn.runtime.programs import Programs, Usage
+from knn.system.cores import cores
+
+TEAM = TeamLibrary()
+OPENCL_C = ["-x", "cl", "-cl-std=CL1.2", "-cl-no-stdinc", "-Xclang", "-cl-ext=+cl_khr_fp64"]
+PLAIN_C = ["-x", "c", "-ffreestanding"]
+MOST_COMPILERS = 16  # at once; each takes some hundred megabytes
+
+_serial_numbers = itertools.count()
+
+
+def compiler_identity(machine: Machine) -> str:
+    """It leaves clang's version out: what one version has built is still right under the next."""
+    return " ".join(["native", *OPENCL_C, *machine.flags])
+
+
+class Libraries(Programs[ctypes.CDLL]):
+    def __init__(self, machine: Machine, zig: str, name: str, usage: Usage) -> None:
+        super().__init__(name, compiler_identity(machine), usage)
+        self._machine, self._zig = machine, zig
+
+    def build(self, programs: Iterable[Program], done: Callable[[], object] = tuple) -> None:
+        """Compiles several at once, and the team's library beside them."""
+        programs = list(programs)
+        missing = [program for program in (*programs, TEAM) if program not in self]
+        if len(missing) > 1:
+            from concurrent.futures import ThreadPoolExecutor
+
+            # One more than the cores, since each spends some time waiting for Python's lock.
+            pool = ThreadPoolExecutor(min(cores() + 1, MOST_COMPILERS))
+            try:
+                for program, _ in zip(missing, pool.map(self.get, missing), strict=True):
+                    if program is not TEAM:
+                        programs.remove(program)
+                        done()
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)
+        super().build(programs, done)
+
+    def _render(self, program: Program) -> str:
+        return (program if program == TEAM else Library(program.render())).render()
+
+    def _compile(self, program: Program, source: str) -> tuple[ctypes.CDLL, bytes]:
+        from knn.runtime.native.compiler import compile_library
+
+        language = PLAIN_C if program == TEAM else OPENCL_C
+        binary = compile_library(source, language, self._machine, self._zig)
+        return self._load(binary), binary
+
+    def _load(self, binary: bytes) -> ctypes.CDLL:
+        """Loads these very bytes. The cache's file might have changed, or lie on a noexec disk."""
+        with suppress(OSError, AttributeError):  # Linux alone can do it, and may forbid it
+            return _from_memory(binary)
+        cause = "there is no folder to write to"
+        for folder in filter(None, (own_folder(), temporary_folder())):
+            path = os.path.join(folder, f"library-{hashlib.sha256(binary).hexdigest()[:32]}.so")
+            if read_trusted(path) == binary or write_whole(path, binary):
+                try:
+                    return ctypes.CDLL(path)
+                except OSError as error:
+                    cause = str(error)
+        raise DeviceError(f"native: cannot load a kernel: {cause}")
+
+
+def _from_memory(binary: bytes) -> ctypes.CDLL:
+    with open(os.memfd_create("knn"), "wb") as file:
+        file.write(binary)
+        file.flush()
+        # The loader knows a library by its path, and descriptors are used again. So each path
+        # spells a serial number in steps that lead nowhere.
+        steps = f"{next(_serial_numbers):b}".replace("0", "/").replace("1", "./")
+        return ctypes.CDLL(f"/proc/self/fd/{steps}{file.fileno()}")

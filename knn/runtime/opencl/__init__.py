@@ -1,0 +1,1 @@
+"""The devices that an OpenCL driver serves. Nothing else imports pyopencl."""

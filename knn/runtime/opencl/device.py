@@ -1,0 +1,249 @@
+"""One OpenCL device: its programs, buffers and launches."""
+
+import atexit
+import functools
+import os
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from codegen.recipe import Launch
+from knn.arrays import Values, aligned_empty
+from knn.errors import DeviceError, DeviceMemoryError
+from knn.runtime.device import Argument, Buffer, Device
+from knn.runtime.opencl import traits
+from knn.runtime.opencl.api import cl
+from knn.runtime.opencl.compiler import OpenCLPrograms, compiler_identity
+from knn.runtime.opencl.contexts import MAYBE_FATAL, OUT_OF_MEMORY, ZERO, is_alive, open_context
+from knn.runtime.opencl.kernel import Sizes, geometry, passed
+from knn.runtime.programs import Usage
+
+Event = cl.Event
+
+FORKED = (
+    "OpenCL cannot be used in a process that was forked after it started; "
+    "use multiprocessing's 'spawn' or 'forkserver' method"
+)
+FILL_BYTES = 1 << 30  # at a time; NVIDIA's driver has hung on 2 GiB
+
+
+class OpenCLDevice(Device):
+    """It is opened on first use. `probe` names its integer instructions."""
+
+    def __init__(
+        self, handle: cl.Device, address: str, probe: Callable[["OpenCLDevice"], str]
+    ) -> None:
+        self.handle = handle
+        self.address = address  # "platform:device", as PYOPENCL_CTX counts them
+        self.name = handle.name.strip()
+        self.platform = handle.platform.name.strip()
+        self.driver = handle.driver_version.strip()
+        instructions = functools.cache(lambda: probe(self))
+        self.target = replace(traits.target_of(handle), instructions=instructions)
+        self.memory, self.max_buffer = traits.memory_of(handle)
+        self.usage = Usage()
+        self.identity = compiler_identity(handle)
+        self._process = os.getpid()
+        self._lock = threading.RLock()
+        self._has_lost_context = False
+        # Each thread's launches under way, with their arguments: a CPU works on the arrays behind
+        # them. A failure is raised only in the thread that it belongs to.
+        self._pending: defaultdict[int, deque[tuple[Event, object]]] = defaultdict(deque)
+
+    @functools.cached_property
+    def cores(self) -> int:
+        return self.handle.max_compute_units
+
+    @functools.cached_property
+    def programs(self) -> OpenCLPrograms:
+        return OpenCLPrograms(self.handle, self._opened, self.name, self.usage)
+
+    def empty(self, size: int) -> Buffer:
+        if self.shares_memory:  # NumPy asks for huge pages, and reports a failure at once
+            return super().empty(size)
+        with self._using():
+            size = self._checked(size)
+            return Buffer(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size), size)
+
+    def zeros(self, size: int) -> Buffer:
+        return self._fill_with_zeros(self.empty(size))
+
+    def upload(self, array: Values) -> Buffer:
+        """The copy has its own queue, so it overlaps kernels that are already running."""
+        array = np.ascontiguousarray(array)
+        if self.shares_memory and array.size:
+            return self._in_place(array, cl.mem_flags.READ_ONLY)
+        buffer = self.empty(array.nbytes)
+        if array.size:
+            self._copy(buffer, array, [])
+        return buffer
+
+    def output(self, array: Values) -> Buffer:
+        if self.shares_memory and array.size:
+            return self._in_place(array, cl.mem_flags.READ_WRITE)
+        return self.empty(array.nbytes)
+
+    def refill(self, buffer: Buffer, array: Values) -> None:
+        if not self._are_one(buffer, array):
+            self._copy(buffer, array, [])
+
+    def download(self, array: Values, buffer: Buffer, after: Event | None = None) -> None:
+        if after is None:
+            self.wait()
+        if array.size and (after or not self._are_one(buffer, array)):
+            self._copy(array, buffer, [after] if after else [])
+
+    def prepare(self, launch: Launch, values: Mapping[str, Argument]) -> Callable[[], Event]:
+        arguments = [values[name] for name in launch.arguments.split()]
+        return functools.partial(self._enqueue, launch, arguments, geometry(launch, values))
+
+    def _enqueue(
+        self, launch: Launch, arguments: list[Argument], sizes: tuple[Sizes, Sizes]
+    ) -> Event:
+        with self._translating():  # a build holds up no other thread
+            kernel = self.programs.kernel(launch.program, launch.function)
+        with self._using():
+            self._refuse_lost(arguments)
+            kernel.set_arguments(arguments)
+            event = cl.enqueue_nd_range_kernel(self._queue, kernel.handle, *sizes)
+            self._pending[threading.get_ident()].append((event, arguments))
+            self._queue.flush()
+        return event
+
+    def _are_one(self, buffer: Buffer, array: Values) -> bool:
+        return buffer.array is array and self.works_in_place
+
+    @functools.cached_property
+    def works_in_place(self) -> bool:
+        """Whether a buffer and its array are one, with no copy between. OpenCL need not say."""
+        array = aligned_empty((4096,), np.uint8)
+        array[:] = 1
+        self._fill_with_zeros(self.output(array))
+        self.wait()
+        return not array.any()
+
+    def wait(self) -> None:
+        with self._using():
+            own = self._pending.get(threading.get_ident())
+            last = own[-1][0] if own else None
+        if last:
+            try:
+                with self._translating():
+                    last.wait()
+            finally:
+                self._account()
+
+    def _fill_with_zeros(self, buffer: Buffer) -> Buffer:
+        with self._using():
+            for first in range(0, buffer.size, FILL_BYTES):
+                size = min(FILL_BYTES, buffer.size - first)
+                event = cl.enqueue_fill_buffer(self._queue, buffer.handle, ZERO, first, size)
+                self._pending[threading.get_ident()].append((event, buffer))
+        return buffer
+
+    def _account(self) -> None:
+        """Counts this thread's launches that have ended, and lets go of their buffers."""
+        worst = 0  # an event's status is negative after a failure
+        with self._using():
+            own = self._pending[thread := threading.get_ident()]
+            while own and own[0][0].command_execution_status <= 0:
+                event, _ = own.popleft()
+                worst = min(worst, event.command_execution_status)
+                self.usage.kernel_s += 0 if worst else seconds(event)
+            if not own:
+                del self._pending[thread]
+        if worst:
+            names = (name for name, code in vars(cl.status_code).items() if code == worst)
+            raise self._error(f"a kernel failed: {next(names, worst)}")
+
+    def _drain(self, queue: cl.CommandQueue) -> None:
+        """An interrupted search leaves a launch running, on memory that Python is about to free."""
+        with suppress(DeviceError), self._translating():
+            queue.finish()
+
+    @functools.cached_property
+    def _context(self) -> cl.Context:
+        return open_context(self.handle, self.name)
+
+    def _opened(self) -> cl.Context:
+        with self._using():
+            return self._context
+
+    @functools.cached_property
+    def _queue(self) -> cl.CommandQueue:
+        atexit.register(self._drain, queue := self._new_queue())
+        return queue
+
+    @functools.cached_property
+    def _copy_queue(self) -> cl.CommandQueue:
+        return self._queue if self.shares_memory else self._new_queue()
+
+    def _new_queue(self) -> cl.CommandQueue:
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        return cl.CommandQueue(self._context, properties=profiling)
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        with self._translating(), self._lock:
+            yield
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        if os.getpid() != self._process:  # its threads are gone, and we would wait for ever
+            raise DeviceError(f"{self.name}: {FORKED}")
+        try:
+            yield
+        except cl.Error as error:
+            raise self._error(str(error).partition(" - ")[0]) from error  # pyopencl repeats it
+
+    def _error(self, cause: str) -> DeviceError:
+        if any(code in cause for code in MAYBE_FATAL) and self._context_is_dead():
+            self._forget_context()
+            fault = "a kernel faulted, or the watchdog of a display stopped it"
+            return DeviceError(f"{self.name}: {fault} ({cause})")
+        kind = DeviceMemoryError if any(code in cause for code in OUT_OF_MEMORY) else DeviceError
+        return kind(f"{self.name}: {cause}")
+
+    def _context_is_dead(self) -> bool:
+        with self._lock:
+            context = vars(self).get("_context")
+            return not is_alive(context) if context else self._has_lost_context
+
+    def _forget_context(self) -> None:
+        """The next use opens another."""
+        with self._lock:
+            for name in ("_context", "programs", "_queue", "_copy_queue"):
+                vars(self).pop(name, None)
+            self._pending.pop(threading.get_ident(), None)
+            self._has_lost_context = True
+
+    def _refuse_lost(self, values: Iterable[object]) -> None:
+        for value in values if self._has_lost_context else ():
+            if isinstance(value, Buffer) and value.handle.context != self._context:
+                raise DeviceError(f"{self.name}: its memory was lost when a kernel faulted")
+
+    def _in_place(self, array: Values, access: int) -> Buffer:
+        size, flags = self._checked(array.nbytes), access | cl.mem_flags.USE_HOST_PTR
+        with self._using():
+            return Buffer(cl.Buffer(self._context, flags, hostbuf=array), size, array)
+
+    def _copy(self, destination: Any, source: Any, after: list[Event]) -> None:
+        with self._using():
+            self._refuse_lost((destination, source))
+            queue = self._copy_queue
+        with self._translating():
+            event = cl.enqueue_copy(queue, passed(destination), passed(source), wait_for=after)
+            event.wait()  # a blocking write may return before the other queue can see its data
+        with self._using():
+            self.usage.transfer_s += seconds(event)
+            self._account()
+
+
+def seconds(event: Event) -> float:
+    ask: Callable[[Any], Any] = event.get_profiling_info
+    return float(ask(cl.profiling_info.END) - ask(cl.profiling_info.START)) * 1e-9

@@ -1,0 +1,33 @@
+"""Lists the devices of every OpenCL driver."""
+
+from contextlib import suppress
+
+from knn.runtime.device import Device
+from knn.runtime.opencl import cards, drivers
+from knn.runtime.opencl.api import cl
+from knn.runtime.opencl.device import OpenCLDevice
+
+
+def discover() -> list[Device]:
+    """The most promising come first. Listed does not yet mean working."""
+    cards.wait_until_started()
+    drivers.register_all()
+    platforms = []
+    with suppress(cl.Error):  # having none is reported as an error
+        platforms = cl.get_platforms()
+    devices: list[Device] = []
+    for p, platform in enumerate(platforms):
+        with suppress(cl.Error):
+            handles = enumerate(platform.get_devices())
+            devices += [OpenCLDevice(handle, f"{p}:{d}", _probe) for d, handle in handles]
+    return sorted(devices, key=_promise, reverse=True)
+
+
+def _probe(device: OpenCLDevice) -> str:
+    from knn.runtime.opencl.probe import best_instructions
+
+    return best_instructions(device)
+
+
+def _promise(device: Device) -> tuple[bool, bool, int]:
+    return device.target.kind == "gpu", device.target.isa == "ptx", device.cores

@@ -1,0 +1,1 @@
+"""What the machine and its operating system give this process. It imports no NumPy at the start."""

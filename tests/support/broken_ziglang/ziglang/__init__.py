@@ -1,0 +1,1 @@
+"""A compiler that refuses every source."""
