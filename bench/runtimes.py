@@ -38,7 +38,13 @@ def table(record: dict[str, Any]) -> str:
         ]
         for name, job in record["figures"]["jobs"].items()
     ]  # fmt: skip
-    head = ["job", "kernel", "native, s", f"PoCL {record['figures']['pocl']}, s", "native over PoCL"]
+    head = [
+        "job",
+        "kernel",
+        "native, s",
+        f"PoCL {record['figures']['pocl']}, s",
+        "native over PoCL",
+    ]
     return markdown(head, rows)
 
 

@@ -1,7 +1,8 @@
-"""The smallest program that shows whether a device can build and run anything."""
+"""The smallest programs that show what a device can build and run."""
 
 from dataclasses import dataclass
 
+from codegen.dots import INSTRUCTIONS, Instructions
 from codegen.program import Program
 from codegen.recipe import Amount, Launch
 
@@ -15,3 +16,20 @@ class Check(Program):
     @property
     def launch(self) -> Launch:
         return Launch(self, "check", "numbers results", 1, [Amount("count", per=self.width)])
+
+
+@dataclass(frozen=True)
+class Probe(Program):
+    """Applies each of a set's instructions once, for the host to check."""
+
+    template = "common/probe"
+
+    instructions: str
+
+    @property
+    def offered(self) -> Instructions:
+        return INSTRUCTIONS[self.instructions]
+
+    @property
+    def launch(self) -> Launch:
+        return Launch(self, "probe", "x y scores", 1, [Amount("count")])

@@ -4,11 +4,7 @@ Each takes 32-bit words of codes in every lane, multiplies them pairwise, and ad
 to the lane's sum. A word holds four bytes, two shorts, or one float with a whole value.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
-
-from codegen.program import Program
-from codegen.recipe import Amount, Launch
 
 MOST_COMPONENTS = 128  # of a projected vector
 UNCODED_SHARE = 0.03  # of a neighbour's squared distance, in the columns that wide codes leave out
@@ -77,20 +73,3 @@ def portable_dot(bits: int, width: int) -> Dot:
     if bits == 32:
         return Dot("fma", 32, width, 4095, sum_bits=24)
     return Dot(PORTABLE, bits, width, 2 ** (bits - 1) - 1)
-
-
-@dataclass(frozen=True)
-class Probe(Program):
-    """Applies each of a set's instructions once, for the host to check."""
-
-    template = "common/probe"
-
-    instructions: str
-
-    @property
-    def offered(self) -> Instructions:
-        return INSTRUCTIONS[self.instructions]
-
-    @property
-    def launch(self) -> Launch:
-        return Launch(self, "probe", "x y scores", 1, [Amount("count")])

@@ -1,7 +1,7 @@
 """What a family of search kernels says about itself. docs/architecture.md has an example."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -15,7 +15,6 @@ LONGEST_SORTED_LIST = 256  # keys; a CPU keeps more in a heap
 MOST_KEYS_IN_REGISTERS = 32  # on a GPU
 
 
-@dataclass(frozen=True)
 class Family(Shaped):
     """Subclasses add their tuning parameters as fields. An instance is called a variant."""
 

@@ -1,4 +1,4 @@
-"""The shared libraries through which a CPU runs kernels with no OpenCL runtime."""
+"""A program as a shared library, which a CPU runs with no OpenCL runtime."""
 
 import re
 from dataclasses import dataclass
@@ -27,11 +27,3 @@ class Library(Program):
             name: [re.sub(r"\w+$", "", each).strip() for each in parameters.split(",")]
             for name, parameters in re.findall(SIGNATURE, self.source)
         }
-
-
-@dataclass(frozen=True)
-class TeamLibrary(Program):
-    """Shares a launch among threads. It is plain C, since OpenCL C has no pointers to functions."""
-
-    template = "native/team"
-    language = "c"

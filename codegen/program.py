@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, ClassVar
@@ -22,9 +23,8 @@ class TemplateError(Exception):
     """A mistake in a template, as `FILE:LINE: cause`."""
 
 
-@dataclass(frozen=True)
 class Program:
-    """One unit of compilation. Its fields are all that its source depends on."""
+    """One unit of compilation: a frozen dataclass of all that its source depends on."""
 
     template: ClassVar[str]  # its path among the templates, less the endings
     language: ClassVar[str] = "cl"  # the ending before .mako
@@ -98,12 +98,20 @@ class Shaped(Program):
 def generator_digest() -> str:
     """Changes whenever a template or the generator does."""
     digest = hashlib.sha256()
-    for root, ending in ((_PACKAGE, ".py"), (TEMPLATES, ".mako")):
-        for folder, _, names in sorted(os.walk(root)):
-            for name in sorted(name for name in names if name.endswith(ending)):
-                with open(f"{folder}/{name}", "rb", buffering=0) as file:
-                    digest.update(file.read())
+    for path in (*_files(_PACKAGE, ".py"), *_files(TEMPLATES, ".mako")):
+        descriptor = os.open(path, os.O_RDONLY)  # `open` would take twice as long
+        while content := os.read(descriptor, 1 << 16):
+            digest.update(content)
+        os.close(descriptor)
     return digest.hexdigest()
+
+
+def _files(folder: str, ending: str) -> Iterator[str]:
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.endswith(ending):
+            yield entry.path
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from _files(entry.path, ending)
 
 
 @cache

@@ -1,6 +1,7 @@
 """What a search kernel is specialised for."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 EUCLIDEAN = 2.0
 
@@ -20,13 +21,18 @@ class Shape:
         return f"d = {self.d} and k = {self.k}"
 
 
-@dataclass(frozen=True)
-class AnyShape:
+class AnyShape(NamedTuple):
     """What a template sees of a general shape. So d and k cannot reach the source by mistake."""
 
     power: float
-    general = True
-    in_words = "any d and k"
+
+    @property
+    def general(self) -> bool:
+        return True
+
+    @property
+    def in_words(self) -> str:
+        return "any d and k"
 
 
 def ceil_div(count: int, size: int) -> int:

@@ -78,10 +78,12 @@ def taken(points: RowSource, rows: Longs) -> Values:
     return points.take(rows, axis=0) if isinstance(points, np.ndarray) else points[rows]
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """An uninitialised array that a kernel may read as whole vectors."""
+def aligned_empty(
+    shape: tuple[int, ...], dtype: DTypeLike, allocate: Callable[..., Values] = np.empty
+) -> NDArray[Any]:
+    """A new array that a kernel may read as whole vectors."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + ALIGNMENT, np.uint8)
+    raw = allocate(size + ALIGNMENT, np.uint8)
     start = -raw.__array_interface__["data"][0] % ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
 

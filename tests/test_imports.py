@@ -16,6 +16,7 @@ LAYERS = [
 ]  # fmt: skip
 NEEDLESS = {
     "mako", "polars", "scipy", "sklearn", "matplotlib", "mpi4py", "multiprocessing", "gzip",
+    "logging", "json", "pathlib", "subprocess", "threadpoolctl", "codegen.library",
     "pyopencl", "knn.index", "knn.text", "knn.runtime.reference", "knn.cli.gen",
     "knn.plan.precompile", "knn.plan.sample", "knn.search.cosine", "knn.search.doubts",
     "knn.plan.background", "knn.runtime.bound", "knn.plan.subset", "knn.search.edges",

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -189,10 +188,11 @@ def _descriptor_behind(path: str) -> int | None:
     if path == "-":
         return 1
     for _ in range(MAX_LINKS):
-        folder = os.path.realpath(os.path.dirname(path))
-        path = os.path.join(folder, os.path.basename(path))
-        if match := re.fullmatch(rf"(?:/dev|/proc/{os.getpid()})/fd/(\d{{1,9}})", path):
-            return int(match[1])
+        folder, name = os.path.realpath(os.path.dirname(path)), os.path.basename(path)
+        path = os.path.join(folder, name)
+        is_number = name.isascii() and name.isdecimal() and len(name) <= 9
+        if is_number and folder in ("/dev/fd", f"/proc/{os.getpid()}/fd"):
+            return int(name)
         if not os.path.islink(path):
             break
         path = os.path.join(folder, os.readlink(path))

@@ -59,10 +59,7 @@ class Device(ABC):
 
     def empty(self, size: int) -> Buffer:
         """A buffer of `size` bytes that only kernels use."""
-        try:
-            return self.output(aligned_empty((self._checked(size),), np.uint8))
-        except MemoryError:
-            raise DeviceMemoryError(f"{self.name}: no room for {size >> 20:,} MiB") from None
+        return self._new_array(size, np.empty)
 
     @abstractmethod
     def zeros(self, size: int) -> Buffer:
@@ -95,6 +92,12 @@ class Device(ABC):
     @abstractmethod
     def wait(self) -> None:
         """Returns when this thread's launches have ended. Other threads may go on meanwhile."""
+
+    def _new_array(self, size: int, allocate: Callable[..., Values]) -> Buffer:
+        try:
+            return self.output(aligned_empty((self._checked(size),), np.uint8, allocate))
+        except MemoryError:
+            raise DeviceMemoryError(f"{self.name}: no room for {size >> 20:,} MiB") from None
 
     def _checked(self, size: int) -> int:
         if size > self.max_buffer:

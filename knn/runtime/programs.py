@@ -46,8 +46,8 @@ class Programs(ABC, Generic[Loaded]):
     def get(self, program: Program) -> Loaded:
         if program.identity not in self._ready:
             with self._locks.setdefault(program.identity, new_lock()):
-                if program.identity not in self._ready:
-                    self._ready[program.identity] = self._load_or_compile(program)
+                if not self._load_noted(program):
+                    self._ready[program.identity] = self._from_source(program)
         return self._ready[program.identity]
 
     def build(self, programs: Iterable[Program], done: Callable[[], object] = tuple) -> None:
@@ -85,10 +85,15 @@ class Programs(ABC, Generic[Loaded]):
     def _note(self, program: Program) -> cache.Note | None:
         return cache.read_note(cache.program_name(program, self._compiler))
 
-    def _load_or_compile(self, program: Program) -> Loaded:
-        note = self._note(program)
-        if note and (found := cache.load(note.binary)) and (loaded := self._load(found.binary)):
-            return loaded
+    def _load_noted(self, program: Program) -> bool:
+        """Makes a program ready if that needs no source. True if it is ready."""
+        if program.identity not in self._ready and (note := self._note(program)):
+            found = cache.load(note.binary)
+            if found and (loaded := self._load(found.binary)):
+                self._ready.setdefault(program.identity, loaded)
+        return program.identity in self._ready
+
+    def _from_source(self, program: Program) -> Loaded:
         with self._counted():
             start, source = perf_counter(), self._source(program)
             name = cache.binary_name(program, self._compiler, source)

@@ -1,6 +1,5 @@
 """What `--stats` reports."""
 
-import json
 import time
 
 from knn.parallel.group import Group
@@ -16,6 +15,8 @@ def seconds_without_compiling(start: float) -> float:
 
 def report(group: Group, search: Search, parse_s: float, total_s: float) -> bytes:
     """The JSON for a whole group, in which the devices' times add up and the clocks' do not."""
+    import json
+
     used = filter(None, group.gather(search.engine and search.engine.used))
     usages = [usage for own in group.gather([d.usage for d in listed_devices()]) for usage in own]
     engine = search.engine

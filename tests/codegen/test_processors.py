@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from codegen.dots import INSTRUCTIONS, PORTABLE, Probe
+from codegen.check import Probe
+from codegen.dots import INSTRUCTIONS, PORTABLE
 from codegen.shape import Shape
 from codegen.target import TARGETS
 from knn.runtime import reference

@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-from codegen.check import Check
-from codegen.dots import Probe
+from codegen.check import Check, Probe
 from codegen.family import Kernel
 from codegen.parser import Parser
 from codegen.recipe import Amount

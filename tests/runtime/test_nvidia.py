@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import knn
-from codegen.check import Check
-from codegen.dots import Probe
+from codegen.check import Check, Probe
 from codegen.kernels import contenders
 from codegen.shape import Shape
 from knn.errors import DeviceMemoryError

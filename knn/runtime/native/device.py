@@ -43,10 +43,7 @@ class NativeDevice(Device):
         return Libraries(self._machine, self._zig, self.name, self.usage)
 
     def zeros(self, size: int) -> Buffer:
-        buffer = self.empty(size)
-        assert buffer.array is not None
-        buffer.array.fill(0)
-        return buffer
+        return self._new_array(size, np.zeros)  # the system clears only the pages that are used
 
     def upload(self, array: Values) -> Buffer:
         return self.output(np.ascontiguousarray(array))

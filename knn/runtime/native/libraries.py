@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from codegen.library import Library, TeamLibrary
 from codegen.program import Program
 from knn.errors import DeviceError
 from knn.runtime.folders import own_folder, read_trusted, temporary_folder, write_whole
@@ -15,12 +14,21 @@ from knn.runtime.native.machine import Machine
 from knn.runtime.programs import Programs, Usage
 from knn.system.cores import cores
 
-TEAM = TeamLibrary()
 OPENCL_C = ["-x", "cl", "-cl-std=CL1.2", "-cl-no-stdinc", "-Xclang", "-cl-ext=+cl_khr_fp64"]
 PLAIN_C = ["-x", "c", "-ffreestanding"]
 MOST_COMPILERS = 16  # at once; each takes some hundred megabytes
 
 _serial_numbers = itertools.count()
+
+
+class TeamLibrary(Program):
+    """Shares a launch among threads. It is plain C, since OpenCL C has no pointers to functions."""
+
+    template = identity = "native/team"
+    language = "c"
+
+
+TEAM = TeamLibrary()
 
 
 def compiler_identity(machine: Machine) -> str:
@@ -36,7 +44,7 @@ class Libraries(Programs[ctypes.CDLL]):
     def build(self, programs: Iterable[Program], done: Callable[[], object] = tuple) -> None:
         """Compiles several at once, and the team's library beside them."""
         programs = list(programs)
-        missing = [program for program in (*programs, TEAM) if program not in self]
+        missing = [program for program in (*programs, TEAM) if not self._load_noted(program)]
         if len(missing) > 1:
             from concurrent.futures import ThreadPoolExecutor
 
@@ -52,12 +60,14 @@ class Libraries(Programs[ctypes.CDLL]):
         super().build(programs, done)
 
     def _render(self, program: Program) -> str:
-        return (program if program == TEAM else Library(program.render())).render()
+        from codegen.library import Library
+
+        return (program if program is TEAM else Library(program.render())).render()
 
     def _compile(self, program: Program, source: str) -> tuple[ctypes.CDLL, bytes]:
         from knn.runtime.native.compiler import compile_library
 
-        language = PLAIN_C if program == TEAM else OPENCL_C
+        language = PLAIN_C if program is TEAM else OPENCL_C
         binary = compile_library(source, language, self._machine, self._zig)
         return self._load(binary), binary
 

@@ -3,7 +3,6 @@
 import sys
 from typing import NamedTuple
 
-from codegen.dots import INSTRUCTIONS, PORTABLE
 from codegen.target import TARGETS, Target
 from knn.system import processor
 
@@ -53,7 +52,8 @@ class Machine(NamedTuple):
         """Instructions beyond the level's are asked for in the source, where they are used."""
         return [
             *("-target", self.triple, f"-march={self.level.name}", "-mprefer-vector-width=512"),
-            *("-O3", "-fPIC", "-fsigned-char", "-fno-stack-protector", "-mno-stack-arg-probe"),
+            *("-O3", "-fno-unroll-loops"),  # the templates say which loops to unroll
+            *("-fPIC", "-fsigned-char", "-fno-stack-protector", "-mno-stack-arg-probe"),
             *("-Wno-everything", f"-Wframe-larger-than={FRAME_BYTES}", "-Werror=frame-larger-than"),
         ]
 
@@ -65,10 +65,14 @@ class Machine(NamedTuple):
 
     def offers(self, instructions: str) -> bool:
         """Whether a set of codegen.dots is in the processor, and fits in the level's registers."""
+        from codegen.dots import INSTRUCTIONS
+
         offered, like = INSTRUCTIONS[instructions], TARGETS[self.level.target]
         if offered.isa != like.isa or self.level.name == "x86-64":  # which is before SSSE3
             return False
         return offered.dots[0].width <= like.width and processor.has(offered.feature)
 
     def _instructions(self) -> str:
+        from codegen.dots import INSTRUCTIONS, PORTABLE
+
         return next(filter(self.offers, INSTRUCTIONS), PORTABLE)

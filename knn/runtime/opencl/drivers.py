@@ -53,6 +53,7 @@ def one_is_chosen() -> bool:
     return bool(named and not os.path.isdir(named))
 
 
+@cache
 def cards() -> list[str]:
     """The libraries of the graphics cards' drivers, found without loading any."""
     if one_is_chosen():

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from codegen.check import Check
-from codegen.dots import INSTRUCTIONS, PORTABLE, Probe
+from codegen.check import Check, Probe
+from codegen.dots import INSTRUCTIONS, PORTABLE
 from knn.arrays import aligned_empty
 from knn.errors import DeviceError, DeviceMemoryError, LimitError
 from knn.runtime import cache
