@@ -11,7 +11,7 @@ from knn.runtime.device import Device
 from knn.runtime.faults import Faults, warn_once
 from knn.runtime.native.device import native_device
 from knn.runtime.opencl import drivers
-from knn.system import memory
+from knn.system import log, memory
 from knn.system.forks import new_lock
 
 HOW_TO_GET_A_DEVICE = "install the CPU's compiler (pip install ziglang), or your GPU's driver"
@@ -33,9 +33,13 @@ def opencl_devices() -> list[Device]:
     global _opencl
     with _lock:
         if _opencl is None and drivers.have_room():
-            from knn.runtime.opencl.platforms import discover
-
-            _opencl = discover()
+            try:
+                from knn.runtime.opencl.platforms import discover
+            except ImportError as error:  # on Windows, pyopencl needs a driver's loader
+                log.info("there is no OpenCL: %s", error)
+                _opencl = []
+            else:
+                _opencl = discover()
     return _opencl or []
 
 

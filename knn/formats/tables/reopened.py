@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 import weakref
 from contextlib import suppress
@@ -22,7 +23,7 @@ class Reopened:
     """
 
     def __init__(self, source: Input) -> None:
-        if os.path.isdir(DESCRIPTORS):
+        if sys.platform == "linux" and os.path.isdir(DESCRIPTORS):
             file = _duplicate(source) if source.mappable else _copy(source, is_named=False)
             weakref.finalize(self, file.close)
             self.path = f"{DESCRIPTORS}/{file.fileno()}"

@@ -106,6 +106,8 @@ def register_all() -> None:
 
 def registered_libraries() -> list[str]:
     """The drivers that .icd files name."""
+    if sys.platform == "win32":  # whose loader reads the registry
+        return []
     named, libraries = os.environ.get("OCL_ICD_VENDORS"), []
     usual = [SYSTEM_VENDORS, CONDA_VENDORS] if _is_conda() else [SYSTEM_VENDORS]
     for folder in [named] if named else usual:
