@@ -29,6 +29,7 @@ lint: test-tools
 
 bench: bench-tools
 	$(IN_SOURCE) -m bench.search
+	$(IN_SOURCE) -m bench.runtimes
 	$(IN_SOURCE) -m bench.graph
 	$(IN_SOURCE) -m bench.program
 	$(IN_SOURCE) -m bench.parsing

@@ -1,5 +1,6 @@
 """Index build plus search on the native device, beside the same kernels on PoCL."""
 
+import os
 import sys
 from functools import partial
 from typing import Any
@@ -52,6 +53,7 @@ def table(record: dict[str, Any]) -> str:
 @click.argument("names", nargs=-1, type=click.Choice(list(JOBS)))
 @click.option("--rounds", default=9, show_default=True)
 def main(names: tuple[str, ...], rounds: int) -> None:
+    os.environ.setdefault("POCL_AFFINITY", "1")  # or Linux may wake all its threads on one core
     figures: dict[str, Any] = {"pocl": Selection(DEVICES["pocl"]).best.driver, "jobs": {}}
     for name in names or JOBS:
         figures["jobs"][name] = found = measure(JOBS[name], rounds)

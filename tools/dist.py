@@ -18,7 +18,7 @@ from tools.install import SOURCE
 SHAPE = Shape(d=16, k=10)  # of the emitted kernels
 # These go into source/, since the package `knn` cannot stand beside the program `knn`.
 HOST = "knn", "codegen", "templates", "pyproject.toml", "tools/install.py"
-MANUAL = "README.md", "docs", "examples"
+MANUAL = "README.md", "CHANGELOG.md", "docs", "examples"
 CHECKS = (  # what `make report` and `make gpu-check` run
     "bench", "tests/conftest.py", "tests/support", "tests/__init__.py",
     "tests/search/test_contract.py", "tests/codegen/test_gpu_kernels.py",

@@ -50,7 +50,7 @@ def classify_file(
     encoding: str | None = None,
     **settings: Any,
 ) -> None:
-    from knn.text.classifier import Classifier  # the other commands need no OpenCL
+    from knn.text.classifier import Classifier  # the other commands need no device
     from knn.text.labelled import read_labelled  # nor Polars
 
     if train == source == "-":
