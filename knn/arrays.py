@@ -144,8 +144,12 @@ def sample_rows(n: int, count: int) -> Longs:
     return np.asarray(edges[:-1] + np.arange(count) * 0.6180339887 % 1 * np.diff(edges), np.int64)
 
 
-def is_mapped(rows: object) -> bool:
-    """Whether this is a view of a mapped file."""
+def mapping_of(rows: object) -> mmap.mmap | None:
+    """The mapped file or the shared memory that this is a view of."""
     while isinstance(rows, np.ndarray | memoryview):
         rows = rows.base if isinstance(rows, np.ndarray) else rows.obj
-    return isinstance(rows, mmap.mmap)
+    return rows if isinstance(rows, mmap.mmap) else None
+
+
+def is_mapped(rows: object) -> bool:
+    return mapping_of(rows) is not None

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from knn.arrays import Doubles, Floats, LazyRows, Longs, Values, chosen, converted, is_mapped
 from knn.errors import InputError, file_error
 from knn.formats import pickles
-from knn.formats.arrays import as_points, as_queries, as_rows, in_common_type, names_of
+from knn.formats.arrays import as_points, as_queries, as_rows, in_common_type
+from knn.formats.columns import names_of
 from knn.formats.index_file import Stored, read_index, write_index
 from knn.limits import MAX_POINTS
 from knn.metrics import Metric, unit_rows
@@ -22,6 +23,7 @@ from knn.search.neighbours import EVERYTHING, Neighbours, Scope, checked_k
 from knn.search.numbering import Numbering
 from knn.search.radius import count_radius, search_radius
 from knn.search.turns import Turns
+from knn.standardise import Scale
 from knn.system.memory import require_memory
 
 CONVERTING_BYTES = 256 << 20  # the default cap where a mapped file must be converted
@@ -33,7 +35,8 @@ class Index:
     `metric` is euclidean, manhattan, chebyshev, cosine, haversine, inner_product, or minkowski
     with the power `p`. `device` and `kernel` take what `knn-gen devices` and `knn-gen kernels`
     list. They change the speed, never the answer. So does `memory`, in bytes or as "512M", which
-    caps what a search holds at a time. A memory-mapped array is read in place.
+    caps what a search holds at a time. The points are copied, unless they are a file that is mapped
+    read-only.
     """
 
     def __init__(
@@ -84,7 +87,7 @@ class Index:
                 radii = checked_radii(max_distance, count, self._search.metric, "max_distance")
                 scope = scope._replace(radii=radii)
             is_restricted = where is not None or max_distance is not None
-            is_usual = type(k) is int and k <= self._numbering.alive and not self._stored.normalised
+            is_usual = type(k) is int and k <= self._numbering.alive and self._takes_rows_as_given
             if is_usual and (found := self._search.again(queries, k, scope)):
                 found = self._cut(found, scope.radii) if is_restricted else found
                 distances = found.single_distances
@@ -169,13 +172,15 @@ class Index:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         earlier = {"columns": None, "normalised": state["metric"] == "cosine", "held": None}
-        state = earlier | pickles.checked(state)
+        state = earlier | {"table": None} | pickles.checked(state)
         stored = Stored(*map(state.pop, Stored._fields))
         self._open(stored._replace(points=as_points(stored.points[:], is_ours=True)), **state)
 
     def _open(self, stored: Stored, device: object, **choices: Any) -> None:
         self._choices = {"device": None if device is None else str(device), **choices}
         self._turns = Turns()
+        self._scale = Scale.saved_in(stored.table, stored.points.shape[1])
+        self._takes_rows_as_given = not (stored.normalised or self._scale)
         self._build(stored)
 
     def _build(self, stored: Stored) -> None:
@@ -260,6 +265,7 @@ class Index:
         if rows.shape[1] != d:
             theirs = "the points have" if what == "queries" else "the index has"
             raise InputError(f"{what} have {rows.shape[1]} columns, but {theirs} {d}")
+        rows = self._scale.applied(rows) if self._scale else rows
         self._search.metric.check(rows, what)
         return converted(rows, unit_rows) if self._stored.normalised else rows
 

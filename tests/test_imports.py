@@ -11,7 +11,7 @@ from tests.support.programs import ROOT
 # Each may import only itself and those after it.
 LAYERS = [
     "knn.cli", "knn.sklearn", "knn.text", "knn.tasks", "knn.__init__", "knn.index", "knn.search",
-    "knn.parallel", "knn.plan", "knn.formats", "knn.runtime",
+    "knn.parallel", "knn.plan", "knn.formats", "knn.runtime", "knn.standardise",
     "knn.metrics", "knn.arrays", "knn.system", "knn.limits", "knn.errors", "codegen",
 ]  # fmt: skip
 NEEDLESS = {
@@ -22,7 +22,7 @@ NEEDLESS = {
     "knn.plan.background", "knn.runtime.bound", "knn.plan.subset", "knn.search.edges",
     "knn.search.products", "knn.search.growing", "knn.search.radius", "knn.search.numbering",
     "knn.formats.tables", "knn.formats.labels", "knn.formats.index_file", "knn.tasks.tables",
-    "knn.tasks.listing", "knn.tasks.places", "knn.tasks.standardise", "knn.tasks.neighbours",
+    "knn.tasks.listing", "knn.tasks.places", "knn.standardise", "knn.tasks.neighbours",
 }  # fmt: skip
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path

@@ -49,6 +49,14 @@ def test_an_index_that_was_changed(form, device):
     assert (len(index), index.add([[1, 1]]).tolist()) == (3, [5])
 
 
+@pytest.mark.parametrize("form", ["file", "pickle"])
+def test_the_index_of_a_standardised_table(form, device):
+    """Its rows 0, 2 and 3 are at a price of 1, 3 and 4."""
+    saved = SAMPLES / "index-v2-table.knn"
+    index = knn.Index.load(saved) if form == "file" else unpickled("index-table", 3)
+    np.testing.assert_array_equal(index.search([4, 40, 1, 0], 1), [[0], [3]])
+
+
 def test_the_radius_estimators(device):
     assert unpickled("radius-classifier", 2).predict([[0, 0], [50, 0]]).tolist() == ["near", "none"]
     assert unpickled("radius-regressor", 2).predict(QUERY).tolist() == [(2 + 8) / 2]
@@ -86,9 +94,9 @@ def test_the_transformer(device):
 def test_a_pickle_of_a_later_format_is_refused(name, monkeypatch, device):
     stored = unpickled(name)
     with monkeypatch.context() as later:
-        later.setattr("knn.formats.pickles.VERSION", 3)
+        later.setattr("knn.formats.pickles.VERSION", 4)
         data = pickle.dumps(stored)
-    with pytest.raises(knn.InputError, match=r"format 3, .* upgrade knn"):
+    with pytest.raises(knn.InputError, match=r"format 4, .* upgrade knn"):
         pickle.loads(data)
 
 

@@ -1,6 +1,5 @@
 """`knn-gen check`."""
 
-import io
 import re
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -10,7 +9,7 @@ import numpy as np
 
 from codegen.shape import ceil_div, clamp
 from knn.errors import file_error
-from knn.formats.input import name_of, open_input
+from knn.formats.input import as_text, name_of, open_input
 from knn.formats.job.file import open_job
 from knn.limits import MAX_NUMBER_CHARACTERS
 from knn.runtime.devices import Selection
@@ -58,7 +57,7 @@ def _labels(path: str, q: int) -> list[int]:
     """One from each line. Blank lines may follow the last."""
     labels: list[int] = []
     with open_input(path) as source:
-        text = io.TextIOWrapper(source.stream, source.encoding, "replace")
+        text = as_text(source.stream, source.encoding())
         lines = iter(lambda: text.readline(MAX_NUMBER_CHARACTERS), "")
         for line in islice(lines, q):
             if match := LABEL.fullmatch(line):

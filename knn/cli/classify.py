@@ -53,7 +53,7 @@ def command(source: str, destination: str, mpi: bool, split: str | None, **given
     if (columns is None) != (train is None):
         raise click.UsageError(f"A table needs {TABLE_OPTIONS}.")
     with_ids = given["neighbours"] is not None
-    read = partial(tables.read, train if columns else source, columns, source, method, with_ids)
+    read = partial(tables.read, train if columns else source, given, source, method, with_ids)
     run = partial(classify, read, method, given["k"], Outputs(*outputs, inputs))
     if mpi:
         from knn.parallel.ranks import Ranks

@@ -40,7 +40,7 @@ def command(source: str, max_k: int, plot: str | None, **given: Any) -> None:
     ):
         with nullcontext() if columns else advising(source, "--label COLUMN"):
             result = evaluate(
-                tables.read(source, columns, None, method, with_ids=False), method, max_k
+                tables.read(source, given, None, method, with_ids=False), method, max_k
             )
         if picture and kind:
             from knn.tasks.plot import draw

@@ -53,6 +53,17 @@ encoding = click.option(
     callback=_checked_by(_text_encoding),
     help="That of text which is not Unicode, such as cp1250.",
 )
+na = click.option(
+    "--na",
+    metavar="TEXT",
+    multiple=True,
+    help="How a text table spells a missing value, in place of NA, ? and the like; repeatable.",
+)
+look_alikes = click.option(
+    "--look-alikes",
+    type=click.Choice(["merge", "keep"]),
+    help="Whether labels or categories like Cat and cat are one, or stay two.",
+)
 device = click.option(
     "--device",
     metavar="SPEC",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from knn.cli import options, tables
+from knn.formats.columns import folded
 from knn.formats.index_file import is_index
 from knn.tasks.loading import Method
 
@@ -70,6 +71,7 @@ def _as_saved(saved: "Saved", method: Method, given: dict[str, Any]) -> Method:
     changes = {
         "--standardise": method.standardise and not saved.scale,
         "--categorical": not _alike(given["categorical"]) <= _alike(coding.categories),
+        "--coordinate": not _alike(given["coordinate"]) <= _alike(coding.columns),
         "--ignore": _alike(given["ignore"]) & _alike(coding.columns),
     }
     for option in filter(changes.get, changes):
@@ -79,6 +81,4 @@ def _as_saved(saved: "Saved", method: Method, given: dict[str, Any]) -> Method:
 
 
 def _alike(columns: Iterable[str]) -> set[str]:
-    from knn.formats.tables.names import folded
-
     return set(map(folded, columns))

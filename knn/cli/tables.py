@@ -33,6 +33,12 @@ coordinates = _together(
         "--ignore", metavar="COLUMN", multiple=True, help="Leave out a column; repeatable."
     ),
     click.option(
+        "--coordinate",
+        metavar="COLUMN",
+        multiple=True,
+        help="Measure a column although it looks like an id; repeatable.",
+    ),
+    click.option(
         "--categorical", metavar="COLUMN", multiple=True, help="Code a column one-hot; repeatable."
     ),
     click.option(
@@ -40,6 +46,14 @@ coordinates = _together(
         type=click.Choice(["mean", "skip"]),
         help="Fill in empty cells, NA and ? with the points' mean, or leave their rows out.",
     ),
+    shared.na,
+    shared.look_alikes,
+    click.option(
+        "--decimal",
+        type=click.Choice(["point", "comma"]),
+        help="The decimal mark, where numbers like 1.200 leave it in doubt.",
+    ),
+    click.option("--no-totals", is_flag=True, help="Keep a last row that sums the others."),
     shared.header,
     shared.encoding,
     click.option(
@@ -60,6 +74,7 @@ labelled = _together(
     click.option("--label", metavar="COLUMN", help="The training table's column of labels."),
     click.option("--labels", metavar="FILE", help="Take the labels from a file of their own."),
     click.option("--regress", is_flag=True, help="Average the labels as numbers, and do not vote."),
+    click.option("--vote", is_flag=True, help="Vote, although the labels look continuous."),
     click.option(
         "--weights",
         type=click.Choice(["uniform", "distance"]),
@@ -71,12 +86,16 @@ labelled = _together(
 
 def table_options(given: dict[str, Any]) -> TableOptions:
     names = "label", "labels", "id", "ignore", "categorical", "missing", "header", "encoding"
-    return TableOptions._make(map(given.get, names))
+    more = "coordinate", "decimal", "na", "look_alikes", "no_totals", "vote"
+    return TableOptions._make(map(given.get, (*names, *more)))
 
 
 def labelled_options(given: dict[str, Any]) -> TableOptions | None:
     """None if no option speaks of a table."""
-    if (chosen := table_options(given)) == TableOptions():
+    if given["vote"] and given["regress"]:
+        raise click.UsageError("Give --vote or --regress, and not both.")
+    chosen = table_options(given)
+    if chosen._replace(encoding=None, vote=False) == TableOptions():
         return None
     if chosen.label is None and chosen.labels_file is None:
         raise click.UsageError("A table needs --label COLUMN.")
@@ -116,11 +135,11 @@ def check_metric(metric: Metric, given: dict[str, Any]) -> None:
 
 
 def read(
-    training: str, options: TableOptions | None, new: str | None, method: Method, with_ids: bool
+    training: str, given: dict[str, Any], new: str | None, method: Method, with_ids: bool
 ) -> Dataset:
-    """Without `options`, `training` is a job file, which holds its own queries."""
-    if options is None:
-        dataset = from_job(training, method.devices)
+    """Without options for a table, `training` is a job file, which holds its own queries."""
+    if (options := labelled_options(given)) is None:
+        dataset = from_job(training, method.devices, given["encoding"])
     else:
         from knn.tasks.tables.reading import Tables
 

@@ -90,6 +90,8 @@ def encode(folder: str, source: str, ids: bool, encoding: str | None) -> None:
     "--vocab-size", type=click.IntRange(1), metavar="N", help="Tokens to learn.  [default: 2000]"
 )
 @tokenizer_options(default=True)
+@options.na
+@options.look_alikes
 @options.header
 @options.encoding
 @options.device

@@ -1,6 +1,7 @@
 """The check of the arrays that users bring."""
 
-from collections.abc import Sequence
+import mmap
+import sys
 from numbers import Real
 from typing import Any
 
@@ -13,31 +14,37 @@ from knn.arrays import (
     Values,
     aligned_empty,
     each_piece,
-    is_mapped,
     is_single,
+    mapping_of,
     pieces,
     sample_rows,
 )
 from knn.errors import InputError
+from knn.formats.columns import Names, names_of, places_of
+from knn.formats.digits import with_every_digit
 from knn.limits import MAX_DIMENSIONS
-
-Names = Sequence[str] | None  # of a table's columns
+from knn.system.memory import require_memory
 
 
 def as_points(values: ArrayLike, *, is_ours: bool = False) -> RowSource:
-    """Checked rows that are safe from later writes: float32 if that holds them, else 64 bits wide.
+    """Checked rows that are safe from later writes: float32 if that holds them, and else wider.
 
-    An ordinary array is copied. A read-only or memory-mapped one is trusted to stay as it is.
+    They are a copy, unless they are a file that is mapped read-only.
     """
     array, names = _numeric(values, "points"), names_of(values)
     dtype = _sufficient(array.dtype)
     if dtype != np.float32 and is_single(array[sample_rows(len(array), 32)]):
         dtype = np.dtype(np.float32) if _all_single(array) else dtype
-    if _lies_as(array, dtype) and (is_ours or _is_steady(array)):
+    mapping = mapping_of(array)
+    if is_file := mapping is not None and _is_read_only(mapping):
+        array = _holding_open(array, mapping)
+    if _lies_as(array, dtype) and (is_file or (is_ours and mapping is None)):
         return _checked(array, array, "points", names)
-    if is_mapped(array):  # it is converted a block at a time
+    if is_file:  # it is converted a block at a time
         _checked(array, array, "points", names)
         return LazyRows(array.shape, lambda rows: np.ascontiguousarray(array[rows], dtype))
+    if mapping is not None:
+        require_memory(array.size * dtype.itemsize, 'a copy of points not mapped with mode "r"')
     return _checked(array, aligned_empty(array.shape, dtype), "points", names)
 
 
@@ -47,16 +54,16 @@ def as_queries(values: ArrayLike, wanted: Names, what: str = "queries") -> Value
     dtype = _sufficient(array.dtype)
     matrix = array if _lies_as(array, dtype) else aligned_empty(array.shape, dtype)
     _checked(array, matrix, what, names)
-    if names is None or wanted is None or list(names) == list(wanted):
-        return matrix
-    places = {name: place for place, name in enumerate(names)}
-    if len(places) == len(names) == len(wanted) and places.keys() == set(wanted):
-        return matrix.take([places[name] for name in wanted], axis=1)
-    for name, own in zip(wanted, names, strict=False) if len(names) == len(wanted) else ():
-        if name != own and name in places:
-            cause = f"column {name!r} is not where the points have it, and the other names differ"
-            raise InputError(f"{what}: {cause}")
-    return matrix
+    places = places_of(wanted, names, what)
+    return matrix if places is None else matrix.take(places, axis=1)
+
+
+def refuse_masked(values: object, what: str) -> None:
+    """NumPy drops the mask of a masked array, and of each in a list."""
+    if "numpy.ma" in sys.modules:  # or else there can be none
+        parts = values if isinstance(values, list | tuple) else [values]
+        if any(isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part) for part in parts):
+            raise InputError(f"{what} must have no masked values")
 
 
 def as_rows(values: Any) -> tuple[Any, bool]:
@@ -81,15 +88,10 @@ def in_common_type(points: RowSource, more: Values) -> Values:
                 for piece in pieces(rows.shape[1], 0, len(rows))
             )
 
-    for dtype in (own, np.dtype("f8"), np.dtype("i8"), np.dtype("u8")):
+    for dtype in (own, np.dtype("f8"), np.dtype("i8"), np.dtype("u8"), np.dtype("g")):
         if holds(dtype, more) and (own.char + dtype.char == "fd" or holds(dtype, points)):
             return more.astype(dtype, copy=False)
     raise InputError(f"no one type holds both these {more.dtype} points and the {own} ones exactly")
-
-
-def names_of(values: object) -> Names:
-    """The names of a data frame's columns."""
-    return [str(name) for name in values.columns] if hasattr(values, "columns") else None
 
 
 def in_range(values: Values) -> NDArray[np.bool_]:
@@ -104,7 +106,7 @@ def _sufficient(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The type in which such values are kept."""
     if np.can_cast(dtype, np.float32):
         return np.dtype(np.float32)
-    return np.dtype(f"{dtype.kind}8" if dtype.itemsize == 8 else np.float64)
+    return np.dtype(f"{dtype.kind}{dtype.itemsize}" if dtype.itemsize >= 8 else np.float64)
 
 
 def _lies_as(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
@@ -145,17 +147,22 @@ def _fault(what: str, row: int, column: int, names: Names, holds: str) -> InputE
     return InputError(f"{what}: row {row} holds {holds} (column {name})")
 
 
-def _is_steady(array: NDArray[Any]) -> bool:
-    """A read-only view of a writable array, as pandas gives, is not."""
-    owner = array.base if isinstance(array.base, np.ndarray) else array
-    return isinstance(owner, np.memmap) or not owner.flags.writeable
+def _is_read_only(mapping: mmap.mmap) -> bool:
+    with memoryview(mapping) as view:
+        return view.readonly
+
+
+def _holding_open(array: NDArray[Any], mapping: Any) -> NDArray[Any]:
+    """The same array, in a way that stops its owner from closing the mapping."""
+    whole = np.frombuffer(mapping, np.uint8)
+    offset = array.ctypes.data - whole.ctypes.data if array.size else 0
+    return np.ndarray(array.shape, array.dtype, whole, offset, array.strides)
 
 
 def _numeric(values: ArrayLike, what: str) -> NDArray[Any]:
     if hasattr(values, "toarray"):
         raise InputError(f"{what} must be dense: call toarray() on a sparse matrix")
-    if hasattr(values, "recordmask") and np.ma.is_masked(values):
-        raise InputError(f"{what} must have no masked values")
+    refuse_masked(values, what)
     array: NDArray[Any] = np.empty(0)
     try:
         array = np.asarray(values)
@@ -173,4 +180,4 @@ def _numeric(values: ArrayLike, what: str) -> NDArray[Any]:
         raise InputError(f"{what} must be a 2-D array with a row each, not of shape {array.shape}")
     if not 1 <= array.shape[1] <= MAX_DIMENSIONS:
         raise InputError(f"{what} must have 1 to {MAX_DIMENSIONS:,} columns, not {array.shape[1]}")
-    return array
+    return with_every_digit(array, values, what)

@@ -14,12 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codegen.shape import ceil_div
-from knn.arrays import Flags, RowSource, aligned_empty, pieces
+from knn.arrays import Flags, RangeRows, RowSource, aligned_empty, pieces
 from knn.errors import InputError, file_error
-from knn.formats.arrays import Names
+from knn.formats.columns import Names
 from knn.formats.output import Output, open_output
 from knn.limits import MAX_DIMENSIONS
-from knn.system import log
 from knn.system.memory import require_memory
 
 MAGIC = b"knnindex"
@@ -41,6 +40,7 @@ class Stored(NamedTuple):
     columns: Names = None
     normalised: bool = False  # format 1 kept only float32 unit vectors for the cosine metric
     held: Flags | None = None  # whether each row so far is among the points, unless all are
+    table: Any = None  # JSON, in which knn-search says how the points came from a table
 
 
 def write_index(path: str, stored: Stored) -> None:
@@ -48,9 +48,9 @@ def write_index(path: str, stored: Stored) -> None:
         store(output, stored)
 
 
-def store(output: Output, stored: Stored, table: object = None) -> None:
-    """`table` is any JSON value, in which knn-search says how the points came from a table."""
-    points, p = stored.points, math.nan if stored.p is None else stored.p
+def store(output: Output, stored: Stored) -> None:
+    points, table = _storable(stored.points), stored.table
+    p = math.nan if stored.p is None else stored.p
     described = stored.columns if table is None else {"columns": stored.columns, "table": table}
     dtype, names = points[:0].dtype.newbyteorder("<"), json.dumps(described).encode()
     if len(names) >= 1 << 32:
@@ -77,13 +77,6 @@ def is_index(path: str) -> bool:
 
 
 def read_index(path: str) -> Stored:
-    stored, table = read_with_table(path)
-    if isinstance(table, dict) and table.get("scale"):
-        log.warning("%s: the points are standardised, and only knn-search scales queries too", path)
-    return stored
-
-
-def read_with_table(path: str) -> tuple[Stored, Any]:
     damaged = file_error(path, None, "the saved index is damaged or cut short")
     with open(path, "rb") as file:
         header = file.read(HEADER.size)
@@ -126,4 +119,17 @@ def read_with_table(path: str) -> tuple[Stored, Any]:
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise damaged from error
     power = None if math.isnan(p) else p
-    return Stored(points, metric, power, columns, bool(flags & NORMALISED), held), table
+    return Stored(points, metric, power, columns, bool(flags & NORMALISED), held, table)
+
+
+def _storable(points: RowSource) -> RowSource:
+    """The file has no long doubles."""
+    if points[:0].dtype.itemsize <= 8:
+        return points
+    for dtype in (np.int64, np.uint64):
+        parts = (points[piece] for piece in pieces(points.shape[1], 0, len(points)))
+        with np.errstate(invalid="ignore"):
+            if all((part.astype(dtype) == part).all() for part in parts):
+                return RangeRows(points.shape, lambda place: points[place].astype(dtype))  # noqa: B023
+    cause = "a saved index cannot hold numbers of over 15 digits beside fractions"
+    raise InputError(f"{cause}: count them from a later start, or standardise them")

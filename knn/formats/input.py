@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple, TextIO
 
 from knn.errors import file_error
 from knn.limits import FREELY_UNPACKED_BYTES, MAX_EXPANSION
@@ -31,22 +31,36 @@ class Input(NamedTuple):
     stream: BinaryIO  # all the bytes, the head included
     mappable: bool = False  # whether the stream is the whole of a regular file
 
-    @property
-    def encoding(self) -> str:
-        """Which of Unicode's forms, if this is text."""
+    def encoding(self, named: str | None = None) -> str:
+        """What a byte order mark shows, or else what the user names, or else a form of Unicode."""
         if self.head.isascii() and b"\0" not in self.head:  # spares most runs the import
-            return "utf-8"
+            return named or "utf-8"
         import json
 
-        return json.detect_encoding(self.head)
-
-    def decoding(self, named: str | None) -> str | None:
-        """The encoding that a byte order mark shows, or else the one that the user names."""
-        return self.encoding if self.encoding in ("utf-8-sig", "utf-16", "utf-32") else named
+        form = json.detect_encoding(self.head)
+        return form if form in ("utf-8-sig", "utf-16", "utf-32") else named or form
 
 
 def name_of(path: str) -> str:
     return "standard input" if path == "-" else path
+
+
+def as_text(stream: IO[bytes], encoding: str) -> TextIO:
+    """The one way from bytes to text. A byte that does not decode becomes a surrogate."""
+    return io.TextIOWrapper(stream, encoding, "surrogateescape")
+
+
+def in_utf8(text: str, encoding: str, name: str, line: int) -> bytes:
+    """Refuses text from `as_text` that did not decode. It begins on that line of its file."""
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        line += text.count("\n", 0, error.start)
+        raise file_error(name, line, not_in(encoding)) from error
+
+
+def not_in(encoding: str) -> str:
+    return f"this cannot be read as {encoding}: name its encoding with --encoding"
 
 
 def other_format(head: bytes) -> str | None:

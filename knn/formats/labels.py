@@ -39,21 +39,40 @@ def encode(labels: NDArray[Any]) -> tuple[NDArray[Any], Labels]:
     return classes, codes.take(twins)
 
 
-def encode_spellings(labels: Sequence[str]) -> tuple[list[str], Labels]:
+def _composed(label: str) -> str:
+    return unicodedata.normalize("NFC", label)
+
+
+def same_value(label: str) -> object:
+    """Equal for 1 and 1.0, and for Unicode's two spellings of é. 007 is a code, and not 7."""
+    number = label.replace(",", ".") if re.fullmatch(r"-?\d+,(\d\d?|\d{4,})", label) else label
+    if NUMBER.fullmatch(number) and not re.match(r"[-+]?0\d", number):
+        return Decimal(number)
+    return _composed(label)
+
+
+def same_look(label: str) -> object:
+    """Also equal for two that a person may take for one, as Cat and cat."""
+    return same_value(" ".join(unicodedata.normalize("NFKC", label).casefold().split()))
+
+
+def encode_spellings(
+    labels: Sequence[str], meaning: Callable[[str], object] = same_value
+) -> tuple[list[str], Labels]:
     """As `encode`, for labels from a text file. If all are numbers, 9 comes before 10.
 
-    Unicode's composed and decomposed spellings are one label, written composed if it ever is.
+    Spellings with the same `meaning` are one label, which is written in the shortest of them.
     """
+    spellings: dict[object, str] = {}
+    for label in sorted(set(labels), key=lambda label: (len(label), label)):
+        spellings.setdefault(meaning(label), label)
 
     def in_order(distinct: set[str]) -> list[str]:
-        names = sorted(distinct)
+        names = sorted(distinct, key=_composed)
         return sorted(names, key=Decimal) if all(map(NUMBER.fullmatch, names)) else names
 
-    composed = [unicodedata.normalize("NFC", label) for label in labels]
-    spellings = dict(zip(composed, labels, strict=True))
-    spellings |= {label: label for label in labels if label in spellings}
-    names, codes = _by_hashing(composed, in_order)
-    return [spellings[name] for name in names], codes
+    chosen = {label: spellings[meaning(label)] for label in set(labels)}
+    return _by_hashing([chosen[label] for label in labels], in_order)
 
 
 def _by_hashing(

@@ -4,7 +4,7 @@ from typing import Any
 
 from knn.errors import InputError
 
-VERSION = 2  # a state with no stamp is 1
+VERSION = 3  # a state with no stamp is 1
 STAMP = "_knn_format"
 
 

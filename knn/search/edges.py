@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from codegen.power import INFINITY
 from knn.arrays import Doubles, Flags, Keys, Longs
 from knn.errors import InputError
+from knn.formats.arrays import refuse_masked
 from knn.metrics import Metric, to_24_bits
 from knn.runtime.keys import NO_NEIGHBOUR
 from knn.search.frame import ROUNDING, Frame
@@ -27,6 +28,7 @@ def checked_radii(radius: ArrayLike, count: int, metric: Metric, name: str = "ra
     """One radius, or one for each query, rounded as the distances are."""
     if metric.name == "inner_product":
         raise InputError(f"a {name} needs a distance, and inner_product is none")
+    refuse_masked(radius, f"a {name}")
     radii = np.asarray(radius)
     if radii.dtype.kind not in "iuf" or not (radii >= 0).all():
         raise InputError(f"a {name} must be a number that is not negative")

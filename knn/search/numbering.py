@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from knn.arrays import Flags, Integers, Longs
+from knn.arrays import Flags, Integers, Longs, Values
 from knn.errors import InputError
 from knn.plan.subset import Subset
 
@@ -68,10 +68,7 @@ class Numbering:
 
     def subset(self, where: ArrayLike) -> Subset | None:
         """The live places among those that a mask or an array of rows names, unless that is all."""
-        try:
-            given = np.asarray(where)
-        except ValueError:
-            given = np.empty((0, 0))
+        given = _unmasked(where)
         if given.dtype != bool:
             places = self._places_of(self._numbers(given, "where"))
             flags = np.zeros(self.places + 1, bool)
@@ -100,12 +97,12 @@ class Numbering:
 
     def _numbers(self, rows: ArrayLike, name: str) -> Longs:
         mask = "a mask, or " * (name == "where")
-        try:
-            numbers = np.asarray(rows)
-        except ValueError:
-            numbers = np.empty((0, 0))
+        numbers = _unmasked(rows)
         if numbers.ndim > 1 or (numbers.size and numbers.dtype.kind not in "iu"):
             raise InputError(f"{name} must be {mask}a 1-D array of whole numbers")
+        if numbers.size in (self.issued, self.alive) and _are_flags(numbers):
+            advice = "give it as bool" if name == "where" else "give numpy.flatnonzero of it"
+            raise InputError(f"{name} looks like a mask of {numbers.dtype}, not rows: {advice}")
         if (is_unknown := (numbers < 0) | (numbers >= self.issued)).any():
             known = f"the rows are 0 to {self.issued - 1:,}"
             raise InputError(f"there is no row {numbers[is_unknown][0]}: {known}")
@@ -118,3 +115,20 @@ class Numbering:
         later, places = rows - (self.issued - self.places), first.searchsorted(rows)
         places[first.take(places, mode="clip") != rows] = -1
         return np.where(later >= len(first), later, places)
+
+
+def _unmasked(given: ArrayLike) -> Values:
+    """A mask, or rows. What a masked array hides is left out."""
+    if hasattr(given, "recordmask") and isinstance(given, np.ma.MaskedArray) and given.ndim <= 1:
+        return np.asarray(given.filled(False) if given.dtype == bool else given.compressed())
+    try:
+        return np.asarray(given)
+    except ValueError:
+        return np.empty((0, 0))
+
+
+def _are_flags(numbers: Values) -> bool:
+    """Whether they repeat, and each is 0 or one other value, as 1 or 255."""
+    if numbers.size < 2 or not ((numbers == 0) | (numbers == numbers.max())).all():
+        return False
+    return numbers.size > 2 or bool(numbers[0] == numbers[1])

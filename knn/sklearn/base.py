@@ -17,6 +17,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from knn.arrays import Doubles, Floats, Longs
 from knn.errors import InputError
 from knn.formats import pickles
+from knn.formats.arrays import refuse_masked
+from knn.formats.digits import with_every_digit
 from knn.index import Index
 from knn.limits import whole_number
 from knn.metrics import POWERS, Metric
@@ -85,7 +87,11 @@ class NeighborsBase(BaseEstimator):
     def _queries(self, X: ArrayLike | None) -> ArrayLike | None:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        return None if X is None else validate_data(self, X, reset=False, **UNCHECKED)
+        return None if X is None else self._validated(X, reset=False)
+
+    def _validated(self, X: ArrayLike, *, reset: bool = True) -> ArrayLike:
+        refuse_masked(X, "X")
+        return as_given(validate_data(self, X, reset=reset, **UNCHECKED), X)
 
     def _graph(
         self, values: NDArray[Any] | None, rows: Longs, offsets: Longs | None = None
@@ -175,6 +181,13 @@ class Within(NeighborsBase):
     def _within(self, X: ArrayLike | None, radius: ArrayLike | None) -> tuple[Floats, Longs, Longs]:
         queries = self._queries(X)
         return self._index.search_radius(queries, self.radius if radius is None else radius)
+
+
+def as_given(checked: Any, X: ArrayLike) -> ArrayLike:
+    """scikit-learn's checks turn columns of different types into doubles, which may lose digits."""
+    is_dense = isinstance(checked, np.ndarray)
+    points: ArrayLike = with_every_digit(checked, X, "X") if is_dense else checked
+    return points
 
 
 def ragged(values: NDArray[Any], offsets: Longs) -> Ragged:

@@ -38,7 +38,7 @@ class AmongWithin(Supervised, Within):
             lists: Any = self.weights(ragged(distances, offsets))
             if [np.shape(each) for each in lists] != [(size,) for size in sizes.tolist()]:
                 raise InputError("weights must return an array for each array that it is given")
-            return np.concatenate([[], *lists])
+            return np.concatenate([[], *(np.ma.filled(each, 0) for each in lists)])
         if self.weights != "distance":
             return None
         # A query that coincides with some points listens to those alone. The nearest comes first.

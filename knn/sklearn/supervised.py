@@ -24,7 +24,8 @@ class AmongNearest(Supervised, Nearest):
         distances, rows = self._nearest(X)
         if not callable(self.weights):
             return rows, inverse_distances(distances) if self.weights == "distance" else None
-        weights = np.asarray(self.weights(distances.astype(np.float64)), np.float64)
+        given = self.weights(distances.astype(np.float64))
+        weights = np.ma.filled(np.ma.asarray(given, np.float64), 0)  # a masked one has no say
         if weights.shape != rows.shape:
             raise InputError(f"weights must return the shape {rows.shape}, not {weights.shape}")
         check_totals(weights.sum(axis=1))

@@ -13,8 +13,9 @@ from sklearn.utils.validation import validate_data
 
 from knn.arrays import Doubles, Labels
 from knn.errors import InputError
+from knn.formats.arrays import refuse_masked
 from knn.formats.labels import encode
-from knn.sklearn.base import UNCHECKED, NeighborsBase, Weighting, check_choice
+from knn.sklearn.base import UNCHECKED, NeighborsBase, Weighting, as_given, check_choice
 from knn.tasks.vote import WEIGHTINGS
 
 if TYPE_CHECKING:
@@ -25,12 +26,14 @@ if TYPE_CHECKING:
 class Supervised(MultiOutputMixin, NeighborsBase):
     weights: Weighting = "uniform"
 
-    def _validated(self, X: ArrayLike, y: ArrayLike) -> tuple[ArrayLike, NDArray[Any]]:
+    def _validated_with_targets(self, X: ArrayLike, y: ArrayLike) -> tuple[ArrayLike, NDArray[Any]]:
         self._check_weights()
+        refuse_masked(X, "X")
+        refuse_masked(y, "y")
         points, targets = validate_data(self, X, y, multi_output=True, **UNCHECKED)
         if not isinstance(targets, np.ndarray):
             raise InputError("y must be dense: call toarray() on a sparse matrix")
-        return points, targets
+        return as_given(points, X), targets
 
     def _check_weights(self) -> None:
         if self.weights is not None and not callable(self.weights):
@@ -39,7 +42,7 @@ class Supervised(MultiOutputMixin, NeighborsBase):
 
 class Classifier(ClassifierMixin, Supervised):
     def fit(self, X: ArrayLike, y: ArrayLike) -> "Self":
-        points, labels = self._validated(X, y)
+        points, labels = self._validated_with_targets(X, y)
         if labels.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected: use y.ravel()"
             warnings.warn(message, DataConversionWarning, stacklevel=2)
@@ -65,7 +68,7 @@ class Classifier(ClassifierMixin, Supervised):
 
 class Regressor(RegressorMixin, Supervised):
     def fit(self, X: ArrayLike, y: ArrayLike) -> "Self":
-        points, targets = self._validated(X, y)
+        points, targets = self._validated_with_targets(X, y)
         targets = np.array(targets, np.float64, order="C")
         if not np.isfinite(targets).all():  # None in an array of objects
             raise InputError(f"y: row {np.argwhere(~np.isfinite(targets))[0, 0]} is not finite")

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import validate_data
 
-from knn.sklearn.base import MODES, UNCHECKED, Graph, Nearest, Within, check_choice
+from knn.sklearn.base import MODES, Graph, Nearest, Within, check_choice
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -15,7 +14,7 @@ class NearestNeighbors(Nearest, Within):
     """Finds each query's k nearest training rows, or those within a radius."""
 
     def fit(self, X: ArrayLike, y: object = None) -> "NearestNeighbors":
-        self._fit(validate_data(self, X, **UNCHECKED))
+        self._fit(self._validated(X))
         return self
 
 
@@ -27,7 +26,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
 
     def fit(self, X: ArrayLike, y: object = None) -> "KNeighborsTransformer":
         check_choice("mode", self.mode, MODES)
-        self._fit(validate_data(self, X, **UNCHECKED))
+        self._fit(self._validated(X))
         self._n_features_out = self.n_samples_fit_
         return self
 

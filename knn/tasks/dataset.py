@@ -26,6 +26,12 @@ class TableOptions(NamedTuple):
     missing: str | None = None  # mean or skip
     header: bool | None = None
     encoding: str | None = None
+    coordinates: tuple[str, ...] = ()  # even if they look like ids
+    decimal: str | None = None  # point or comma
+    na: tuple[str, ...] = ()
+    look_alikes: str | None = None  # merge or keep
+    no_totals: bool = False
+    vote: bool = False  # even on labels that look continuous
 
 
 class Origin(NamedTuple):
@@ -90,7 +96,7 @@ class Dataset(NamedTuple):
         return RangeRows((self.n,), lambda rows: self.points(rows.start, rows.stop)[1])
 
 
-def from_job(path: str, devices: Selection) -> Dataset:
-    job = open_job(path, devices)
+def from_job(path: str, devices: Selection, encoding: str | None = None) -> Dataset:
+    job = open_job(path, devices, encoding)
     n, d, _, q, k = job.header
     return Dataset(job.name, n, d, q, k, job.points, job.queries, job)

@@ -104,7 +104,7 @@ class Loader:
         convert = self._method.metric.convert
         if not self._method.standardise:
             return convert
-        from knn.tasks.standardise import Scale
+        from knn.standardise import Scale
 
         scale = Scale.of(points)
         return (lambda values: convert(scale.applied(values))) if convert else scale.applied

@@ -16,6 +16,7 @@ from knn.plan.batch import Advance
 from knn.search.edges import checked_radii
 from knn.search.neighbours import Scope
 from knn.search.radius import BYTES_PER_NEIGHBOUR, search_radius
+from knn.standardise import Scale
 from knn.tasks import stats
 from knn.tasks.classify import DEFAULT_K
 from knn.tasks.dataset import Dataset, TableOptions
@@ -24,7 +25,6 @@ from knn.tasks.loading import Method
 from knn.tasks.places import in_radians
 from knn.tasks.progress import ProgressBar
 from knn.tasks.search import Found, Search
-from knn.tasks.standardise import Scale
 from knn.tasks.tables.reading import Tables
 from knn.tasks.tables.saved import Saved
 
@@ -72,7 +72,7 @@ def _read(
         tables = Tables(options, method, with_ids=True, with_means=request.save is not None)
         dataset = tables.dataset(request.points, request.queries)
         scale = Scale.of(dataset.all_points()) if method.standardise else None
-        id_column = options.id
+        id_column = tables.id_column
     else:
         saved = saved.with_means() if request.save or options.missing == "mean" else saved
         scale, id_column = saved.scale, options.id or saved.id_column

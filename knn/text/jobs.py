@@ -48,27 +48,31 @@ def classify_file(
     text: str | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    na: tuple[str, ...] = (),
+    look_alikes: str | None = None,
     **settings: Any,
 ) -> None:
     from knn.text.classifier import Classifier  # the other commands need no device
-    from knn.text.labelled import read_labelled  # nor Polars
+    from knn.text.labelled import USUAL_NAMES, read_labelled  # nor Polars
 
     if train == source == "-":
         raise InputError("--train and LINES cannot both be standard input")
     with open_output(destination, train) as output:
-        texts, labels = read_labelled(train, label, text, header, encoding)
+        texts, labels = read_labelled(train, label, text, header, encoding, na, look_alikes)
         batches = in_batches(read_lines(source, encoding=encoding), LINES_AT_ONCE)
         first = next(batches, [])  # a missing file shows before the work starts
-        if first and _is_header(first[0], label):
-            log.warning("%s looks like a table, but is read as a sentence a line", name_of(source))
+        if first and _is_header(first[0], [label, text, *USUAL_NAMES]):
+            cause = "this looks like a table's header, and LINES must be one sentence a line"
+            raise file_error(name_of(source), 1, cause)
         classifier = Classifier(texts, labels, options, **settings)
         for batch in chain([first], batches):
             output.write(_as_lines(classifier.classify(batch)))
 
 
-def _is_header(line: str, label: str) -> bool:
+def _is_header(line: str, names: list[str | None]) -> bool:
     cells = [cell.strip(' "').casefold() for cell in re.split("[,;\t]", line)]
-    return len(cells) > 1 and label.casefold() in cells
+    is_named = any(name and name.casefold() in cells for name in names)
+    return len(cells) > 1 and is_named and all(len(cell.split()) <= 2 for cell in cells)
 
 
 def _as_lines(lines: Iterable[str]) -> bytes:

@@ -1,10 +1,9 @@
 """Labelled sentences from a user's table."""
 
 from knn.errors import InputError, file_error
-from knn.formats.labels import encode_spellings
-from knn.formats.tables.categories import CategoryReader, warn_of_look_alikes
+from knn.formats.tables.categories import CategoryReader, distinct
 from knn.formats.tables.reader import Reading, TableFile
-from knn.formats.tables.spelling import EMPTY, is_number
+from knn.formats.tables.spelling import is_number
 from knn.formats.tables.table import Table
 from knn.limits import MAX_TEXT_CHARACTERS
 from knn.system import log
@@ -14,29 +13,36 @@ USUAL_NAMES = ("text", "sentence")
 
 
 def read_labelled(
-    path: str, label: str, text: str | None, header: bool | None = None, encoding: str | None = None
+    path: str,
+    label: str,
+    text: str | None,
+    header: bool | None = None,
+    encoding: str | None = None,
+    na: tuple[str, ...] = (),
+    look_alikes: str | None = None,
 ) -> tuple[list[str], list[str]]:
     """The sentences and their labels."""
     words = [column for column in (label, text) if column and not is_number(column)]
-    table = TableFile(path, Reading(header, encoding), words).whole()
+    source = TableFile(path, Reading(header, encoding, na=na), words)
+    table = source.whole()
     label, file = table.names.find(label), table.names.file
     if not len(table):
         raise file_error(file, None, "there are no rows to learn from")
     text = _text_column(table, label) if text is None else table.names.find(text)
     if text == label:
         raise file_error(file, None, f"column {label!r} cannot be both text and label")
-    texts, labels = table.text(text).to_list(), CategoryReader(label, EMPTY)
+    texts, labels = table.text(text).to_list(), CategoryReader(label, source.missing)
     codes = labels.read(table)
     if labels.first_break:
         raise InputError(f"{labels.first_break.where}: the label has a line break in it")
     if labels.first_gap:
-        raise InputError(f"{labels.first_gap.where}: column {label!r} has no value")
+        advice = labels.advice("leave the row out")
+        raise InputError(f"{labels.first_gap.where}: column {label!r} has no value ({advice})")
     for row in (row for row, each in enumerate(texts) if len(each) > MAX_TEXT_CHARACTERS):
         raise table.error(row, f"the text has more than {MAX_TEXT_CHARACTERS:,} characters")
     if not any(map(split_whitespace, texts)):
         raise file_error(file, None, f"column {text!r} is empty")
-    classes, places = encode_spellings(labels.spellings())
-    warn_of_look_alikes(file, classes, "labels")
+    classes, places = distinct(labels.spellings(), look_alikes, file, "labels")
     return texts, [classes[place] for place in places[codes]]
 
 

@@ -1,15 +1,12 @@
 """Users' text files, a line at a time."""
 
-import io
-import re
 from collections.abc import Iterable, Iterator
 
 from knn.errors import file_error
-from knn.formats.input import name_of, open_input
+from knn.formats.input import as_text, in_utf8, name_of, not_in, open_input
 from knn.limits import MAX_TEXT_CHARACTERS
 
 BATCH_CHARACTERS = 1 << 20
-_NOT_TEXT = re.compile("[\udc80-\udcff]")  # surrogates stand for bytes that did not decode
 
 
 def read_lines(path: str, *, cut: bool = False, encoding: str | None = None) -> Iterator[str]:
@@ -17,18 +14,14 @@ def read_lines(path: str, *, cut: bool = False, encoding: str | None = None) -> 
 
     With `cut`, a line may have any length, and comes in pieces that end between words.
     """
-    cause = f"this is not {encoding or 'UTF-8'} text: name its encoding with --encoding"
     number, rest = 1, ""
     try:
         with open_input(path) as source:
-            text = io.TextIOWrapper(
-                source.stream, source.decoding(encoding) or source.encoding, "surrogateescape"
-            )
+            text = as_text(source.stream, source.encoding(encoding))
             while line := rest + text.readline(MAX_TEXT_CHARACTERS + 1 - len(rest)):
                 if "\0" in line:
                     raise file_error(name_of(path), number, "a NUL byte: this is not plain text")
-                if not line.isascii() and _NOT_TEXT.search(line):
-                    raise file_error(name_of(path), number, cause)
+                in_utf8(line, text.encoding, source.name, number)
                 if len(line) <= MAX_TEXT_CHARACTERS or line[-1] == "\n":
                     number, rest = number + 1, ""
                     yield line.removesuffix("\n")
@@ -41,7 +34,7 @@ def read_lines(path: str, *, cut: bool = False, encoding: str | None = None) -> 
                         name_of(path), number, f"{'a word' if cut else 'this line'} {rule}"
                     )
     except UnicodeError as error:
-        raise file_error(name_of(path), None, cause) from error
+        raise file_error(name_of(path), None, not_in(text.encoding)) from error
 
 
 def in_batches(lines: Iterable[str], size: int) -> Iterator[list[str]]:

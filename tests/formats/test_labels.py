@@ -30,5 +30,5 @@ def test_every_kind(kind):
 
 def test_spelled_numbers_are_in_numeric_order():
     names, codes = encode_spellings(["10", "9", "-1", "9.0", "009", "9"])
-    assert (names, codes.tolist()) == (["-1", "009", "9", "9.0", "10"], [4, 2, 0, 3, 1, 2])
+    assert (names, codes.tolist()) == (["-1", "009", "9", "10"], [3, 2, 0, 2, 1, 2])
     assert encode_spellings(["9", "nan", "10"])[0] == ["10", "9", "nan"]

@@ -117,6 +117,7 @@ def test_a_table_streams_under_a_cap(capped, tmp_path, form):
                     path, row_group_size=50_000
                 )
         options = "--train", f"train.{form}", "--label", "0", "--k", 1, "--memory", "24M"
+        options += ("--vote",)
         for _ in range(2 if n == 9 else 1):  # the first may compile
             done, peak = capped(
                 100, "knn", f"new.{form}", "-", *options, "--standardise", "--kernel", "simd"

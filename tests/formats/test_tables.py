@@ -17,7 +17,6 @@ SAVED = {
     "bom, crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "old mac": CLEAN.replace("\n", "\r").encode(),
     "unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
-    "windows": CLEAN.encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode()),
     "no final newline": CLEAN.strip().encode(),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ",").encode(),

@@ -95,7 +95,7 @@ def test_the_split_follows_the_job(check, ranks, n, q, split):
     [
         "in --k 9 --weights distance --metric cosine --standardise --memory 64K",
         "in --metric cosine",  # the first rank has only zero rows
-        "new.csv --train train.csv --label kind --id id --p 3",
+        "new.csv --train train.csv --label kind --id id --p 3 --vote",
     ],
 )
 def test_every_option_gives_the_bytes_of_one_process(mpiexec, run, tmp_path, split, arguments):

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import knn
+from knn.arrays import is_mapped
 from knn.search import shard
 from knn.search.resident import Resident
 from tests.support.searching import KERNELS
@@ -126,8 +127,8 @@ def test_added_values_keep_every_digit(rng):
     index = knn.Index([[1], [2], [3], [4]])
     index.add([[2**62], [2**62 + 5]])
     np.testing.assert_array_equal(index.search([2**62 + 3], 2), [[2, 3], [5, 4]])
-    with pytest.raises(knn.InputError, match="no one type holds"):
-        index.add([[0.5]])
+    index.add([[0.5]])
+    assert index.search([[2**62 + 3], [0.25]], 1)[1].tolist() == [[5], [6]]
 
 
 def test_columns_are_matched_by_name(rng):
@@ -142,7 +143,7 @@ def test_a_mapped_file_stays_as_it_is(rng, tmp_path):
     index.add(more)
     index.remove(range(1000))
     like_fresh(index, np.vstack([points, more]), np.arange(1200) >= 1000, points, 3)
-    assert isinstance(index._stored.points.base, np.memmap)
+    assert is_mapped(index._stored.points)
 
 
 @pytest.mark.parametrize(

@@ -185,9 +185,12 @@ def test_a_frames_columns_are_matched_by_name(rng, tmp_path):
     (index := knn.Index(FRAME)).save(tmp_path / "index")
     for each in (index, knn.Index.load(tmp_path / "index"), pickle.loads(pickle.dumps(index))):
         assert each.search(FRAME[["y", "z", "x"]], 1)[1].tolist() == [[0], [1]]
-    assert index.search(FRAME.add_prefix("new "), 1)[1].tolist() == [[0], [1]]
-    with pytest.raises(knn.InputError, match="column 'x' is not where the points have it"):
-        index.search(FRAME.set_axis(["y", "x", "w"], axis=1), 1)
+    turned = FRAME[["y", "z", "x"]].set_axis(["Y", " z", "X_"], axis=1)
+    assert index.search(turned, 1)[1].tolist() == [[0], [1]]
+    assert index.search(pd.DataFrame(FRAME.to_numpy()), 1)[1].tolist() == [[0], [1]]
+    for other in (FRAME.add_prefix("new "), FRAME.set_axis(["y", "w", "z"], axis=1)):
+        with pytest.raises(knn.InputError, match=r"there is no column 'x'; .* give an array"):
+            index.search(other, 1)
 
 
 @pytest.mark.parametrize("dtype", ["Float64", "Int64", object])

@@ -90,12 +90,12 @@ def test_arrays_are_matched_by_place(knn):
         knn("new out --train train --labels y.npy --ignore kind")
 
 
-def test_row_names_are_left_out_and_an_id_is_pointed_out(knn, caplog):
+def test_row_names_are_left_out_and_so_is_an_id(knn, caplog):
     files = {"train": ",x,kind\n0,5,a\n900,0,b\n", "new": ",x\n0,1\n"}
     assert knn("new out --train train --label kind --k 1", **files) == ["b"]
     assert not caplog.text
     knn("train out --train train --label kind --k 1")
-    assert "column 'id' counts as a coordinate; --id leaves it out" in caplog.text
+    assert "taking column 'id' for ids; --coordinate measures it" in caplog.text
 
 
 def test_no_new_rows(knn):
@@ -167,4 +167,4 @@ def test_a_plain_job_loads_none_of_this(run):
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0
     assert "numpy" in loaded
-    assert not loaded & {"polars", "sklearn", "knn.tasks.tables", "knn.tasks.standardise"}
+    assert not loaded & {"polars", "sklearn", "knn.tasks.tables", "knn.standardise"}

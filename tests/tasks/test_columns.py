@@ -38,6 +38,8 @@ def test_one_refusal_names_every_column_and_what_helps(commands):
         " (--missing mean fills it in, --missing skip leaves the row out)",
         "train:2: column 'void' has no value (nor in any other row: --ignore leaves it out)",
         "new:3: column 'a' holds 'x', which is not a number",
+        "train: column 'b' only counts the rows"
+        " (--id or --ignore leaves it out, --coordinate measures it)",
         "new: there are no columns 'name', 'day', 'b', 'void' among 'a', 'colour'",
     ]
 
@@ -91,14 +93,6 @@ def test_an_unseen_category_is_as_far_from_one_as_from_another(commands, caplog)
 def test_a_query_that_is_left_out_gets_an_empty_line(commands, new, lines):
     files = {"train": "a,b,y\n1,0,p\n5,0,NA\n6,0,q\n", "new": f"a,b\n{new}"}
     assert commands.knn(f"{ASK} --missing skip", **files) == lines
-
-
-def test_na_is_a_label_unless_values_are_missing(commands, caplog):
-    files = {"train": "a,y\n1,NA\n5,EU\n6,AS\n", "new": "a\n1\n"}
-    assert commands.knn(ASK, **files) == ["NA"]
-    assert "'NA' counts as a label; --missing skip leaves such rows out" in caplog.text
-    assert commands.knn(f"{ASK} --missing mean") == ["EU"]
-    assert "train: left out 1 of 3 rows for a missing label" in caplog.text
 
 
 def test_a_class_whose_rows_are_all_left_out_is_not_reported(commands):
@@ -157,8 +151,8 @@ def test_regression(commands, caplog, memory, weights):
         f"best k = {np.argmin(expected, 0)[0] + 1}: the RMSE over 300 rows"
     )
     assert not caplog.text
-    commands.knn(ASK)
-    assert "the labels look continuous, with 300 values in 300 rows; --regress" in caplog.text
+    with pytest.raises(InputError, match="continuous, with 300 values in 300 rows: --regress"):
+        commands.knn(ASK)
 
 
 def test_a_job_file_may_be_averaged_and_drawn(commands):

@@ -36,7 +36,6 @@ ORDINARY = {
         "t,y\n1700000000000000010,p\n1700000000000000020,q\n",
         "t\n1700000000000000019\n1700000000000000011\n", "--standardise",
     ),
-    "thousands beside hundreds": ("a;y\n1,200;q\n2,500;q\n950;p\n300;p\n", "a\n2400\n3\n", ""),
     "thousands in the new file": ("a;b;y\n1200;3,5;q\n300;2,5;p\n", "a;b\n1.250;3\n2;3\n", ""),
     "quoted thousands": ('a,y\n"1,200.5",q\n300,p\n', 'a,b\n"1,250",0\n2,0\n', ""),
     "spaces in thousands": ("a;y\n1 200,5;q\n300;p\n", "a;b\n1\u00a0250;0\n2;0\n", ""),
@@ -90,29 +89,12 @@ def test_a_blank_line_is_a_missing_label_only_if_the_count_needs_it(commands, la
     assert commands.knn(ask, x="v\n1\n2\n9\n", y=labels) == list(found)
 
 
-def test_a_row_of_totals_is_pointed_out(commands, caplog):
-    commands.search("t - --id name", t="name,a\nx,1\ny,2\nTotal,3\n\n")
-    assert "t:4: the row 'Total' is read like any other" in caplog.text
-
-
-def test_a_header_that_could_be_data_is_pointed_out(commands, caplog):
-    commands.knn(f"{ASK} --label 2", train="0,1,2\n1,2,7\n", new="0,1\n5,5\n")
-    assert "train: taking 0, 1, 2 for the columns' names; --header or --no-header" in caplog.text
-
-
 def test_composed_and_decomposed_labels_are_one(commands, caplog):
     apart = unicodedata.normalize("NFD", "café")
     train = "a,y\n" + "".join(f"1,{label}\n" for label in ["café"] + [apart] * 3 + ["b"] * 3)
     assert commands.knn(f"{ASK} --k 7", train=train, new="a\n1\n") == ["café"]
     assert commands.knn(ASK, train=f"a,y\n1,{apart}\n") == [apart]
     assert not caplog.text
-
-
-@pytest.mark.parametrize(("one", "other"), [("Cat", "cat"), ("1", "1.0"), ("a  b", "a b")])
-def test_labels_that_look_alike_stay_apart_with_a_warning(commands, caplog, one, other):
-    train = f"a,y\n1,{one}\n2,{other}\n"
-    assert commands.knn(ASK, train=train, new="a\n1\n2\n") == [one, other]
-    assert f"{one!r} and {other!r} count as different labels" in caplog.text
 
 
 def test_a_named_encoding_yields_to_a_byte_order_mark(commands):

@@ -1,6 +1,7 @@
 """`knn-search`, its saved index, and places on the Earth."""
 
 import io
+import pickle
 from pathlib import Path
 
 import click
@@ -97,10 +98,18 @@ def test_a_saved_index_answers_as_its_table(commands, queries):
     assert commands.search(f"index - {CODED} {queries}") == direct
 
 
-def test_the_library_and_the_command_share_their_indexes(commands, caplog):
+def test_the_library_and_the_command_share_their_indexes(commands):
     commands.search(f"shop {CODED} --save index", shop=SHOP)
     assert knn.Index.load("index", kernel="naive").search(None, 1)[1].tolist() == [[2], [3], [2]]
-    assert "index: the points are standardised" in caplog.text
+    loaded = knn.Index.load("index")
+    assert loaded.add([[90, 900, 1, 0]]).tolist() == [4]
+    loaded.save("index")
+    for each in (loaded, knn.Index.load("index"), pickle.loads(pickle.dumps(loaded))):
+        for _ in range(3):  # small calls take a shorter way
+            distances, rows = each.search(np.float32([[3, 30, 1, 0], [90, 900, 1, 0]]), 1)
+            assert (distances.tolist(), rows.tolist()) == ([[0], [0]], [[2], [4]])
+    found = commands.search("index - --queries q --k 1", q="price,size,colour\n90,900,blue\n")
+    assert found[1] == "0,1,4,0.0,"
     table = pd.DataFrame({"a": [0, 3, 5, 9], "b": [0, 4, 0, 2]})
     index = knn.Index(table, metric="manhattan", kernel="naive")
     index.remove([0])

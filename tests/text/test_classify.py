@@ -89,9 +89,9 @@ def test_the_training_table_is_never_overwritten(tmp_path):
     assert table.read_text() == "text,label\na,x\n"
 
 
-def test_a_table_in_place_of_lines_gets_a_warning(device, tmp_path, caplog):
-    jobs.classify_file(TICKETS, TICKETS, f"{tmp_path}/out", Options(True, True), label="category")
-    assert "tickets.csv looks like a table" in caplog.text
+def test_a_table_in_place_of_lines_is_refused(device, tmp_path):
+    with pytest.raises(InputError, match=r"tickets\.csv:1: this looks like a table"):
+        jobs.classify_file(TICKETS, TICKETS, f"{tmp_path}/o", Options(True, True), label="category")
 
 
 def test_the_default_vocabulary_grows_for_a_script_with_many_characters(device, monkeypatch):
@@ -116,10 +116,14 @@ def test_lines_go_through_in_batches(device, tmp_path, monkeypatch, repeats):
     assert max(sizes) <= 4
 
 
-def test_labels_that_look_alike_stay_apart_with_a_warning(tmp_path, caplog):
-    (tmp_path / "train").write_text("text,label\na,card\nb,Card\n")
-    assert read_labelled(str(tmp_path / "train"), "label", None)[1] == ["card", "Card"]
-    assert "'Card' and 'card' count as different labels" in caplog.text
+def test_labels_that_look_alike_or_missing_are_refused_until_an_option_settles_it(tmp_path):
+    (train := tmp_path / "train").write_text("text,label\na,card\nb,Card\nc,NA\n")
+    with pytest.raises(InputError, match=r"train:4: .* has no value .*--na ''"):
+        read_labelled(str(train), "label", None)
+    with pytest.raises(InputError, match="--look-alikes"):
+        read_labelled(str(train), "label", None, na=("",))
+    _, labels = read_labelled(str(train), "label", None, na=("",), look_alikes="keep")
+    assert labels == ["card", "Card", "NA"]
 
 
 def test_long_lines_make_short_batches(monkeypatch):
@@ -143,7 +147,7 @@ def test_lines_may_be_gzipped(tmp_path):
 @pytest.mark.parametrize("content", [b"text\n\0\0", b"\x89PNG\r\n", "text".encode("utf-16")[:-1]])
 def test_what_is_not_text_is_refused(tmp_path, content):
     (tmp_path / "lines").write_bytes(content)
-    with pytest.raises(InputError, match=r"not (UTF-8|plain) text"):
+    with pytest.raises(InputError, match=r"not plain text|--encoding"):
         list(read_lines(str(tmp_path / "lines")))
 
 

@@ -19,7 +19,7 @@ _COMMENTS = {
 }
 _QUOTED = rb'(?<![^\s,;|])"[ \t]*([^\s";|]*)[ \t]*"(?![^\s,;|])'
 # No-break, thin and ideographic spaces.
-_WIDE_BLANK = rb"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|\xe3\x80\x80|(?<![\x80-\xff])\xa0"
+_WIDE_BLANK = rb"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|\xe3\x80\x80"
 _PROTECTED = b"\xff"  # a comma inside quotes; never a byte of UTF-8
 
 

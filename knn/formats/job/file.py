@@ -189,6 +189,6 @@ class JobFile:
         return f"the file ends after {records - self.header.n:,} of {self.header.q:,} queries"
 
 
-def open_job(path: str, devices: "Selection") -> JobFile:
+def open_job(path: str, devices: "Selection", encoding: str | None = None) -> JobFile:
     """Opens a file, or standard input for `-`."""
-    return JobFile(load_text(path, check_header), devices)
+    return JobFile(load_text(path, check_header, encoding), devices)

@@ -3,6 +3,7 @@
 import math
 import re
 
+from knn.formats.input import not_in
 from knn.limits import MAX_NUMBER_CHARACTERS
 
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least that rounds to infinity
@@ -43,6 +44,8 @@ def number(token: bytes, mark: bytes) -> float:
             f"{shown(token)} has a {_MARKS[other]}, but this file's decimal mark is the "
             f"{_MARKS[mark]}; use one mark, and no thousands separators"
         )
+    if "\ufffd" in token.decode(errors="replace"):
+        raise NumberError(f"{shown(token)} is not a number, and {not_in('utf-8')}")
     hint = "; write it without thousands separators" if re.fullmatch(_GROUPED, token) else ""
     raise NumberError(f"{shown(token)} is not a number{hint}")
 

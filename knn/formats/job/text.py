@@ -1,6 +1,5 @@
 """A job's bytes, wherever they come from: mapped, or else unpacked and recoded to UTF-8."""
 
-import codecs
 import errno
 import mmap
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from typing import IO
 import numpy as np
 
 from knn.errors import InputError, file_error
-from knn.formats.input import PIECE_BYTES, open_input, other_format
+from knn.formats.input import PIECE_BYTES, Input, as_text, in_utf8, not_in, open_input, other_format
 
 SCANNED_BYTES = 1 << 17  # compared at once, and stay in cache
 HELD_BYTES = 64 << 20  # of a stream; a longer one goes to a temporary file
@@ -48,7 +47,7 @@ class Text:
                 self.data.madvise(mmap.MADV_DONTNEED, start, stop - start)
 
 
-def load_text(path: str, check_start: Callable[[Text], object]) -> Text:
+def load_text(path: str, check_start: Callable[[Text], object], encoding: str | None) -> Text:
     """The text of a file, or of standard input for `-`.
 
     `check_start` sees the beginning of a long stream, and may refuse it before the rest is read.
@@ -59,9 +58,8 @@ def load_text(path: str, check_start: Callable[[Text], object]) -> Text:
                 refusal = f"this file is {kind}; a job is plain text, or gzip"
                 raise file_error(source.name, None, refusal)
             pieces = iter(partial(source.stream.read, PIECE_BYTES), b"")
-            if not source.encoding.startswith("utf-8"):
-                # What cannot be decoded is no number, and is reported as such with its line.
-                pieces = map(str.encode, codecs.iterdecode(pieces, source.encoding, "replace"))
+            if (encoding := source.encoding(encoding)) not in ("utf-8", "utf-8-sig"):
+                pieces = _recoded(source, encoding)
             elif source.mappable:
                 try:
                     return Text(source.name, _map(source.stream))
@@ -72,6 +70,16 @@ def load_text(path: str, check_start: Callable[[Text], object]) -> Text:
     except OSError as error:
         cause = "it does not fit in memory" if error.errno == errno.ENOMEM else error.strerror
         raise file_error(error.filename, None, f"cannot read: {cause}") from error
+
+
+def _recoded(source: Input, encoding: str) -> Iterator[bytes]:
+    line = 1
+    try:
+        for piece in iter(partial(as_text(source.stream, encoding).read, PIECE_BYTES), ""):
+            yield in_utf8(piece, encoding, source.name, line)
+            line += piece.count("\n")
+    except UnicodeError as error:
+        raise file_error(source.name, None, not_in(encoding)) from error
 
 
 def _map(file: IO[bytes]) -> mmap.mmap:

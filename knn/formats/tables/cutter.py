@@ -102,7 +102,7 @@ class Cutter:
         rows, starts, empty = [], [], []
         source = chain(io.StringIO(block, "\n"), iter(lines.read, ""))
         for line, cells, height in records(source, self.separator, self._name, first):
-            if not any(map(str.strip, cells)):
+            if not any(map(str.strip, cells)) and (len(cells) < 2 or len(cells) < named):
                 empty.append(line)
             elif len(cells) < named or any(map(str.strip, cells[width:])):
                 count = f"{len(cells)} cell{'s' * (len(cells) != 1)}"

@@ -9,8 +9,8 @@ import polars as pl
 from knn.arrays import Longs
 from knn.errors import file_error
 from knn.formats.tables.cutter import Cutter, Plain, Rows
-from knn.formats.tables.header import Hints, Layout, find_layout
-from knn.formats.tables.lines import Lines, checked_encoding
+from knn.formats.tables.header import EmptyRows, Hints, Layout, find_layout
+from knn.formats.tables.lines import Lines
 from knn.formats.tables.records import SAMPLE_RECORDS
 from knn.limits import MAX_BLANK_ROWS, MAX_COLUMNS
 
@@ -19,14 +19,10 @@ SAMPLE_BYTES = 256 << 10
 
 
 class Delimited:
-    """A text file, whose rows can be read any number of times.
+    """A text file, whose rows can be read any number of times."""
 
-    `form` is that of Unicode which its first bytes suggest, and serves if `encoding` is not known.
-    """
-
-    def __init__(self, path: str, name: str, form: str, encoding: str | None) -> None:
-        self._path, self._name = path, name
-        self._encoding = encoding or checked_encoding(path, form, name)
+    def __init__(self, path: str, name: str, encoding: str) -> None:
+        self._path, self._name, self._encoding = path, name, encoding
 
     def find_layout(self, hints: Hints) -> Layout:
         head: list[str] = []
@@ -47,7 +43,8 @@ class Delimited:
     def rows(self, layout: Layout, size: int, plain: Plain) -> Iterator[Rows]:
         """Those that are not blank, from about `size` characters at a time, and at least once."""
         cutter, filled, blank = Cutter(layout, self._name, plain), 0, 0
-        waiting = np.empty(0, np.int64)  # blank lines that no value has followed yet
+        # The blank lines that no value has followed yet, and those of them that have empty cells.
+        waiting = empty_rows = np.empty(0, np.int64)
         with closing(Lines(self._path, self._encoding, self._name)) as lines:
             while lines.next < layout.first_line and lines.read():
                 pass
@@ -61,10 +58,15 @@ class Delimited:
                     raise file_error(self._name, first, cause)
                 if len(layout.titles) == 1 and layout.has_gaps:
                     found, waiting = _with_gaps(found, np.concatenate([waiting, empty, spaces]))
+                elif len(layout.titles) > 1 and layout.empty_rows is not EmptyRows.SKIPPED:
+                    found, waiting = _with_gaps(found, np.concatenate([waiting, spaces]))
+                empty_rows = np.intersect1d(waiting, np.concatenate([empty_rows, spaces]))
                 yield found
                 first, block = lines.next, lines.read(size)
                 if not block:
-                    return
+                    break
+        if layout.empty_rows is EmptyRows.KEPT and len(empty_rows) == 1:
+            yield Rows(found.frame.clear(1).cast(pl.String), empty_rows)
 
 
 def _without_blank_rows(found: Rows) -> tuple[Rows, Longs]:

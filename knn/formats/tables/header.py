@@ -2,15 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from enum import Enum
 from itertools import pairwise
 from typing import NamedTuple
 
 from knn.errors import file_error
-from knn.formats.tables.names import folded
+from knn.formats.columns import folded
+from knn.formats.labels import NUMBER
 from knn.formats.tables.records import BLANKS, Record, Sample, one_column, samples, usual_width
 from knn.formats.tables.spelling import is_missing, is_number
 
-RISING_NAMES = 10  # so many numbers in order are years or wavelengths, and no accident
+RISING_NAMES = 10  # so many numbers in order may be years or wavelengths
+FEWEST_ROWS = 3  # that show the range of a column
+HEADER_OR_DATA = "give --no-header, or --header if it names the columns"
 
 
 class Hints(NamedTuple):
@@ -21,6 +25,14 @@ class Hints(NamedTuple):
     optional: bool = False  # whether a first row that looks like data is taken as that
 
 
+class EmptyRows(Enum):
+    """What becomes of rows like `,,`, which may be padding or may have only missing values."""
+
+    SKIPPED = "all are padding"
+    TRIMMED = "those below the last value are"
+    KEPT = "only several below the last value are, as a spreadsheet leaves them"
+
+
 class Layout(NamedTuple):
     separator: str
     titles: list[str]  # without a header, 0, 1, 2 and so on
@@ -28,6 +40,7 @@ class Layout(NamedTuple):
     named: bool = True
     is_doubtful: bool = False  # the header is 0, 1, 2, which these rows could hold too
     has_gaps: bool = True  # whether a blank line in a single column is a missing value
+    empty_rows: EmptyRows = EmptyRows.SKIPPED
 
 
 def find_layout(lines: list[str], name: str, hints: Hints) -> Layout:
@@ -43,12 +56,15 @@ def find_layout(lines: list[str], name: str, hints: Hints) -> Layout:
     header = top.likeliest_header()
     if hints.present or top.has_expected_word(header):
         return top.below(header)
+    if not top.is_expected(header) and top.could_be_either(header):
+        if hints.optional and hints.names and not top.hits(header):
+            return top.without_header()  # as a header, it would lack every column that is wanted
+        raise file_error(name, header.line, f"this row could be data: {HEADER_OR_DATA}")
     if top.is_expected(header) or not top.is_data(header):
         return top.below(header)._replace(is_doubtful=top.could_be_data(header))
     if hints.optional and not top.hits(header):
         return top.without_header()
-    cause = "this row looks like data: give --no-header, or --header if it names the columns"
-    raise file_error(name, header.line, cause)
+    raise file_error(name, header.line, f"this row looks like data: {HEADER_OR_DATA}")
 
 
 class _Top:
@@ -105,8 +121,28 @@ class _Top:
         cells = [c for c, numeric in zip(record.cells, self._numeric, strict=False) if numeric]
         numbers = [cell.strip() for cell in cells if is_number(cell)]
         words = sum(not is_missing(cell) for cell in cells) - len(numbers)
-        is_series = _rises(numbers) and not any(map(_rises, self._rows[-1:]))
-        return len(numbers) > words and not (_counts(numbers, 0) or is_series or record.is_comment)
+        if record.is_comment or _counts(numbers, 0) or self._is_series(record):
+            return False
+        return len(numbers) > words or (bool(cells) and all(map(is_missing, record.cells)))
+
+    def could_be_either(self, record: Record) -> bool:
+        """Whether it has numbers wherever the rows do, which rise as years or wavelengths would."""
+        cells = [c for c, numeric in zip(record.cells, self._numeric, strict=False) if numeric]
+        is_plain = all(is_number(cell) or is_missing(cell) for cell in cells)
+        is_numbered = _counts(list(filter(is_number, cells)), 0)
+        return is_plain and self._is_series(record) and not (is_numbered or record.is_comment)
+
+    def _is_series(self, record: Record) -> bool:
+        """Whether its numbers rise, and are either many or far from all that stand below them."""
+        if not _rises(record.cells, 2):
+            return False
+        if _rises(record.cells, RISING_NAMES):
+            return not any(_rises(row, RISING_NAMES) for row in self._rows[-1:])
+        below = [r.cells for r in self.records if r.line > record.line]
+        columns = zip(record.cells, *(row for row in below if len(row) == len(record.cells)))  # noqa: B905
+        return record is self.records[0] and all(
+            _is_apart(first, rest) for first, *rest in columns if is_number(first)
+        )
 
     def could_be_data(self, header: Record) -> bool:
         """Whether it is pandas' 0, 1, 2, and either short or above whole numbers."""
@@ -140,7 +176,16 @@ class _Top:
 
         first = next((r for r in self.records if not is_title(r)), self.records[-1])
         width = self._width - all(not row[-1].strip() for row in self._rows)  # a last separator
-        return Layout(self._separator, list(map(str, range(width))), first.line, named=False)
+        line = (
+            1 if first is self.records[0] and width > 1 and self._begins_with_rows else first.line
+        )
+        return Layout(self._separator, list(map(str, range(width))), line, named=False)
+
+    @property
+    def _begins_with_rows(self) -> bool:
+        """Whether nothing but empty cells stands above the first record."""
+        above = self._lines[: self.records[0].line - 1]
+        return not any(line.strip(f'{self._separator}" \n') for line in above)
 
     def _has_row_names(self, header: Record) -> bool:
         """Whether each row has a name before its cells, as from R's write.table."""
@@ -177,9 +222,21 @@ def _counts(cells: list[str], first: int) -> bool:
     return bool(cells) and all(cell.strip() == str(j) for j, cell in enumerate(cells, first))
 
 
-def _rises(cells: list[str]) -> bool:
-    try:
-        values = [float(cell.replace(",", ".")) for cell in cells if is_number(cell)]
-    except ValueError:
+def _values(cells: Sequence[str]) -> list[float]:
+    """Those of the plain numbers among them."""
+    plain = (cell.strip().replace(",", ".") for cell in cells)
+    return [float(cell) for cell in plain if NUMBER.fullmatch(cell)]
+
+
+def _rises(cells: list[str], fewest: int) -> bool:
+    values = _values(cells)
+    return len(values) >= fewest and all(a < b for a, b in pairwise(values))
+
+
+def _is_apart(first: str, rest: Sequence[str]) -> bool:
+    """Whether it is a whole number, farther from the rest than five times their range."""
+    values = _values(rest)
+    if len(values) < FEWEST_ROWS or not first.strip().isdecimal():
         return False
-    return len(values) >= RISING_NAMES and all(a < b for a, b in pairwise(values))
+    gap = max(min(values) - float(first), float(first) - max(values))
+    return gap > 5 * (max(values) - min(values)) > 0

@@ -4,36 +4,27 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
 
-import numpy as np
 import polars as pl
 
-from knn.arrays import Flags
 from knn.formats.tables.faults import Fault, Faults
 from knn.formats.tables.reader import TableFile
-from knn.formats.tables.spelling import DOUBTFUL, GAP, MARKED, SPACED
-from knn.system import log
+from knn.formats.tables.records import BLANKS
+from knn.formats.tables.spelling import DOUBTFUL, MARKED, stacked, tidied
 
 FIRST_ROWS = 16  # nearly always show the mark
 OTHER_MARK = {".": ",", ",": "."}
-
-
-def stacked(frame: pl.DataFrame) -> pl.Series:
-    """Columns of text end to end, without the space around their cells."""
-    return pl.concat(frame.get_columns()).str.strip_chars().fill_null("")
-
-
-def tidied(cells: pl.Series) -> pl.Series:
-    """With a plain minus sign, and without spaces or apostrophes between thousands."""
-    cells = cells.str.replace("−", "-", literal=True)
-    if (spaced := cells.str.contains(SPACED)).any():
-        return cells.str.replace_all(GAP, "").zip_with(spaced, cells)
-    return cells
+# Files with these separators come from programs and from places where a point marks decimals.
+BESIDE_POINTS = ",", BLANKS
+AMBIGUOUS = (
+    "which is ambiguous: the mark may part thousands or decimals"
+    " (--decimal point or --decimal comma says which marks decimals)"
+)
 
 
 class Marks:
     """What some columns of a file show. It is read up to the first number that leaves no doubt.
 
-    `other` is the same for the file that this one is compared with, column for column.
+    `other` is the same for the file that this one is compared with.
     """
 
     def __init__(self, file: TableFile, columns: Sequence[str], faults: Faults) -> None:
@@ -41,77 +32,52 @@ class Marks:
         self.other: Marks | None = None
         layout = file.layout
         self._separator = layout.separator if layout and len(layout.titles) > 1 else None
-        # Of a file that leaves doubt: the first number like 1,200 with each mark, and by column
-        # whether it has one, whether one ends in 0, and the digits of its longest whole number.
-        self._doubts: dict[str, Fault] = {}
-        self._doubtful, self._padded = np.zeros((2, len(columns)), bool)
-        self._digits = np.zeros(len(columns), np.int64)
+        self._doubts: dict[str, Fault] = {}  # the first number like 1,200 with each mark
 
     @cached_property
     def decimal(self) -> str:
         """The file's mark. Where it cannot be told, that is among the faults."""
-        if self._shown or not self._doubts:
-            return self._shown or "."
-        theirs = self.other._shown if self.other else None
-        if theirs and self.other and self.other._separator == self._separator:
-            return theirs
-        (mark, doubt), *rest = self._doubts.items()
-        if not rest and self._is_decimal(mark, theirs):
-            if mark == "," != theirs:
-                self._warn(doubt, "decimals, and not thousands")
+        if mark := self._file.reading.decimal or self._own:
             return mark
-        # A writer of three decimals would not leave 950 bare, and another would not write 1,200.
-        if not rest and mark != theirs and (self._padded & (self._digits == 3)).any():
-            self._warn(doubt, "thousands, as whole numbers stand beside it")
-            return OTHER_MARK[mark]
-        whole = str(doubt.cell).replace(mark, "")
-        cause = f"which is ambiguous: {mark!r} may mark thousands or decimals"
-        remedy = f"write {whole}, or {doubt.cell}0 for the fraction"
-        self._faults.add(self._file.name, doubt, f"{cause} ({remedy})")
+        if not self._doubts:
+            return "."
+        if self.other and self.other._own and self._is_written_like(self.other):
+            return self.other._own
+        mark, doubt = next(iter(self._doubts.items()))
+        self._faults.add(self._file.name, doubt, AMBIGUOUS)
         return mark
 
-    def _is_decimal(self, mark: str, theirs: str | None) -> bool:
-        """Whether the mark is the usual one with this separator, and nothing speaks against it."""
-        if self._separator == ",":
-            return mark == "."
-        if theirs:
-            return mark == theirs
-        large = np.zeros_like(self._doubtful)
-        if self.other:
-            shared = min(len(large), len(self.other._digits))
-            large[:shared] = self.other._digits[:shared] > 3
-        beside_whole = (self._digits > 0) | large
-        if self._separator == ";":
-            return not (self._doubtful & beside_whole).any()
-        return mark == "." and not (self._padded & beside_whole).any()
-
-    def _warn(self, doubt: Fault, meaning: str) -> None:
-        log.warning("%s: taking the mark in %r for %s", doubt.where, doubt.cell, meaning)
+    def _is_written_like(self, other: "Marks") -> bool:
+        return self._separator == other._separator or None in (self._separator, other._separator)
 
     @cached_property
-    def _shown(self) -> str | None:
-        """The mark of the first number that can be read in one way only."""
+    def _own(self) -> str | None:
+        """The mark that this file settles by itself."""
+        if shown := self._first_sure_mark():
+            return shown
+        return "." if self._separator in BESIDE_POINTS and list(self._doubts) == ["."] else None
+
+    def _first_sure_mark(self) -> str | None:
+        """That of the first number with only one reading. It notes the doubts before that."""
         kinds = self._file.top.cells(self._columns).dtypes if self._columns else []
-        places = [place for place, kind in enumerate(kinds) if kind == pl.String]
-        columns = [self._columns[place] for place in places]
+        columns = [c for c, kind in zip(self._columns, kinds, strict=True) if kind == pl.String]
         for part in chain([self._file.top], self._file.parts()) if columns else ():
             for frame in part.cells(columns).head(FIRST_ROWS), part.cells(columns):
                 cells = tidied(stacked(frame))
-
-                def grid(flags: pl.Series, frame: pl.DataFrame = frame) -> Flags:
-                    return flags.to_numpy().reshape(frame.width, frame.height).T
-
-                doubtful = grid(cells.str.contains(DOUBTFUL))
-                point, comma = (grid(cells.str.contains(MARKED[m])) & ~doubtful for m in ".,")
+                doubtful = cells.str.contains(DOUBTFUL)
+                point, comma = (cells.str.contains(MARKED[mark]) & ~doubtful for mark in ".,")
                 if (sure := point | comma).any():
-                    return "." if point.flat[sure.argmax()] else ","
+                    return "." if point[_first_by_row(sure, frame)] else ","
             for mark in ".,":
-                if (found := doubtful & grid(cells.str.contains(mark, literal=True))).any():
-                    row, j = divmod(int(found.argmax()), frame.width)
-                    doubt = Fault(part.where(row), columns[j], cells[j * frame.height + row])
+                if (found := doubtful & cells.str.contains(mark, literal=True)).any():
+                    place, row = divmod(first := _first_by_row(found, frame), frame.height)
+                    doubt = Fault(part.where(row), columns[place], cells[first])
                     self._doubts.setdefault(mark, doubt)
-            self._doubtful[places] |= doubtful.any(axis=0)
-            self._padded[places] |= (doubtful & grid(cells.str.ends_with("0"))).any(axis=0)
-            digits = cells.str.extract("^[-+]?([0-9]+)$").str.len_bytes().fill_null(0)
-            self._digits[places] = np.maximum(self._digits[places], grid(digits).max(0, initial=0))
         return None
+
+
+def _first_by_row(flags: pl.Series, frame: pl.DataFrame) -> int:
+    """The place, among a frame's stacked cells, of the flagged one that comes first in the file."""
+    by_row = flags.to_numpy().reshape(frame.width, frame.height).T
+    row, column = divmod(int(by_row.argmax()), frame.width)
+    return column * frame.height + row

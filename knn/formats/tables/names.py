@@ -1,11 +1,11 @@
 """A table's columns, and the names by which users ask for them."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from knn.errors import file_error
+from knn.formats.columns import folded
 from knn.formats.tables.spelling import is_number
 
 NAMES_SHOWN = 8
@@ -74,11 +74,3 @@ class Names:
 def listed(names: Sequence[str], most: int = NAMES_SHOWN) -> str:
     more = f" and {len(names) - most:,} more" * (len(names) > most)
     return ", ".join(repr(name[:60]) for name in names[:most]) + more
-
-
-@lru_cache(1 << 14)
-def folded(name: str) -> str:
-    """A name without its case and punctuation. In a number all of that matters."""
-    if is_number(name):
-        return name
-    return re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())

@@ -2,21 +2,24 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from knn.arrays import Doubles, Flags, Values
+from knn.arrays import LARGEST_FLOAT, Doubles, Flags, Values
 from knn.formats.arrays import in_range
+from knn.formats.digits import LARGE
+from knn.formats.tables import digits
 from knn.formats.tables.cutter import Plain
 from knn.formats.tables.faults import Fault, Faults
-from knn.formats.tables.marks import OTHER_MARK, Marks, stacked, tidied
+from knn.formats.tables.marks import OTHER_MARK, Marks
 from knn.formats.tables.reader import TableFile
-from knn.formats.tables.spelling import MARKED, MISSING, is_number
+from knn.formats.tables.spelling import MARKED, as_numbers, is_number, stacked
 from knn.formats.tables.table import Table
 
-EXACT_WHOLE = 2.0**53  # from here on, a double skips whole numbers
 DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b|\d\d? \w{3,9} \d{4}|\d\d?:\d\d")
+PLAIN = r"[-+]?[0-9]+([.,][0-9]*)?([eE][-+]?[0-9]+)?"
 MANY_NAMES = 20  # so many different cells, and none twice, are no categories
 
 
@@ -50,7 +53,7 @@ class NumberReader:
     def read(self, part: Table) -> Values:
         """A matrix, with NaN for what is missing and 0 for what is no number.
 
-        It is of float32 if the file is, and of long doubles if whole numbers need them.
+        It is of float32 if the file is, and of long doubles if its digits need them.
         """
         if not self.columns or not len(part):
             return np.empty((len(part), len(self.columns)))
@@ -61,10 +64,12 @@ class NumberReader:
         else:
             matrix = self._parsed(frame := _readable(frame))
         self.present += len(part)
-        if matrix.min() > -EXACT_WHOLE and matrix.max() < EXACT_WHOLE:  # so none is NaN
-            return matrix
+        if self._sentinels:
+            matrix[np.isin(matrix, self._sentinels)] = np.nan
+        if matrix.min() > -LARGE and matrix.max() < LARGE:  # so none is NaN
+            return self._with_every_digit(matrix, part)
         gaps = np.isnan(matrix)
-        if part.spelled and (abs(matrix) >= EXACT_WHOLE).any():
+        if part.spelled and (abs(matrix) > LARGEST_FLOAT).any():
             frame = part.spelled()[frame.columns]
         unusable = ~(gaps | in_range(matrix))
         self.present -= gaps.sum(axis=0)
@@ -75,7 +80,7 @@ class NumberReader:
                 cell = None if flags is gaps else str(frame[row, j]).strip()
                 firsts[j] = Fault(part.where(row), self.columns[j], cell)
         matrix[unusable] = 0
-        return _with_every_digit(matrix, frame)
+        return self._with_every_digit(matrix, part)
 
     def is_text(self, place: int) -> bool:
         """Whether most of a column's cells are no numbers."""
@@ -88,11 +93,39 @@ class NumberReader:
             cause = self._cause(fault, advise and self.is_text(place))
             self._faults.add(self._file.name, fault, cause)
 
+    @cached_property
+    def _sentinels(self) -> list[float]:
+        """The numbers that are said to stand for a missing value, such as -999."""
+        return [
+            float(cell.replace(",", "."))
+            for cell in self._file.missing
+            if re.fullmatch(PLAIN, cell)
+        ]
+
+    @cached_property
+    def _has_long_cells(self) -> Flags:
+        return digits.long_columns(self._file.top, self.columns)
+
+    def _with_every_digit(self, matrix: Values, part: Table) -> Values:
+        """Timestamps in nanoseconds have more digits than a double."""
+        frame, precise = part.cells(self.columns), matrix
+        places = digits.at_risk(matrix, frame, self._has_long_cells)
+        if places and part.spelled:
+            frame = part.spelled()[frame.columns]
+        for place in places:
+            cells, mark = frame.to_series(place), self._mark or "."
+            if cells.dtype.is_numeric() or cells.dtype == pl.String:
+                exact = digits.exact_column(cells, matrix[:, place], mark, self._file.name)
+                if exact is not None:
+                    precise = precise.astype(np.longdouble, copy=False)
+                    precise[:, place] = exact
+        return precise
+
     def _cause(self, fault: Fault, is_text: bool) -> str:
         cell, mark = str(fault.cell), self._mark or "."
         if is_number(cell):
             if OTHER_MARK[mark] in cell and not re.match(MARKED[mark], cell):
-                return f"which is ambiguous (the file's other numbers have {mark!r} for decimals)"
+                return f"which is ambiguous (elsewhere {mark!r} marks the decimals)"
             return "which is too large for single precision"
         if not is_text:
             return "which is not a number"
@@ -132,7 +165,7 @@ class NumberReader:
             texts = [name for name in texts if values[name].null_count() > frame[name].null_count()]
         matrix = values.to_numpy(order="c", writable=True)  # a null becomes NaN
         if texts:
-            numbers = _loosely_spelled(stacked(frame[texts]), self._mark or ".")
+            numbers = as_numbers(stacked(frame[texts]), self._mark or ".", self._file.missing)
             places = list(map(frame.get_column_index, texts))
             matrix[:, places] = numbers.reshape(len(texts), -1).T
         return matrix
@@ -148,36 +181,3 @@ def _readable(frame: pl.DataFrame) -> pl.DataFrame:
         elif not (kind.is_numeric() or kind in (pl.String, pl.Boolean)):
             frame = frame.cast({name: pl.String})
     return frame
-
-
-def _loosely_spelled(cells: pl.Series, mark: str) -> Doubles:
-    """Numbers with either mark and groups of thousands, a typographic minus, true and false."""
-    if mark == ",":
-        cells = cells.str.replace_many([",", "."], [".", ","])
-    values = cells.cast(pl.Float64, strict=False)
-    numbers: Doubles = values.to_numpy(writable=True)
-    if values.has_nulls():
-        odd: Flags = values.is_null().to_numpy()
-        cells = tidied(cells.filter(odd))
-        plain = cells.str.replace_all(",", "", literal=True)
-        plain = plain.zip_with(cells.str.contains(MARKED["."]), cells).str.to_lowercase()
-        values = plain.replace({"true": "1", "false": "0"}).cast(pl.Float64, strict=False)
-        is_missing = cells.str.contains(MISSING).to_numpy()
-        numbers[odd] = np.where(is_missing, np.nan, values.fill_null(np.inf).to_numpy())
-    return numbers
-
-
-def _with_every_digit(matrix: Doubles, frame: pl.DataFrame) -> Values:
-    """Timestamps in nanoseconds have more digits than a double."""
-    precise: Values = matrix
-    for place in np.flatnonzero((abs(matrix) >= EXACT_WHOLE).any(axis=0)).tolist():
-        cells = frame.to_series(place)
-        cells = cells.str.strip_chars() if cells.dtype == pl.String else cells
-        for kind in () if cells.dtype.is_float() else (pl.Int64, pl.UInt64):
-            whole = cells.cast(kind, strict=False)
-            rows = whole.is_not_null().to_numpy() & (abs(matrix[:, place]) >= EXACT_WHOLE)
-            exact = whole.filter(rows).to_numpy().astype(np.longdouble)
-            if (exact != precise[rows, place]).any():
-                precise = precise.astype(np.longdouble, copy=False)
-                precise[rows, place] = exact
-    return precise

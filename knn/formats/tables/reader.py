@@ -13,9 +13,10 @@ from knn.formats.input import open_input, other_format
 from knn.formats.tables.binary import Npy, Parquet
 from knn.formats.tables.cutter import Plain, Rows
 from knn.formats.tables.delimited import Delimited
-from knn.formats.tables.header import Hints, Layout
+from knn.formats.tables.header import EmptyRows, Hints, Layout
 from knn.formats.tables.names import Names
 from knn.formats.tables.reopened import Reopened
+from knn.formats.tables.spelling import MISSING
 from knn.formats.tables.table import Table
 from knn.limits import MAX_COLUMNS
 
@@ -34,6 +35,9 @@ class Reading(NamedTuple):
     header: bool | None = None
     encoding: str | None = None
     memory: int | None = None
+    decimal: str | None = None  # the mark
+    na: tuple[str, ...] = ()  # the spellings of a missing value, unless they are the usual ones
+    empty_rows: EmptyRows = EmptyRows.SKIPPED
 
 
 class TableFile:
@@ -44,6 +48,7 @@ class TableFile:
     """
 
     layout: Layout | None = None  # of a text file
+    missing: frozenset[str] = frozenset()  # the cells that are, besides a null
     names: Names
     top: Table  # the first rows
     _binary: Npy | Parquet
@@ -59,6 +64,7 @@ class TableFile:
                 cure = "knn-search takes its name as POINTS" if kind.endswith("index") else cure
                 raise file_error(self.name, None, f"this file is {kind}: {cure}")
             self._file = Reopened(source)
+        self.reading = reading
         self._memory, own = reading.memory, self._file.path
         self.is_point_cloud = path.lower().endswith(POINT_CLOUDS)
         if is_npy:
@@ -67,13 +73,16 @@ class TableFile:
             together = 1 if self._memory else PARQUET_PARTS
             self._begin(Parquet(own, self.name, lambda d: self._part_bytes(d) // 4, together))
         else:
-            encoding = source.decoding(reading.encoding)
-            self._text = Delimited(own, self.name, source.encoding, encoding)
+            self.missing = frozenset(["", *map(str.strip, reading.na)]) if reading.na else MISSING
+            self._text = Delimited(own, self.name, source.encoding(reading.encoding))
             self.read_as_text(Hints(reading.header, expected, optional or self.is_point_cloud))
 
     def read_as_text(self, hints: Hints, *, has_gaps: bool = True) -> None:
         """Decides where a text file's rows begin."""
-        self.layout = layout = self._text.find_layout(hints)._replace(has_gaps=has_gaps)
+        layout = self._text.find_layout(hints)
+        self.layout = layout = layout._replace(
+            has_gaps=has_gaps, empty_rows=self.reading.empty_rows
+        )
         size = min(self._part_bytes(len(layout.titles)), LEAST_PART_BYTES)
         parts = self._text.rows(layout, size, Plain())
         first = next(parts)

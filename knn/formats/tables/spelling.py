@@ -1,10 +1,17 @@
 """How cells spell numbers and missing values. Python's re and Polars both take these patterns."""
 
 import re
+from collections.abc import Collection
 
-SPREADSHEET_ERROR = r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
-EMPTY = rf"^({SPREADSHEET_ERROR})?$"
-MISSING = rf"^(NA|N/A|n/a|\?|NaN|nan|NULL|null|<NA>|{SPREADSHEET_ERROR})?$"
+import numpy as np
+import polars as pl
+
+from knn.arrays import Doubles, Flags
+
+SPREADSHEET_ERRORS = "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"
+MISSING = frozenset(
+    ("", "NA", "N/A", "n/a", "?", "NaN", "nan", "NULL", "null", "<NA>", *SPREADSHEET_ERRORS)
+)
 
 # Either twelve hundred, or one and a fifth.
 DOUBTFUL = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
@@ -27,4 +34,40 @@ def is_number(cell: str) -> bool:
 
 
 def is_missing(cell: str) -> bool:
-    return bool(re.match(MISSING, cell.strip()))
+    """By the usual spellings."""
+    return cell.strip() in MISSING
+
+
+def stacked(frame: pl.DataFrame) -> pl.Series:
+    """Columns of text end to end, without the space around their cells."""
+    return pl.concat(frame.get_columns()).str.strip_chars()
+
+
+def tidied(cells: pl.Series) -> pl.Series:
+    """With a plain minus sign, and without spaces or apostrophes between thousands."""
+    cells = cells.fill_null("").str.replace("−", "-", literal=True)
+    if (spaced := cells.str.contains(SPACED)).any():
+        return cells.str.replace_all(GAP, "").zip_with(spaced, cells)
+    return cells
+
+
+def plainly_spelled(cells: pl.Series, mark: str) -> pl.Series:
+    """Numbers as Python writes them: with a decimal point, and no groups of thousands."""
+    cells = tidied(cells.str.replace_many([",", "."], [".", ","]) if mark == "," else cells)
+    plain = cells.str.replace_all(",", "", literal=True)
+    return plain.zip_with(cells.str.contains(MARKED["."]), cells)
+
+
+def as_numbers(cells: pl.Series, mark: str, missing: Collection[str]) -> Doubles:
+    """However they are spelled, true and false too. NaN is missing, and infinity is no number."""
+    swapped = cells.str.replace_many([",", "."], [".", ","]) if mark == "," else cells
+    values = swapped.cast(pl.Float64, strict=False)
+    numbers: Doubles = values.to_numpy(writable=True)
+    if values.has_nulls():
+        odd: Flags = values.is_null().to_numpy()
+        cells = cells.filter(odd)
+        plain = plainly_spelled(cells, mark).str.to_lowercase()
+        values = plain.replace({"true": "1", "false": "0"}).cast(pl.Float64, strict=False)
+        is_missing = cells.is_in(list(missing)).fill_null(True).to_numpy()
+        numbers[odd] = np.where(is_missing, np.nan, values.fill_null(np.inf).to_numpy())
+    return numbers

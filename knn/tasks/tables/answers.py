@@ -7,13 +7,12 @@ import numpy as np
 
 from knn.arrays import Flags, RangeRows, RowSource, pieces
 from knn.errors import InputError, file_error
-from knn.formats.labels import NUMBER, encode_spellings
-from knn.formats.tables.categories import NO_CODE, CategoryReader, warn_of_look_alikes
+from knn.formats.labels import NUMBER
+from knn.formats.tables.categories import NO_CODE, CategoryReader, distinct
 from knn.formats.tables.faults import Faults
 from knn.formats.tables.header import Hints
 from knn.formats.tables.reader import Reading, TableFile
-from knn.formats.tables.spelling import EMPTY, MISSING, is_missing, is_number
-from knn.system import log
+from knn.formats.tables.spelling import is_number
 from knn.tasks.dataset import TableOptions
 from knn.tasks.tables.cells import SKIP, Cells
 
@@ -29,30 +28,25 @@ class Answers(NamedTuple):
     targets: RowSource | None = None
 
 
-def label_reader(column: str, missing: str | None) -> CategoryReader:
-    """NA may be a label, as for North America, unless values are said to be missing."""
-    return CategoryReader(column, MISSING if missing else EMPTY)
-
-
 def answers_of(
     cells: Cells,
     labels: CategoryReader | None,
     codes: RowSource,
-    missing: str | None,
+    options: TableOptions,
     faults: Faults,
 ) -> Answers:
     """Those that `cells` has read: the codes of `labels`, or without them its targets."""
     file, last = cells.file.name, len(cells.reader.columns) - 1
     gap = cells.reader.first_gaps.get(last) if labels is None else labels.first_gap
-    if gap and not missing:
-        faults.add(file, gap, SKIP)
+    if gap and not options.missing:
+        faults.add(file, gap, SKIP if labels is None else labels.advice(SKIP))
     if labels is None:
         cells.reader.report([last], advise=False)
         rows = RangeRows((cells.n,), lambda place: np.arange(place.start, place.stop, dtype="i4"))
         return Answers(rows, ~np.isnan(cells.targets[:]) if gap else None, targets=cells.targets)
     if labels.first_break:
         raise InputError(f"{labels.first_break.where}: the label has a line break in it")
-    classes, places = encode_spellings(labels.spellings())
+    classes, places = distinct(labels.spellings(), options.look_alikes, file, "labels")
     places = np.append(places, np.int32(NO_CODE))
     present = [codes[piece] != NO_CODE for piece in pieces(1, 0, cells.n) if gap]
     ordered = RangeRows(codes.shape, lambda place: places[codes[place]])
@@ -69,7 +63,7 @@ def from_own_file(
     if file.layout and len(file.names.columns) == 1:
         _fit(file, Hints(reading.header, expected, True), points.n, options.label is None)
     column = file.names.find(file.names.columns[-1] if options.label is None else options.label)
-    labels = None if regress else label_reader(column, options.missing)
+    labels = None if regress else CategoryReader(column, file.missing)
     own = Cells(file, {}, {}, faults, room, column if regress else None)
     codes = own.read(labels=labels, places=False)
     if own.n != points.n:
@@ -77,7 +71,7 @@ def from_own_file(
         is_one_short = own.n == points.n - 1 and file.layout and file.layout.named
         advice = "; if the first row is a label, give --no-header" * bool(is_one_short)
         raise file_error(file.name, None, cause + advice)
-    return answers_of(own, labels, codes, options.missing, faults)
+    return answers_of(own, labels, codes, options, faults)
 
 
 def _fit(file: TableFile, hints: Hints, n: int, may_lack_header: bool) -> None:
@@ -91,15 +85,27 @@ def _fit(file: TableFile, hints: Hints, n: int, may_lack_header: bool) -> None:
             return
 
 
-def warn_of_odd_labels(file: str, classes: list[str], n: int) -> None:
-    warn_of_look_alikes(file, classes, "labels")
-    for label in filter(is_missing, classes):
-        log.warning("%s: %r counts as a label; --missing skip leaves such rows out", file, label)
-    if all(NUMBER.fullmatch(c) or is_number(c) or is_missing(c) for c in classes):
-        has_fractions = any(
-            label.replace(",", ".").partition(".")[2].strip("0") for label in classes
-        )
-        most = min(FEW_CLASSES, n / 2) if has_fractions else max(FEW_CLASSES, 2 * math.sqrt(n))
-        if len(classes) > max(most, 2):
-            cause = f"the labels look continuous, with {len(classes):,} values in {n:,} rows"
-            log.warning("%s: %s; --regress averages them", file, cause)
+def check_discrete(file: str, classes: list[str], n: int) -> None:
+    """Refuses to vote on numbers that are too many to be classes."""
+    if not all(NUMBER.fullmatch(label) or is_number(label) for label in classes):
+        return
+    if any(map(_has_fraction, classes)):
+        most = min(FEW_CLASSES, n / 2)
+    else:
+        most = n if _are_class_numbers(classes) else max(FEW_CLASSES, 2 * math.sqrt(n))
+    if len(classes) > max(most, 2):
+        cause = f"the labels look continuous, with {len(classes):,} values in {n:,} rows"
+        raise file_error(file, None, f"{cause}: --regress averages them, and --vote votes anyway")
+
+
+def _has_fraction(label: str) -> bool:
+    if NUMBER.fullmatch(label):
+        return float(label) % 1 != 0
+    return bool(label.replace(",", ".").rpartition(".")[2].strip("0"))
+
+
+def _are_class_numbers(classes: list[str]) -> bool:
+    """Whether whole numbers in order start at 0 or 1, and skip few."""
+    if not all(map(NUMBER.fullmatch, classes)):
+        return False
+    return float(classes[0]) in (0, 1) and float(classes[-1]) <= 1.25 * len(classes)

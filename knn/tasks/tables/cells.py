@@ -1,6 +1,5 @@
 """One pass over a table, which keeps the columns that a command uses."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -14,13 +13,11 @@ from knn.formats.tables.faults import Fault, Faults
 from knn.formats.tables.names import Names
 from knn.formats.tables.numbers import NumberReader
 from knn.formats.tables.reader import TableFile
-from knn.formats.tables.spelling import MISSING
 from knn.formats.tables.table import Table
+from knn.formats.tables.totals import Totals
 from knn.limits import MAX_CATEGORIES
-from knn.system import log
 from knn.tasks.places import POLE_DEGREES
 
-TOTAL = re.compile(r"(grand )?(total|sum)s?:?", re.IGNORECASE)
 FILL_OR_SKIP = "--missing mean fills it in, --missing skip leaves the row out"
 SKIP = "--missing skip leaves the row out"
 
@@ -44,26 +41,41 @@ class Cells:
         faults: Faults,
         room: int,
         target: str | None = None,
+        look_alikes: str | None = None,
     ) -> None:
+        self.look_alikes = look_alikes
         self.file, self._faults, self._room, self._d = file, faults, room, len(numeric)
         self._numeric, targets = list(numeric), [] if target is None else [target]
         self.reader = NumberReader(file, [*numeric.values(), *targets], faults)
-        self.categories = {name: CategoryReader(own, MISSING) for name, own in categorical.items()}
+        self.categories = {
+            name: CategoryReader(own, file.missing) for name, own in categorical.items()
+        }
         self.gaps = np.zeros(0, np.uint32)  # the missing coordinates of each row; empty if none are
         self.ids: pl.Series | None = None
         self.n = 0
         self._training: Cells | None = None
 
     def read(
-        self, id_column: str | None = None, labels: CategoryReader | None = None, *, places: bool
+        self,
+        id_column: str | None = None,
+        labels: CategoryReader | None = None,
+        *,
+        places: bool,
+        totals: bool = False,
     ) -> RowSource:
-        """Reads the file, and returns the codes of `labels`. `places` begin with a latitude."""
+        """Reads the file, and returns the codes of `labels`. `places` begin with a latitude.
+
+        With `totals`, last rows that sum up the others are left out.
+        """
         numbers = Pile((self._d,), np.float32, self._room)
         targets = Pile((), np.float64, self._room)
         readers = [*self.categories.values(), *([] if labels is None else [labels])]
         piles = [Pile((), np.int32, self._room // len(readers)) for _ in readers]
-        gaps, ids, last = {}, [], self.file.top
-        for part in self.reader.parts():
+        gaps, ids, parts = {}, [], self.reader.parts()
+        if totals and self.file.layout:
+            used = list(dict.fromkeys([*self.reader.columns, *(each.column for each in readers)]))
+            parts = Totals(self.file, used, lambda: self.reader.marks.decimal).left_out_of(parts)
+        for part in parts:
             values = self.reader.read(part)
             if values.shape[1] > self._d:
                 targets.append(values[:, self._d].astype(np.float64))
@@ -80,9 +92,7 @@ class Cells:
             if id_column is not None:
                 ids.append(part.cells([id_column]))
             self.n += len(part)
-            last = part if len(part) else last
 
-        _warn_of_a_total(last)
         self.numbers, self.targets = numbers.rows(), targets.rows()
         self.codes = {name: pile.rows() for name, pile in zip(self.categories, piles, strict=False)}
         self.gaps = np.zeros(self.n if gaps else 0, np.uint32)
@@ -104,11 +114,13 @@ class Cells:
         gaps = [reader.first_gaps.get(j) for j in own]
         gaps += [each.first_gap for each in self.categories.values()]
         counts = [*reader.present[: self._d], *map(len, self.categories.values())]
-        for gap, count in zip(gaps, counts, strict=True):
+        usual = SKIP if places else FILL_OR_SKIP
+        advice = [usual] * self._d + [each.advice(usual) for each in self.categories.values()]
+        for gap, count, remedy in zip(gaps, counts, advice, strict=True):
             if gap and not count and is_training:
                 faults.add(file, gap, "nor in any other row: --ignore leaves it out")
             elif gap and not missing:
-                faults.add(file, gap, SKIP if places else FILL_OR_SKIP)
+                faults.add(file, gap, remedy)
         for each in self.categories.values() if is_training else ():
             if len(each) > MAX_CATEGORIES:
                 cause = f"column {each.column!r} has {len(each):,} categories"
@@ -133,15 +145,6 @@ class Cells:
             fault = Fault(part.where(row), column, part.text(column)[row])
             cause = "which is a latitude beyond 90 (haversine takes latitude, then longitude)"
             self._faults.add(self.file.name, fault, cause)
-
-
-def _warn_of_a_total(last: Table) -> None:
-    """A spreadsheet's last row may sum the others."""
-    if last.lines is not None and len(last) and last.frame.width > 1:
-        cells = [cell.strip() for cell in last.frame.row(-1) if isinstance(cell, str)]
-        if cells and TOTAL.fullmatch(cells[0]):
-            where = last.where(len(last) - 1)
-            log.warning("%s: the row %r is read like any other", where, cells[0])
 
 
 def _narrowed(values: Values) -> Values:

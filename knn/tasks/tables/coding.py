@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knn.arrays import Choice, Doubles, Longs, RangeRows, RowSource, Values, pieces
-from knn.formats.tables.categories import NO_CODE, warn_of_look_alikes
+from knn.formats.labels import same_value
+from knn.formats.tables.categories import NO_CODE, distinct, meaning_under
 from knn.system import log
 from knn.tasks.tables.cells import Cells
 
@@ -41,8 +42,9 @@ class Coding:
             spellings, is_used = reader.spellings(), np.zeros(len(reader) + 1, bool)
             for piece in pieces(1, 0, cells.n if kept is None else len(kept)):
                 is_used[cells.codes[column][piece if kept is None else kept[piece]]] = True
-            categories[column] = sorted({_key(spellings[j]) for j in np.flatnonzero(is_used[:-1])})
-            warn_of_look_alikes(cells.file.name, categories[column], f"categories of {column!r}")
+            used = [_key(spellings[j]) for j in np.flatnonzero(is_used[:-1])]
+            what = f"categories of {column!r}"
+            categories[column] = sorted(distinct(used, cells.look_alikes, cells.file.name, what)[0])
         coding = replace(self, categories=categories)
         if with_means:
             coding = replace(coding, means=column_means(coding.coordinates(cells, kept)).tolist())
@@ -88,9 +90,12 @@ class Coding:
 
     def _places(self, cells: Cells, column: str) -> Longs:
         """Each code's place among the categories. The last entry serves NO_CODE."""
-        places = {category: place for place, category in enumerate(self.categories[column])}
-        spellings = cells.categories[column].spellings()
-        return np.array([*(places.get(_key(each), UNSEEN) for each in spellings), NO_CODE])
+        keys = list(map(_key, cells.categories[column].spellings()))
+        found = [UNSEEN] * len(keys)
+        for meaning in (meaning_under(cells.look_alikes), same_value, str):  # ever closer matches
+            places = {meaning(each): place for place, each in enumerate(self.categories[column])}
+            found = [places.get(meaning(key), old) for key, old in zip(keys, found, strict=True)]
+        return np.array([*found, NO_CODE])
 
 
 def column_means(rows: RowSource) -> Doubles:

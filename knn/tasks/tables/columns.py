@@ -4,8 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-import polars as pl
-
 from knn.errors import file_error
 from knn.formats.tables.faults import Faults
 from knn.formats.tables.names import listed
@@ -13,9 +11,9 @@ from knn.formats.tables.reader import TableFile
 from knn.formats.tables.spelling import is_number
 from knn.system import log
 from knn.tasks.dataset import TableOptions
+from knn.tasks.tables import ids
 from knn.tasks.tables.coding import Coding
 
-LIKE_AN_ID = re.compile(r"(?i:(.*[\s_.-])?id|index|unnamed: 0)|.*[a-z](Id|ID)")
 # As a word of a name: pickup_lat, decimalLatitude, Latitude (°N).
 LATITUDE = re.compile(r"(?i:latitude|(?<![a-z])lat(?![a-z]))|(?<=[a-z])Lat(?![a-z])")
 LONGITUDE = re.compile(
@@ -26,14 +24,17 @@ LONGITUDE = re.compile(
 def named_columns(options: TableOptions) -> list[str]:
     """Those of the training table."""
     label = None if options.labels_file else options.label
-    named = label, options.id, *options.ignored, *options.categorical
+    named = label, options.id, *options.ignored, *options.categorical, *options.coordinates
     return [column for column in named if column is not None]
 
 
-def choose(table: TableFile, options: TableOptions, new: TableFile | None, places: bool) -> Coding:
-    """The coordinates, with no categories yet. `places` asks for a latitude and a longitude.
+def choose(
+    table: TableFile, options: TableOptions, new: TableFile | None, places: bool, faults: Faults
+) -> tuple[Coding, str | None]:
+    """The coordinates, with no categories yet, and the column of ids.
 
-    A column without a name holds pandas' or R's row names.
+    `places` asks for a latitude and a longitude. A column without a name holds pandas' or R's
+    row names.
     """
     names, label = table.names, None if options.labels_file else options.label
     absent = [
@@ -48,24 +49,32 @@ def choose(table: TableFile, options: TableOptions, new: TableFile | None, place
     labels = [] if label is None else [names.find(label)]
     unused = [*labels, *(c for n in (options.id or "", *options.ignored) for c in names.matches(n))]
     categorical = list(map(names.find, options.categorical))
-    for column in set(categorical).intersection(unused):
-        cause = f"column {column!r} is named by --categorical, and as no coordinate too"
-        raise file_error(table.name, None, cause)
+    wanted = list(map(names.find, options.coordinates))
+    for option, named in ("--categorical", categorical), ("--coordinate", wanted):
+        for column in set(named).intersection(unused):
+            cause = f"column {column!r} is named by {option}, and as no coordinate too"
+            raise file_error(table.name, None, cause)
 
     left_out = {"", *unused, *set(names.columns).difference(_spatial(table))}
-    columns = [c for c in names.columns if c not in left_out or c in categorical]
+    columns = [c for c in names.columns if c not in left_out or c in categorical or c in wanted]
+    unsaid = [column for column in columns if column not in categorical and column not in wanted]
+    for column in (id_columns := ids.id_columns(table, unsaid)):
+        log.warning("%s: taking column %r for ids; --coordinate measures it", table.name, column)
+        columns.remove(column)
     if not columns:
         raise file_error(table.name, None, "no column is left to measure distances in")
     columns = _latitude_and_longitude(table.name, columns) if places else columns
-    for column in filter(LIKE_AN_ID.fullmatch, columns):
-        if column not in categorical and _counts_rows(table.top.column(column)):
-            log.warning("column %r counts as a coordinate; --id leaves it out", column)
+    for column in ids.counters(table, list(filter(set(unsaid).__contains__, columns))):
+        if len(columns) > 1:  # or else it is all that there is to measure
+            remedy = "--id or --ignore leaves it out, --coordinate measures it"
+            faults.add_other(table.name, f"column {column!r} only counts the rows ({remedy})")
 
     used, titled = set(columns), [column for column in names.columns if column]
     orders = [c for c in names.columns if c in used], [c for c in titled if c not in labels], titled
     by_width = {len(order): order for order in (names.columns, *reversed(orders))}
     categories: dict[str, list[str]] = {column: [] for column in columns if column in categorical}
-    return Coding(columns, names.named, list(by_width.values()), categories)
+    coding = Coding(columns, names.named, list(by_width.values()), categories)
+    return coding, next(iter(id_columns), None) if options.id is None else names.match(options.id)
 
 
 def match(
@@ -120,12 +129,3 @@ def _latitude_and_longitude(file: str, columns: Sequence[str]) -> list[str]:
         raise file_error(file, None, cause + " (--ignore leaves one out)" * (len(columns) > 2))
     is_swapped = north == [columns[1]] or east == [columns[0]]
     return list(reversed(columns) if is_swapped else columns)
-
-
-def _counts_rows(cells: pl.Series) -> bool:
-    """Whether a column holds whole numbers that are all different, as ids are."""
-    if cells.dtype == pl.String:
-        cells = cells.str.strip_chars().cast(pl.Int64, strict=False)
-    elif not cells.dtype.is_numeric() or (cells.dtype.is_float() and (cells % 1 != 0).any()):
-        return False
-    return not cells.has_nulls() and cells.n_unique() == len(cells)

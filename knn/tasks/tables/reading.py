@@ -1,13 +1,15 @@
 """A dataset from a training table and a table of queries. One refusal names all their faults."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from knn.arrays import Choice, RowSource
 from knn.errors import file_error
+from knn.formats.tables.categories import CategoryReader
 from knn.formats.tables.faults import Faults
+from knn.formats.tables.header import HEADER_OR_DATA, EmptyRows
 from knn.formats.tables.reader import Reading, TableFile
 from knn.formats.tables.spelling import is_number
 from knn.plan.budget import host_memory
@@ -20,6 +22,8 @@ from knn.tasks.tables.cells import Cells
 from knn.tasks.tables.coding import Coding, counted
 from knn.tasks.tables.columns import choose, match, named_columns
 
+MARKS: dict[str | None, str] = {"point": ".", "comma": ","}
+
 
 class Tables:
     """Reads as the options say. What the memory has no room for goes to temporary files.
@@ -28,6 +32,7 @@ class Tables:
     """
 
     coding: Coding
+    id_column: str | None  # as the options name it, or as it was found
 
     def __init__(
         self, options: TableOptions, method: Method, *, with_ids: bool, with_means: bool = False
@@ -35,7 +40,10 @@ class Tables:
         self._options, self._regress, self._with_ids = options, method.regress, with_ids
         self._with_means = with_means or options.missing == "mean"
         self._places = method.metric.name == "haversine"
-        self._reading = Reading(options.header, options.encoding, method.memory)
+        self._reading = Reading(
+            options.header, options.encoding, method.memory, MARKS.get(options.decimal), options.na,
+            EmptyRows.TRIMMED if options.missing else EmptyRows.SKIPPED,
+        )  # fmt: skip
         self._room = min(host_memory() // 4, (method.memory or sys.maxsize) // 8)
         self._faults = Faults()
 
@@ -43,42 +51,45 @@ class Tables:
         options, faults = self._options, self._faults
         label = None if options.labels_file else options.label
         words = [column for column in named_columns(options) if not is_number(column)]
-        table = self._opened(training, words, optional=label is None)
-        asked = None if new is None else self._opened(new, _shared(table, options), optional=True)
-        coding = choose(table, options, asked, self._places)
+        table = TableFile(training, self._reading, words, optional=label is None)
+        asked = self._opened_queries(new, _shared(table, options))
+        self._check_headers(table, asked)
+        coding, id_column = choose(table, options, asked, self._places, faults)
         label = None if label is None else table.names.find(label)
-        id_column = None if options.id is None else table.names.match(options.id)
+        self.id_column = options.id or id_column
 
         numeric, categorical = ({c: c for c in cs} for cs in (coding.numeric, coding.categories))
         target = label if self._regress else None
-        cells = Cells(table, numeric, categorical, faults, self._room, target)
+        cells = Cells(table, numeric, categorical, faults, self._room, target, options.look_alikes)
         queries, own_id = self._queries(asked, coding, id_column or options.id)
         if queries:
             queries.follow(cells)
-        labels = (
-            None if label is None or self._regress else answers.label_reader(label, options.missing)
-        )
-        codes = cells.read(id_column if self._with_ids else None, labels, places=self._places)
+        labels = None if label is None or self._regress else CategoryReader(label, table.missing)
+        codes = cells.read(
+            id_column if self._with_ids else None, labels,
+            places=self._places, totals=not options.no_totals,
+        )  # fmt: skip
         if not cells.n:
             raise file_error(table.name, None, "there are no rows to learn from")
         cells.report(options.missing, is_training=True, places=self._places)
         if label is not None:
-            said = answers.answers_of(cells, labels, codes, options.missing, faults)
+            said = answers.answers_of(cells, labels, codes, options, faults)
         elif options.labels_file:
             said = answers.from_own_file(
                 options, self._reading, cells, self._regress, faults, self._room
             )
         else:
             said = Answers(unlabelled(cells.n))
-        self._read_queries(queries, own_id)
+        known = {column: reader.spellings() for column, reader in cells.categories.items()}
+        self._read_queries(queries, own_id, known)
 
         origin = self._origin(cells, said, "left out")
         if origin.kept is not None and not len(origin.kept):
             raise file_error(table.name, None, "every row has a missing value, so none is left")
         self.coding = coding.learnt(cells, origin.kept, with_means=self._with_means)
         points = self.coding.coordinates(cells, origin.kept)
-        if said.classes:
-            answers.warn_of_odd_labels(options.labels_file or table.name, said.classes, len(points))
+        if said.classes and not options.vote:
+            answers.check_discrete(options.labels_file or table.name, said.classes, len(points))
         dataset = self._joined(table.name, points, said.labels, origin, queries)
         return dataset._replace(classes=said.classes, targets=said.targets)
 
@@ -87,23 +98,35 @@ class Tables:
     ) -> Dataset:
         """The dataset of points that were read and coded before."""
         self.coding, expected = coding, coding.columns if coding.named else []
-        asked = None if new is None else self._opened(new, expected, optional=True)
-        queries, own_id = self._queries(asked, coding, self._options.id)
-        self._read_queries(queries, own_id)
+        self.id_column, asked = self._options.id, self._opened_queries(new, expected)
+        self._check_headers(None, asked)
+        queries, own_id = self._queries(asked, coding, self.id_column)
+        self._read_queries(queries, own_id, coding.categories)
         return self._joined(name, points, unlabelled(origin.total or len(points)), origin, queries)
 
-    def _opened(self, path: str, expected: Sequence[str], *, optional: bool) -> TableFile:
-        """Says what it has taken the first row for, where that is a guess."""
-        file = TableFile(path, self._reading, expected, optional=optional)
-        if file.layout and self._reading.header is None and not file.is_point_cloud:
+    def _opened_queries(self, path: str | None, expected: Sequence[str]) -> TableFile | None:
+        """Under --missing even a last row of empty cells is a query, so that each gets its line."""
+        empty_rows = EmptyRows.KEPT if self._options.missing else EmptyRows.SKIPPED
+        reading = self._reading._replace(empty_rows=empty_rows)
+        return None if path is None else TableFile(path, reading, expected, optional=True)
+
+    def _check_headers(self, table: TableFile | None, asked: TableFile | None) -> None:
+        """A first row of 0, 1, 2 that could be data is a header only if the two tables agree."""
+        files = [file for file in (table, asked) if file]
+        if self._options.na and files and not any(file.layout for file in files):
+            raise file_error(files[0].name, None, "--na is for text; here only a null is missing")
+        if table and asked:
+            do_agree = table.names.named and asked.names.named
+            do_agree &= set(asked.names.columns) <= set(table.names.columns)
+        else:
+            do_agree = table is None and self.coding.named
+        for file in files:
+            if not file.layout or self._reading.header is not None or file.is_point_cloud:
+                continue
             if not file.layout.named:
                 log.warning("%s has no header, so its columns go by their place", file.name)
-            elif file.layout.is_doubtful:
-                guess = (
-                    f"taking {', '.join(filter(None, file.layout.titles))} for the columns' names"
-                )
-                log.warning("%s: %s; --header or --no-header settles it", file.name, guess)
-        return file
+            elif file.layout.is_doubtful and not do_agree:
+                raise file_error(file.name, None, f"the first row could be data: {HEADER_OR_DATA}")
 
     def _queries(
         self, file: TableFile | None, coding: Coding, id_column: str | None
@@ -113,13 +136,24 @@ class Tables:
         own, own_id = match(file, coding, id_column, self._faults)
         numeric = {column: own[column] for column in coding.numeric if column in own}
         categorical = {column: own[column] for column in coding.categories if column in own}
-        return Cells(file, numeric, categorical, self._faults, self._room), own_id
+        look_alikes = self._options.look_alikes
+        return Cells(
+            file, numeric, categorical, self._faults, self._room, None, look_alikes
+        ), own_id
 
-    def _read_queries(self, queries: Cells | None, id_column: str | None) -> None:
-        """It is the last step that can find a fault."""
+    def _read_queries(
+        self, queries: Cells | None, id_column: str | None, known: Mapping[str, list[str]]
+    ) -> None:
+        """It is the last step that can find a fault. A `known` category is never missing."""
         if queries:
+            for column, reader in queries.categories.items():
+                reader.missing -= set(known[column]) - {""}
             is_whole = len(queries.reader.columns) == 2
-            queries.read(id_column if self._with_ids else None, places=self._places and is_whole)
+            queries.read(
+                id_column if self._with_ids else None,
+                places=self._places and is_whole,
+                totals=not self._options.no_totals,
+            )
             queries.report(self._options.missing, is_training=False, places=self._places)
         self._faults.check()
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from knn.arrays import RangeRows, RowSource, pieces
+from knn.arrays import RowSource
 from knn.errors import InputError, file_error
 from knn.formats.arrays import as_points
-from knn.formats.index_file import Stored, read_with_table, store
+from knn.formats.index_file import Stored, read_index, store
 from knn.formats.output import Output
 from knn.metrics import Metric
+from knn.standardise import Scale
 from knn.tasks.dataset import Origin
-from knn.tasks.standardise import Scale
 from knn.tasks.tables.coding import Coding, column_means
 
 
@@ -37,13 +37,14 @@ class Saved(NamedTuple):
             "id": self.id_column,
             "ids": None if ids is None else ids.to_list(),
         }
-        points = _storable(self.points)
-        store(output, Stored(points, self.metric.name, self.metric.p, titles, held=held), table)
+        name, p = self.metric.name, self.metric.p
+        store(output, Stored(self.points, name, p, titles, held=held, table=table))
 
     @classmethod
     def read(cls, path: str) -> "Saved":
         """It also takes what `Index.save` wrote."""
-        stored, table = read_with_table(path)
+        stored = read_index(path)
+        table = stored.table
         try:
             metric = Metric(stored.metric, stored.p)
             metric.check(points := as_points(stored.points[:], is_ours=True), "points")
@@ -59,7 +60,10 @@ class Saved(NamedTuple):
             return cls(points, metric, Origin.of(stored.held, None), coding)
         try:
             ids = None if table["ids"] is None else pl.Series(table["ids"])
-            scale = table["scale"] and Scale(*map(np.array, table["scale"]))
+            if ids is not None:  # rows that `Index.add` has brought have none
+                rows = len(points if stored.held is None else stored.held)
+                ids = ids.extend_constant(None, max(rows - len(ids), 0))
+            scale = Scale.saved_in(table, points.shape[1])
             coding, origin = Coding(**table["coding"]), Origin.of(stored.held, ids)
             return cls(points, metric, origin, coding, scale, table["id"])
         except (TypeError, KeyError, ValueError) as error:
@@ -69,14 +73,3 @@ class Saved(NamedTuple):
         """Only an index that no table gave lacks them, and its points are as they were given."""
         means = self.coding.means or column_means(self.points).tolist()
         return self._replace(coding=replace(self.coding, means=means))
-
-
-def _storable(points: RowSource) -> RowSource:
-    """Long doubles hold whole numbers past 2⁵³, which the file has only as integers."""
-    if points[:0].dtype != np.longdouble or np.dtype(np.longdouble) == np.float64:
-        return points
-    for piece in pieces(points.shape[1], 0, len(points)):
-        if ((values := points[piece]) % 1).any() or abs(values).max() >= 2.0**63:
-            cause = "an index cannot hold whole numbers of over 15 digits beside other values"
-            raise InputError(f"{cause}: count them from a later start, or give --standardise")
-    return RangeRows(points.shape, lambda place: points[place].astype(np.int64))

@@ -1,10 +1,11 @@
 """Puts every column on one scale."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from knn.arrays import LARGEST_FLOAT, Doubles, RowSource, Values, pieces
+from knn.errors import InputError
 
 
 class Scale(NamedTuple):
@@ -29,6 +30,16 @@ class Scale(NamedTuple):
         spread = np.sqrt(np.maximum(squares / n - excess, 0)).astype(np.float64)
         spread[~varies | (spread == 0)] = 1
         return cls(mean, spread)
+
+    @classmethod
+    def saved_in(cls, table: Any, d: int) -> "Scale | None":
+        """That of a saved index's table, if it has one."""
+        if not (isinstance(table, dict) and table.get("scale")):
+            return None
+        try:
+            return cls(*np.array(table["scale"], np.float64).reshape(2, d))
+        except (TypeError, ValueError) as error:
+            raise InputError("the saved index is damaged") from error
 
     def applied(self, values: Values) -> Doubles:
         scaled = ((values - self.mean) / self.spread).clip(-LARGEST_FLOAT, LARGEST_FLOAT)
