@@ -146,7 +146,8 @@ def test_what_ties_within_rounding(check, near, far, query, is_tie):
 
 
 @pytest.mark.parametrize(
-    "answer", ["1\n0", "1 \r\n0\r\n\r\n", "1\n0\n".encode("utf-16"), gzip.compress(b"1\n0\n")]
+    "answer",
+    ["1\n0", "1 \r\n0\r\n\r\n", "1\n0\n".encode("utf-16"), gzip.compress(b"1\n0\n", mtime=0)],
 )
 def test_an_output_may_be_saved_in_the_usual_ways(check, answer):
     assert check(EXAMPLE, answer).exit_code == 0

@@ -28,8 +28,9 @@ def rows(device):
 
 
 def test_an_index_stays_right_when_tuning_changes_the_words_of_its_codes(
-    device, rows, tmp_path, monkeypatch
+    opencl, rows, tmp_path, monkeypatch
 ):
+    device = opencl
     monkeypatch.setenv("KNN_CACHE_DIR", str(tmp_path))
     kernel, index = KERNELS["filter-gpu"], knn.Index(rows[40:], kernel="filter-gpu")
     default, *others = kernel.candidates(SHAPE, device.target)

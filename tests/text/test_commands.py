@@ -50,7 +50,7 @@ def test_classify(run, tmp_path):
         (["encode", "nowhere", "empty"], "nowhere/vocab.json: No such file or directory"),
         (
             ["classify", "--train", TICKETS, "--label", "category", "latin", "out"],
-            "latin:2: this is not UTF-8 text: name its encoding with --encoding",
+            "latin:2: this cannot be read as utf-8: name its encoding with --encoding",
         ),
     ],
 )
