@@ -67,6 +67,8 @@ def set_up(folder: Path, python: Path) -> None:
     for package in ("knn", "codegen"):
         compileall.compile_dir(SOURCE / package, quiet=2)
     if not run(folder / "knn-gen", "warm"):  # builds all that no d or k changes
+        if not python.is_relative_to(VENV) and install("core"):
+            return set_up(folder, VENV / "bin" / "python")  # which has the CPU's compiler
         if run(folder / "knn-gen", "devices"):
             say("a device works, but nothing was built ahead, so the first runs will be slower")
         else:

@@ -50,7 +50,7 @@ class Programs(ABC, Generic[Loaded]):
                     self._ready[program.identity] = self._from_source(program)
         return self._ready[program.identity]
 
-    def build(self, programs: Iterable[Program], done: Callable[[], object] = tuple) -> None:
+    def build(self, programs: Iterable[Program], done: Callable[[], object] = lambda: None) -> None:
         """Makes the programs ready, and calls `done` after each."""
         for program in programs:
             self.get(program)

@@ -12,7 +12,8 @@ import pytest
 
 import knn
 from codegen.check import Check
-from tests.support.faults import ANSWER, EXAMPLE, python
+from knn.runtime.opencl import drivers
+from tests.support.faults import ANSWER, ANY_DEVICE, EXAMPLE, python, require
 from tests.support.programs import command_line
 
 SEARCH = """
@@ -158,3 +159,19 @@ else:
     *errors, parent = python(SEARCH + code, KNN_DEVICE=opencl.address).splitlines()
     assert len(errors) == 2 and all("forked" in error and "spawn" in error for error in errors)
     assert parent == f"0 {list(range(9))}"
+
+
+def test_unless_the_device_was_our_choice_and_the_native_one_can_step_in(opencl):
+    require("Portable" in opencl.platform, "PoCL")
+    code = """
+index = knn.Index(points)
+search(index)
+print(index._engine.used[0] == "native", flush=True)
+if os.fork():
+    os.wait()
+else:
+    print(search(index), index._engine.used[0])
+"""
+    (pocl,) = (library for library in drivers.registered_libraries() if "pocl" in library)
+    said = python(SEARCH + code, OCL_ICD_VENDORS=pocl, **ANY_DEVICE)
+    assert said == f"False\n{list(range(9))} native\n"

@@ -24,6 +24,12 @@ LINKERS = {
 }
 FULL_DISK = "No space left on device", "Disk quota exceeded"
 FILES_TOO_LARGE = "`ulimit -f` is too low"
+LIMITS: dict[int | None, str] = {
+    errno.EFBIG: FILES_TOO_LARGE,
+    errno.EAGAIN: "`ulimit -u` allows no further process",
+    errno.EMFILE: "`ulimit -n` allows no further open file",
+    errno.ENOMEM: "there is no memory for the compiler",
+}
 
 
 def compile_library(source: str, language: list[str], machine: Machine, zig: str) -> bytes:
@@ -36,7 +42,7 @@ def compile_library(source: str, language: list[str], machine: Machine, zig: str
             _run(zig, LINKERS[machine.system].format(triple=machine.triple).split(), folder)
             return (folder / "library").read_bytes()
     except OSError as error:
-        cause = FILES_TOO_LARGE if error.errno == errno.EFBIG else f"TMPDIR: {error.strerror}"
+        cause = LIMITS.get(error.errno) or f"TMPDIR: {error.strerror}"
         raise LimitError(f"native: cannot build: {cause}") from error
 
 

@@ -41,7 +41,7 @@ class Libraries(Programs[ctypes.CDLL]):
         super().__init__(name, compiler_identity(machine), usage)
         self._machine, self._zig = machine, zig
 
-    def build(self, programs: Iterable[Program], done: Callable[[], object] = tuple) -> None:
+    def build(self, programs: Iterable[Program], done: Callable[[], object] = lambda: None) -> None:
         """Compiles several at once, and the team's library beside them."""
         programs = list(programs)
         missing = [program for program in (*programs, TEAM) if not self._load_noted(program)]
@@ -55,6 +55,9 @@ class Libraries(Programs[ctypes.CDLL]):
                     if program is not TEAM:
                         programs.remove(program)
                         done()
+            except RuntimeError as error:
+                if isinstance(error, DeviceError):  # any other says that no thread can be started
+                    raise
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
         super().build(programs, done)
