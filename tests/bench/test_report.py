@@ -95,8 +95,8 @@ TABULATED = {
     ),
     "startup": (
         {"make": 9, "warm": {"example": 0.3, "bare": 0.2}, "twenty": {"auto": 6, "never": 5},
-         "empty": {"example": 2.0}},
-        "| the same with no helper | 5.00 |",
+         "empty": {"example": 2.0}, "first": {"3": 0.5}},
+        "| the same without those | 5.000 |",
     ),
     "first_run": (
         {"x": {"sizes": [1000, 9, 3, 5], "made": 0.5, "warm": 0.4, "native": 1}},

@@ -16,8 +16,8 @@ D, K = 3, 5
 WIDE_D, WIDE_K = 37, 20
 TIERS = [(name, "now") for name in KERNELS]
 TIERS += [(name, "never") for name in KERNELS if KERNELS[name].has_general_tier]
-# A GPU's kernels go through OpenCL anyway. The CPU's do so here, in the tier that builds least.
-TIERS += [(name, "never", "opencl") for name in KERNELS if KERNELS[name].kind == "cpu"]
+# A GPU's kernels go through OpenCL anyway. So does one of each of the CPU's families here.
+TIERS += [(name, "never", "opencl") for name in ("tree", "simd", "filter8", "cells", "sweep16")]
 
 references = {}  # every kernel gets the same jobs
 
@@ -113,10 +113,11 @@ def test_a_spread_that_is_a_millionth_of_the_offset(kernel, shape, rng):
 
 
 @pytest.mark.parametrize("size", [1e30, 1e-30])
-def test_values_whose_squares_leave_float32(kernel, shape, rng, size):
+def test_values_whose_squares_leave_float32(kernel, shape, rng, size, monkeypatch):
     d, k = shape
     rows = (size * rng.random((830, d))).astype(np.float32)
     check(kernel, rows[30:], rows[:30], k)
+    monkeypatch.setenv("KNN_SPECIALISE", "never")  # the host asks for several more values of k
     distances, nearest = knn.Index(rows[30:], kernel=kernel).search(rows[:30], k)
     true = np.linalg.norm(rows[30:][nearest] - rows[:30, None].astype(np.float64), axis=2)
     np.testing.assert_allclose(distances, true, rtol=1e-5)
@@ -138,9 +139,11 @@ def test_a_square_that_overflows_sorts_last_and_is_measured(kernel):
     assert distances.tolist() == [[0, 1, 2, 3, points[0, 0]]]
 
 
-def test_neighbours_whose_squares_all_overflow_are_told_apart(kernel, rng):
+def test_neighbours_whose_squares_all_overflow_are_told_apart(kernel, rng, monkeypatch):
     points = rng.random((900, D), np.float32)
     points[-K:, 0] = np.arange(1, K + 1) * 1e29
+    check(kernel, points, points[:9], K)
+    monkeypatch.setenv("KNN_SPECIALISE", "never")
     _, rows = knn.Index(points, kernel=kernel).search(np.float32([[1e30, 0, 0]]), K)
     assert rows.tolist() == [[899, 898, 897, 896, 895]]
 

@@ -19,8 +19,9 @@ from knn.system.cleanup import on_abort
 LINKERS = {
     "linux": "ld.lld -shared object.o -o library",
     "windows": "lld-link /dll /noentry object.o /out:library",
-    "macos": "build-lib -dynamic -fno-compiler-rt -fallow-shlib-undefined -target {triple} "
-    "object.o -femit-bin=library",
+    # In its debugging mode, Zig would first spend seconds on a runtime of its own.
+    "macos": "build-lib -dynamic -OReleaseFast -fno-compiler-rt -fallow-shlib-undefined "
+    "-target {triple} object.o -femit-bin=library",
 }
 FULL_DISK = "No space left on device", "Disk quota exceeded"
 FILES_TOO_LARGE = "`ulimit -f` is too low"
