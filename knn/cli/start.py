@@ -114,8 +114,7 @@ def _watch_for_signals() -> None:
     """Ends the program on Ctrl-C even while a compiler or a kernel holds the main thread."""
 
     def end(number: int, *_: object) -> NoReturn:
-        cleanup.run()
-        os._exit(128 + number)
+        cleanup.exit_at_once(128 + number)
 
     known = [getattr(signal, name) for name in ENDING_SIGNALS if hasattr(signal, name)]
     signals = {number for number in known if signal.getsignal(number) != signal.SIG_IGN}

@@ -30,10 +30,10 @@ def with_every_digit(array: Values, given: Any, what: str) -> Values:
                 raise InputError(f"{what}: {TOO_MANY_DIGITS}")
             array = array.astype(np.longdouble, copy=array is doubles)
             array[:, place] = [_long_double(cell, what) for cell in cells]
-    return narrowed(array) if array.dtype.itemsize > 8 else array
+    return _narrowed(array) if array.dtype.itemsize > 8 else array
 
 
-def narrowed(values: Values) -> Values:
+def _narrowed(values: Values) -> Values:
     """Long doubles in a usual type, if one holds them exactly."""
     with np.errstate(all="ignore"):
         for dtype in (np.float64, np.int64, np.uint64):

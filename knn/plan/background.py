@@ -11,7 +11,6 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
-from typing import NoReturn
 
 from codegen.family import Family
 from knn.errors import DeviceError
@@ -50,16 +49,11 @@ def start(requests: list[tuple[Device, Family]]) -> bool:
 
 def serve(path: str) -> None:
     """The other process's part."""
-
-    def end() -> NoReturn:
-        cleanup.run()
-        os._exit(0)  # tearing a driver down takes time
-
     cleanup.at_end(lambda: os.unlink(path))
     if hasattr(signal, "pthread_sigmask"):  # the programs block those that end a process
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    signal.signal(signal.SIGTERM, lambda *_: end())
-    threading.Timer(PATIENCE_SECONDS, end).start()
+    signal.signal(signal.SIGTERM, lambda *_: cleanup.exit_at_once(0))
+    threading.Timer(PATIENCE_SECONDS, cleanup.exit_at_once, [0]).start()
     try:
         with open(path, "rb") as file:
             requests = pickle.load(file)
@@ -68,7 +62,7 @@ def serve(path: str) -> None:
                 with suppress(DeviceError):
                     Selection(address).best.programs.build(variant.programs)
     finally:
-        end()
+        cleanup.exit_at_once(0)
 
 
 def _spawn(path: str, cache: str) -> None:

@@ -55,8 +55,7 @@ def report(address: str) -> None:
     except DeviceError as error:
         print(ANSWER, error)
     sys.stdout.flush()
-    cleanup.run()
-    os._exit(0)  # tearing the driver down takes time
+    cleanup.exit_at_once(0)
 
 
 def _try_out(device: Device) -> None:

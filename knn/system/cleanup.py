@@ -1,8 +1,10 @@
 """What must be undone when a program ends, even if it ends at once, as it does on Ctrl-C."""
 
 import atexit
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NoReturn
 
 from knn.system.forks import in_each_child
 
@@ -28,6 +30,12 @@ def run() -> None:
     for action in _actions[::-1]:
         with suppress(OSError):
             action()
+
+
+def exit_at_once(status: int) -> NoReturn:
+    """Cleans up and ends the process. Tearing down NumPy and a driver would only cost time."""
+    run()
+    os._exit(status)
 
 
 atexit.register(run)

@@ -13,11 +13,11 @@ FIRST_ROWS = 8
 CLOSE = 2.0**-20  # of their size, where values differ only in their last digits
 
 
-def at_risk(matrix: Doubles, frame: pl.DataFrame, has_long_cells: Flags) -> list[int]:
+def at_risk(
+    matrix: Doubles, sizes: Doubles, frame: pl.DataFrame, has_long_cells: Flags
+) -> list[int]:
     """The columns in which a double's rounding may matter: large ones, and nearly constant ones."""
-    first, sizes = matrix[:FIRST_ROWS], np.zeros(matrix.shape[1])
-    if not -LARGE < matrix.min() <= matrix.max() < LARGE:
-        sizes = np.fmax.reduce(abs(matrix))
+    first = matrix[:FIRST_ROWS]
     is_close = has_long_cells & (np.ptp(first, axis=0) <= CLOSE * abs(first[0]))
     kinds = frame.dtypes
     return [

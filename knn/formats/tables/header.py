@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from knn.errors import file_error
 from knn.formats.columns import folded
-from knn.formats.labels import NUMBER
 from knn.formats.tables.records import BLANKS, Record, Sample, one_column, samples, usual_width
-from knn.formats.tables.spelling import is_missing, is_number
+from knn.formats.tables.spelling import is_missing, is_number, plain_values
 
 RISING_NAMES = 10  # so many numbers in order may be years or wavelengths
 FEWEST_ROWS = 3  # that show the range of a column
@@ -118,7 +117,7 @@ class _Top:
 
     def is_data(self, record: Record) -> bool:
         """Whether it mostly has numbers where the rows do, and those are no usual names."""
-        cells = [c for c, numeric in zip(record.cells, self._numeric, strict=False) if numeric]
+        cells = self._in_numeric_columns(record)
         numbers = [cell.strip() for cell in cells if is_number(cell)]
         words = sum(not is_missing(cell) for cell in cells) - len(numbers)
         if record.is_comment or _counts(numbers, 0) or self._is_series(record):
@@ -127,10 +126,13 @@ class _Top:
 
     def could_be_either(self, record: Record) -> bool:
         """Whether it has numbers wherever the rows do, which rise as years or wavelengths would."""
-        cells = [c for c, numeric in zip(record.cells, self._numeric, strict=False) if numeric]
+        cells = self._in_numeric_columns(record)
         is_plain = all(is_number(cell) or is_missing(cell) for cell in cells)
         is_numbered = _counts(list(filter(is_number, cells)), 0)
         return is_plain and self._is_series(record) and not (is_numbered or record.is_comment)
+
+    def _in_numeric_columns(self, record: Record) -> list[str]:
+        return [cell for cell, numeric in zip(record.cells, self._numeric, strict=False) if numeric]
 
     def _is_series(self, record: Record) -> bool:
         """Whether its numbers rise, and are either many or far from all that stand below them."""
@@ -146,7 +148,7 @@ class _Top:
 
     def could_be_data(self, header: Record) -> bool:
         """Whether it is pandas' 0, 1, 2, and either short or above whole numbers."""
-        cells = [c for c, numeric in zip(header.cells, self._numeric, strict=False) if numeric]
+        cells = self._in_numeric_columns(header)
         below = (cell.strip().lstrip("-") for row in self._rows for cell in row if is_number(cell))
         is_few = _counts(cells, 0) and len(cells) < RISING_NAMES
         return is_few and (len(cells) < 3 or all(map(str.isdigit, below)))
@@ -222,20 +224,14 @@ def _counts(cells: list[str], first: int) -> bool:
     return bool(cells) and all(cell.strip() == str(j) for j, cell in enumerate(cells, first))
 
 
-def _values(cells: Sequence[str]) -> list[float]:
-    """Those of the plain numbers among them."""
-    plain = (cell.strip().replace(",", ".") for cell in cells)
-    return [float(cell) for cell in plain if NUMBER.fullmatch(cell)]
-
-
 def _rises(cells: list[str], fewest: int) -> bool:
-    values = _values(cells)
+    values = plain_values(cells)
     return len(values) >= fewest and all(a < b for a, b in pairwise(values))
 
 
 def _is_apart(first: str, rest: Sequence[str]) -> bool:
     """Whether it is a whole number, farther from the rest than five times their range."""
-    values = _values(rest)
+    values = plain_values(rest)
     if len(values) < FEWEST_ROWS or not first.strip().isdecimal():
         return False
     gap = max(min(values) - float(first), float(first) - max(values))

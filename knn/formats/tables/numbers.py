@@ -15,11 +15,10 @@ from knn.formats.tables.cutter import Plain
 from knn.formats.tables.faults import Fault, Faults
 from knn.formats.tables.marks import OTHER_MARK, Marks
 from knn.formats.tables.reader import TableFile
-from knn.formats.tables.spelling import MARKED, as_numbers, is_number, stacked
+from knn.formats.tables.spelling import MARKED, as_numbers, is_number, plain_values, stacked
 from knn.formats.tables.table import Table
 
 DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b|\d\d? \w{3,9} \d{4}|\d\d?:\d\d")
-PLAIN = r"[-+]?[0-9]+([.,][0-9]*)?([eE][-+]?[0-9]+)?"
 MANY_NAMES = 20  # so many different cells, and none twice, are no categories
 
 
@@ -29,6 +28,7 @@ class NumberReader:
     def __init__(self, file: TableFile, columns: Sequence[str], faults: Faults) -> None:
         self.columns, self._file, self._faults = list(columns), file, faults
         self.marks = Marks(file, columns, faults)
+        self._sentinels = plain_values(file.missing)  # such as -999
         self._mark: str | None = None  # until a cell has one
         self.present, self._unusable = np.zeros((2, len(columns)), np.int64)  # cells, by column
         self._first_faults: dict[int, Fault] = {}
@@ -67,7 +67,7 @@ class NumberReader:
         if self._sentinels:
             matrix[np.isin(matrix, self._sentinels)] = np.nan
         if matrix.min() > -LARGE and matrix.max() < LARGE:  # so none is NaN
-            return self._with_every_digit(matrix, part)
+            return self._with_every_digit(matrix, part, np.zeros(len(self.columns)))
         gaps = np.isnan(matrix)
         if part.spelled and (abs(matrix) > LARGEST_FLOAT).any():
             frame = part.spelled()[frame.columns]
@@ -80,7 +80,7 @@ class NumberReader:
                 cell = None if flags is gaps else str(frame[row, j]).strip()
                 firsts[j] = Fault(part.where(row), self.columns[j], cell)
         matrix[unusable] = 0
-        return self._with_every_digit(matrix, part)
+        return self._with_every_digit(matrix, part, np.fmax.reduce(abs(matrix)))
 
     def is_text(self, place: int) -> bool:
         """Whether most of a column's cells are no numbers."""
@@ -94,22 +94,16 @@ class NumberReader:
             self._faults.add(self._file.name, fault, cause)
 
     @cached_property
-    def _sentinels(self) -> list[float]:
-        """The numbers that are said to stand for a missing value, such as -999."""
-        return [
-            float(cell.replace(",", "."))
-            for cell in self._file.missing
-            if re.fullmatch(PLAIN, cell)
-        ]
-
-    @cached_property
     def _has_long_cells(self) -> Flags:
         return digits.long_columns(self._file.top, self.columns)
 
-    def _with_every_digit(self, matrix: Values, part: Table) -> Values:
-        """Timestamps in nanoseconds have more digits than a double."""
+    def _with_every_digit(self, matrix: Values, part: Table, sizes: Doubles) -> Values:
+        """Timestamps in nanoseconds have more digits than a double.
+
+        `sizes` holds each column's largest value, or zeros if no column is large.
+        """
         frame, precise = part.cells(self.columns), matrix
-        places = digits.at_risk(matrix, frame, self._has_long_cells)
+        places = digits.at_risk(matrix, sizes, frame, self._has_long_cells)
         if places and part.spelled:
             frame = part.spelled()[frame.columns]
         for place in places:

@@ -1,12 +1,13 @@
 """How cells spell numbers and missing values. Python's re and Polars both take these patterns."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import polars as pl
 
 from knn.arrays import Doubles, Flags
+from knn.formats.labels import NUMBER
 
 SPREADSHEET_ERRORS = "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"
 MISSING = frozenset(
@@ -31,6 +32,12 @@ _NUMBER = re.compile("|".join([r"[-+]?[0-9]+([eE][-+]?[0-9]+)?", *MARKED.values(
 def is_number(cell: str) -> bool:
     """Under either decimal mark."""
     return bool(_NUMBER.fullmatch(cell.strip().replace("−", "-")))
+
+
+def plain_values(cells: Iterable[str]) -> list[float]:
+    """Those of the cells that are numbers with either mark, and no groups of thousands."""
+    plain = (cell.strip().replace(",", ".") for cell in cells)
+    return [float(cell) for cell in plain if NUMBER.fullmatch(cell)]
 
 
 def is_missing(cell: str) -> bool:

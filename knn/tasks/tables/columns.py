@@ -64,8 +64,8 @@ def choose(
     if not columns:
         raise file_error(table.name, None, "no column is left to measure distances in")
     columns = _latitude_and_longitude(table.name, columns) if places else columns
-    for column in ids.counters(table, list(filter(set(unsaid).__contains__, columns))):
-        if len(columns) > 1:  # or else it is all that there is to measure
+    if len(columns) > 1:  # or else the one is all that there is to measure
+        for column in ids.counters(table, list(filter(set(unsaid).__contains__, columns))):
             remedy = "--id or --ignore leaves it out, --coordinate measures it"
             faults.add_other(table.name, f"column {column!r} only counts the rows ({remedy})")
 
