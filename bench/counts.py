@@ -23,7 +23,7 @@ from codegen.shape import Shape
 from knn.plan.batch import Batch
 from knn.runtime import reference
 from knn.runtime.devices import Selection
-from knn.search import launchers
+from knn.search import variants
 from knn.search.resident import Resident
 from knn.system.cores import cores
 
@@ -54,7 +54,7 @@ def simulate(kernel: str, job: str, n: str, q: str) -> None:
     small, device = replace(JOBS[job], n=int(n), q=int(q)), Selection("auto").best
     (points, queries), shape = small.arrays(), Shape(small.d, small.k)
     variant = next(each for each in kernels() if each.name == kernel).default(shape, device.target)
-    keys = launchers.search(variant, Announcing(device, points), Batch(queries, shape))
+    keys = variants.search(variant, Announcing(device, points), Batch(queries, shape))
     if (keys != reference.search(points, queries, shape)).any():
         sys.exit("its neighbours are wrong")
 

@@ -19,10 +19,8 @@ from bench import gpu_peers, ladder, report
 from bench.jobs import JOBS, Job
 from bench.timing import hold_to, interleaved, markdown, save
 from examples import fashion_mnist
-from knn.metrics import Metric
 from knn.runtime.device import Device
 from knn.runtime.devices import Selection
-from knn.search.engine import Engine
 
 NAMES = ("d3", "d5", "d8", "d16", "d30", "clusters", "k100", "d96", "d128", "fashion")
 SUITE = (
@@ -64,13 +62,10 @@ def measure(job: Job, device: Device, peers: dict[str, gpu_peers.Search]) -> dic
     figures: dict[str, Any] = {"n": len(points), "q": len(queries), "d": job.d, "k": job.k}
     for name in (None, "matrix"):
         for _ in range(2):  # the first run builds
-            before, engine = (
-                device.usage.kernel_s,
-                Engine(points, Metric(), Selection(), kernel=name),
-            )
-            list(engine.batches(queries, job.k))
+            before, index = device.usage.kernel_s, knn.Index(points, kernel=name)
+            index.search(queries, job.k)
         figures[f"{name or 'kernel'}_s"] = device.usage.kernel_s - before
-        figures.setdefault("kernel", engine.used[1])
+        figures.setdefault("kernel", index.executor.used.kernels[0])
 
     def ours() -> Any:
         return knn.Index(points).search(queries, job.k)

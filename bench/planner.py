@@ -14,9 +14,10 @@ from codegen.kernels import contenders
 from codegen.shape import Shape
 from knn.plan.batch import Batch
 from knn.plan.tuned import preferred
+from knn.points.segment import Segment
 from knn.runtime.device import Device
 from knn.runtime.devices import Selection
-from knn.search.shard import Shard
+from knn.search.executor import Executor
 
 TARGET = 1.15
 HOPELESS = 2.5  # a kernel that is this far behind is timed only once
@@ -61,10 +62,10 @@ def measure(job: Job, device: Device, rounds: int) -> dict[str, Any]:
     answers, chosen = {}, []
 
     def search(name: str | None) -> None:
-        shard = Shard(device, points, kernels.get(name), None)
-        answers[name] = shard.search(Batch(queries, shape))
+        executor = Executor(job.d, shape.power, Selection(), kernel=name)
+        answers[name] = executor.search((Segment(points),), Batch(queries, shape))
         if name is None:
-            chosen.append(shard.used)
+            chosen.extend(executor.used.kernels)
 
     seconds = {}
     for name in kernels:
@@ -79,7 +80,7 @@ def measure(job: Job, device: Device, rounds: int) -> dict[str, Any]:
     return {
         "data": job.name,
         "sizes": [job.n, job.q, job.d, job.k],
-        "chosen": chosen[0][0].name,
+        "chosen": chosen[0],
         "planned": seconds.pop("planned"),
         "seconds": dict(sorted(seconds.items(), key=lambda item: item[1])),
     }

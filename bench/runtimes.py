@@ -22,7 +22,7 @@ def measure(job: Job, rounds: int) -> dict[str, Any]:
 
     def search(device: str) -> Any:
         index = knn.Index(points, device=device)
-        return index.search(queries, job.k), index._engine.used[1]
+        return index.search(queries, job.k), index.executor.used.kernels[0]
 
     runs = {name: partial(search, device) for name, device in DEVICES.items()}
     (ours, kernel), (theirs, _) = (run() for run in runs.values())  # these build the kernels

@@ -81,7 +81,7 @@ def measure(job: Job, rounds: int) -> dict[str, Any]:
     searches["knn"] = ours
     index = knn.Index(points)
     index.search(queries, job.k)  # fills the cache of kernels
-    kernel = index._engine.used[1]
+    kernel = index.executor.used.kernels[0]
     del index
     seconds = interleaved({name: partial(run, name) for name in searches}, rounds, PAUSE)
     check(job, points, queries, answers)

@@ -18,13 +18,13 @@ class Opening(Program):
 
     name: str
     variant: Family
-    metric: str
+    note: str
 
 
-def whole_program(name: str, variant: Family, metric: str = "") -> str:
-    """`name` is that of the variant's kernel. `metric` matters if the host has a part in it."""
+def whole_program(name: str, variant: Family, note: str = "") -> str:
+    """`name` is that of the variant's kernel. `note` says what a host adds for its metric."""
     sources = (program.render() for program in variant.programs)
-    opening = Opening(name, variant, metric).render().strip()
+    opening = Opening(name, variant, note).render().strip()
     return "\n\n".join([opening, *_paragraphs(sources)]) + "\n"
 
 

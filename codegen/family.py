@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from codegen.cost import Estimate, Workload
 from codegen.program import Program, Shaped
@@ -17,6 +17,8 @@ MOST_KEYS_IN_REGISTERS = 32  # on a GPU
 
 class Family(Shaped):
     """Subclasses add their tuning parameters as fields. An instance is called a variant."""
+
+    fallback: ClassVar["Kernel | None"] = None  # for the queries that defeat its bound
 
     @property
     def query_panel(self) -> int:

@@ -1,7 +1,6 @@
 """How a program is launched. The host follows a recipe, and `--emit` prints it."""
 
 from collections.abc import Mapping
-from enum import Enum
 from typing import Any, NamedTuple
 
 from codegen.program import Program
@@ -50,25 +49,10 @@ class Layout(NamedTuple):
         return sum(amount.given({"n": n}) for amount in self.buffers.values())
 
 
-class Launcher(Enum):
-    """The orders in which the host can launch.
-
-    Each has a module in knn.search.launchers, and its steps for people in templates/emit.
-    """
-
-    DIRECT = "`search` for one stretch of the points after another"
-    SIMD = "`search`, once"
-    TREE = "`split` and `enclose` for each level of the tree; `locate`, a sort, and `search`"
-    FILTER = "`encode` for the points and for the queries, then `search`"
-    CELLS = "`encode`, `assign`, a sort and `arrange`; the first three for the queries; `search`"
-    SWEEP = "`encode` for the points, then `search`, whose shares' keys it merges"
-    SCAN = "`arrange` for the points and for the queries, `search` in stretches, then `merge`"
-    GROUP_TREE = "the kernels that build the tree; those that order the queries; `search`"
-    MARK = "`arrange` or `encode` for the points and the queries, then `mark` and `merge` in stages"
-
-
 class Recipe(NamedTuple):
-    launcher: Launcher
+    # The order of the launches. A module of that name in knn.search.launchers runs it, and a def
+    # in templates/emit prints it.
+    launcher: str
     launches: list[Launch]
     layout: Layout = Layout((), {})
     scratch: Mapping[str, Amount] = {}  # bytes of the other buffers that only kernels use

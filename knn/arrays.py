@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
@@ -19,8 +20,11 @@ Longs = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Keys = NDArray[np.int64]  # neighbours, as knn.runtime.keys packs them
 Labels = NDArray[np.int32]  # whole numbers, in the order that breaks a tied vote
+Span = tuple[int, int]  # the rows first..last-1
 Choice = slice | Longs  # a range of rows, or a few by number
 
+SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)  # compare faster than the types do
+ROUNDING = 2.0**-24  # the most by which float32 moves a number, as a share of it
 LARGEST_FLOAT = np.finfo(np.float32).max
 ALIGNMENT = 128  # bytes; what OpenCL asks of memory that a device uses in place
 VALUES_IN_A_PIECE = 1 << 17  # they stay in cache
@@ -69,9 +73,20 @@ class RangeRows(LazyRows):
         return np.concatenate([self[:0], *parts])[places]
 
 
-def chosen(points: RowSource, rows: Longs) -> RowSource:
+def chosen(points: RowSource, rows: Choice) -> RowSource:
     """Some of the rows, read when they are asked for."""
-    return LazyRows((len(rows), points.shape[1]), lambda choice: taken(points, rows[choice]))
+    if not isinstance(rows, slice):
+        return LazyRows((len(rows), points.shape[1]), lambda choice: taken(points, rows[choice]))
+    if isinstance(points, np.ndarray):
+        return points[rows]
+    span = range(len(points))[rows]
+
+    def read(choice: Choice) -> Values:
+        if isinstance(choice, slice):
+            return points[span[choice].start : span[choice].stop]
+        return points[choice + span.start]
+
+    return points if len(span) == len(points) else LazyRows((len(span), points.shape[1]), read)
 
 
 def taken(points: RowSource, rows: Longs) -> Values:
@@ -124,6 +139,38 @@ def converted(rows: RowSource, convert: Callable[[Any], NDArray[Any]], d: int = 
         lambda piece: np.copyto(result[piece], convert(rows[piece]), "unsafe"), *result.shape
     )
     return result
+
+
+def converted_lazily(rows: RowSource, convert: Callable[[Any], NDArray[Any]], d: int) -> RowSource:
+    """The same, for the rows that are asked for. All are converted once, while one holds them."""
+    whole: weakref.ref[Floats] | None = None
+
+    def read(choice: Choice) -> Floats:
+        nonlocal whole
+        if whole and (held := whole()) is not None:
+            return held[choice] if isinstance(choice, slice) else taken(held, choice)
+        result = converted(chosen(rows, choice), convert, d)
+        if isinstance(choice, slice) and len(result) == len(rows):
+            whole = weakref.ref(result)
+        return result
+
+    return LazyRows((len(rows), d), read)
+
+
+def widened(values: Values) -> Values:
+    """In float64, or else as long doubles. Where those are wider, they hold every integer."""
+    if values.dtype.kind in "iu" and values.size:
+        is_long = not -(2**53) <= int(values.min()) <= int(values.max()) <= 2**53
+    else:
+        is_long = values.dtype == np.longdouble
+    return values.astype(np.longdouble if is_long else np.float64, copy=False)
+
+
+def to_24_bits(values: Doubles) -> Doubles:
+    """Rounds as float32 does, but keeps the range of float64."""
+    mantissas, exponents = np.frexp(values)
+    with np.errstate(all="ignore"):
+        return np.asarray(np.ldexp(mantissas.astype(np.float32), exponents, dtype=np.float64))
 
 
 def is_single(values: Values) -> bool:

@@ -1,29 +1,27 @@
-"""The library's entry point."""
+"""The one way into a search, for the library and for the commands."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from knn.arrays import Doubles, Floats, LazyRows, Longs, Values, chosen, converted, is_mapped
-from knn.errors import InputError, file_error
-from knn.formats import pickles
-from knn.formats.arrays import as_points, as_queries, as_rows, in_common_type
-from knn.formats.columns import names_of
-from knn.formats.index_file import Stored, read_index, write_index
+from knn.arrays import SINGLE, Floats, LazyRows, Longs, RowSource, is_mapped
+from knn.errors import InputError
+from knn.formats.stored import Stored
 from knn.limits import MAX_POINTS
-from knn.metrics import Metric, unit_rows
+from knn.metrics import metric_named
+from knn.plan.batch import OnProgress, no_progress
 from knn.plan.tiers import specialise_later
+from knn.points.snapshot import Snapshot
 from knn.runtime.devices import Selection
-from knn.search.edges import checked_radii
-from knn.search.exact import ExactSearch
-from knn.search.neighbours import EVERYTHING, Neighbours, Scope, checked_k
-from knn.search.numbering import Numbering
-from knn.search.radius import count_radius, search_radius
-from knn.search.turns import Turns
-from knn.standardise import Scale
+from knn.search.executor import Executor
+from knn.search.nearest import nearest
+from knn.search.neighbours import Neighbours, checked_k
+from knn.search.prepared import PreparedSearch
+from knn.system.forks import new_lock
 from knn.system.memory import require_memory
 
 CONVERTING_BYTES = 256 << 20  # the default cap where a mapped file must be converted
@@ -39,6 +37,8 @@ class Index:
     read-only.
     """
 
+    # What checks arrays and files is imported where it is used. A job file needs none of it.
+
     def __init__(
         self,
         points: ArrayLike,
@@ -49,20 +49,27 @@ class Index:
         kernel: str | None = None,
         memory: int | str | None = None,
     ) -> None:
-        chosen_metric = Metric(metric, p)  # refuses a wrong one before the points are copied
-        stored = Stored(as_points(points), metric, p, names_of(points))
-        chosen_metric.check(stored.points, "points")
-        if memory is None and _is_converted_as_read(stored):
+        from knn.formats.arrays import as_points
+        from knn.formats.columns import names_of
+
+        measure = metric_named(metric, p)  # refuses a wrong one before the points are copied
+        rows = as_points(points)
+        if not 1 <= len(rows) <= MAX_POINTS:
+            raise InputError(f"there must be 1 to {MAX_POINTS:,} points, not {len(rows):,}")
+        measure.check(rows, "points")
+        is_converted = measure.converts or rows[:0].dtype != SINGLE
+        if memory is None and (isinstance(rows, LazyRows) or (is_converted and is_mapped(rows))):
             memory = CONVERTING_BYTES
-        self._open(stored, device, kernel=kernel, memory=memory)
+        self._open(Stored(rows, measure, names_of(points)), device, kernel, memory)
 
     def __len__(self) -> int:
-        return self._numbering.alive
+        return self._search.snapshot.numbering.alive
 
     def __repr__(self) -> str:
-        d, name, p = self._stored.points.shape[1], self._stored.metric, self._stored.p
-        power = "" if p is None else f" with p = {p:g}"
-        return f"<knn.Index of {len(self):,} × {d:,} points, {name}{power}>"
+        snapshot = self._search.snapshot
+        d, metric = snapshot.values.shape[1], snapshot.metric
+        power = "" if metric.p is None else f" with p = {metric.p:g}"
+        return f"<knn.Index of {len(self):,} × {d:,} points, {metric.name}{power}>"
 
     def search(
         self,
@@ -79,22 +86,24 @@ class Index:
         its own row. `where`, a mask or an array of rows, and `max_distance` restrict the
         neighbours. A place that then stays empty has the row -1.
         """
-        queries, is_one = as_rows(queries)
-        with self._turns:
-            scope, asked = self._scope(where), None
-            if max_distance is not None:
-                count = len(self if (asked := self._queries(queries)) is None else asked)
-                radii = checked_radii(max_distance, count, self._search.metric, "max_distance")
-                scope = scope._replace(radii=radii)
-            is_restricted = where is not None or max_distance is not None
-            is_usual = type(k) is int and k <= self._numbering.alive and self._takes_rows_as_given
-            if is_usual and (found := self._search.again(queries, k, scope)):
-                found = self._cut(found, scope.radii) if is_restricted else found
-                distances = found.single_distances
-                rows = self._numbering.rows_at(found.rows).astype(np.int64)
-            else:
-                asked = self._queries(queries) if asked is None else asked
-                distances, rows = self._nearest(asked, k, scope, is_restricted)
+        search = self._begin(where)
+        asked, is_one = (None, False) if queries is None else self._checked(queries, "queries")
+        metric, numbering = search.snapshot.metric, search.snapshot.numbering
+        q = numbering.alive if asked is None else len(asked)
+        is_restricted = where is not None or max_distance is not None
+        k = checked_k(
+            k, MAX_POINTS if is_restricted else numbering.alive, among_others=asked is None
+        )
+
+        require_memory(12 * q * k, "the result")
+        distances, rows = np.empty((q, k), np.float32), np.empty((q, k), np.int64)
+        most = min(k, max(numbering.slots - 1, 0) if asked is None else numbering.slots)
+        if most < k:
+            distances[:, most:], rows[:, most:] = metric.nowhere, -1
+        for place, found in nearest(search, asked, most, max_distance) if most else ():
+            distances[place, :most] = found.single_distances
+            rows[place, :most] = numbering.rows_at(found.rows)
+        specialise_later()
         return (distances[0], rows[0]) if is_one else (distances, rows)
 
     def search_radius(
@@ -105,44 +114,53 @@ class Index:
         Query i's are at `offsets[i]:offsets[i + 1]`, in the order of `search`. `radius` is
         one number or one for each query, and a point at exactly that distance is within it.
         """
-        with self._turns:
-            asked = self._queries(as_rows(queries)[0])
-            scope = self._scope(where, of_points=asked is None)
-            distances, rows, offsets = search_radius(self._search, asked, radius, scope)
-            return distances, np.asarray(self._numbering.rows_at(rows), np.int64), offsets
+        from knn.search.radius import RadiusQuery
+
+        search = self._begin(where)
+        asked = None if queries is None else self._checked(queries, "queries")[0]
+        distances, slots, offsets = RadiusQuery.of(search, asked, radius).neighbours()
+        return distances, np.asarray(search.snapshot.numbering.rows_at(slots), np.int64), offsets
 
     def count_radius(
         self, queries: ArrayLike | None, radius: ArrayLike, *, where: ArrayLike | None = None
     ) -> Longs:
         """How many points `search_radius` would give for each query. It keeps none of them."""
-        queries, is_one = as_rows(queries)
-        with self._turns:
-            scope = self._scope(where, of_points=queries is None)
-            counts = count_radius(self._search, self._queries(queries), radius, scope)
+        from knn.search.radius import RadiusQuery
+
+        search = self._begin(where)
+        asked, is_one = (None, False) if queries is None else self._checked(queries, "queries")
+        counts = RadiusQuery.of(search, asked, radius).counts()
         return counts[0] if is_one else counts
 
     def add(self, points: ArrayLike) -> Longs:
         """Adds points, and returns their rows, which follow all that there have ever been."""
-        with self._turns.alone():
-            more = self._checked(as_rows(points)[0], "points")
-            if self._numbering.places + len(more) > MAX_POINTS:
+        from knn.formats.arrays import in_common_type
+
+        more = self._checked(points, "points")[0][:]
+        with self._changing:
+            snapshot = self._search.snapshot
+            if snapshot.numbering.slots + len(more) > MAX_POINTS:
                 raise InputError(f"an index holds at most {MAX_POINTS:,} points")
+            rows = snapshot.numbering.issued + np.arange(len(more))
             if len(more):
-                self._search.add(in_common_type(self._search.points, more))
-            rows = self._numbering.add(len(more))
-            self._rebuild_if_due()
+                self._change_to(snapshot.with_more(in_common_type(snapshot.values, more)))
         return rows
 
     def remove(self, rows: ArrayLike) -> None:
         """Removes rows. The others keep their numbers, and these are never used again."""
-        with self._turns.alone():
-            self._numbering.remove(rows)
-            self._rebuild_if_due()
+        from knn.formats.rows import as_distinct_rows
+
+        with self._changing:
+            snapshot = self._search.snapshot
+            numbers = as_distinct_rows(rows, snapshot.numbering.issued, snapshot.numbering.alive)
+            if len(numbers):
+                self._change_to(snapshot.without(numbers))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the points, their rows and the metric to a file, whole or not at all."""
-        with self._turns:
-            write_index(os.fspath(path), self._live())
+        from knn.formats.index_file import write_index
+
+        write_index(os.fspath(path), self._stored())
 
     @classmethod
     def load(
@@ -154,128 +172,103 @@ class Index:
         memory: int | str | None = None,
     ) -> "Index":
         """The index that `save` wrote, on any device."""
-        stored = read_index(os.fspath(path))
-        index = cls.__new__(cls)
-        try:
-            metric = Metric(stored.metric, stored.p)
-            metric.check(points := as_points(stored.points[:], is_ours=True), "points")
-        except InputError as error:
-            raise file_error(os.fspath(path), None, str(error)) from error
-        index._open(stored._replace(points=points), device, kernel=kernel, memory=memory)
-        return index
+        from knn.formats.index_file import read_index
+
+        return cls.of(read_index(os.fspath(path)), device, kernel, memory)
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._turns:
-            stored = self._live()
-            stored = stored._replace(points=stored.points[:])
-        return pickles.stamped(stored._asdict() | self._choices)
+        from knn.formats.index_file import as_state
+
+        return as_state(self._stored()) | self._choices
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        earlier = {"columns": None, "normalised": state["metric"] == "cosine", "held": None}
-        state = earlier | {"table": None} | pickles.checked(state)
-        stored = Stored(*map(state.pop, Stored._fields))
-        self._open(stored._replace(points=as_points(stored.points[:], is_ours=True)), **state)
+        from knn.formats.index_file import from_state
 
-    def _open(self, stored: Stored, device: object, **choices: Any) -> None:
-        self._choices = {"device": None if device is None else str(device), **choices}
-        self._turns = Turns()
-        self._scale = Scale.saved_in(stored.table, stored.points.shape[1])
-        self._takes_rows_as_given = not (stored.normalised or self._scale)
-        self._build(stored)
+        self._open(from_state(state), state["device"], state["kernel"], state["memory"])
 
-    def _build(self, stored: Stored) -> None:
-        if stored.held is not None and not len(stored.points):  # a search needs a place
-            stored = stored._replace(points=np.zeros((1, stored.points.shape[1]), np.float32))
-        choices, metric = self._choices.copy(), Metric(stored.metric, stored.p)
-        devices, convert = (
-            Selection(choices.pop("device")),
-            None if stored.normalised else metric.convert,
-        )
-        search = ExactSearch(stored.points, metric, devices, convert, **choices)
-        self._engine = search.engine  # which refuses a wrong choice now
-        self._numbering = Numbering(len(stored.points), stored.held)
-        self._stored, self._search = stored._replace(held=None), search
+    # The commands' side, which is private. They bring rows that are checked, and need not be in
+    # memory, and they take the answer batch by batch.
 
-    def _live(self) -> Stored:
+    @classmethod
+    def of(
+        cls, stored: Stored, device: object, kernel: str | None, memory: int | str | None
+    ) -> "Index":
+        """`device` may be a Selection."""
+        index = cls.__new__(cls)
+        index._open(stored, device, kernel, memory)
+        return index
+
+    def batches(
+        self,
+        queries: RowSource | None,
+        k: int,
+        max_distance: float | None = None,
+        on_progress: OnProgress = no_progress,
+        later: int = 0,
+    ) -> Iterator[tuple[slice, Neighbours]]:
+        """`search`, with slots for rows. `later` more queries are still to come."""
+        asked = None if queries is None else self._admitted(queries, "queries")
+        return nearest(self._begin(), asked, k, max_distance, on_progress, later)
+
+    def radius_batches(
+        self, queries: RowSource | None, radius: float
+    ) -> Iterator[tuple[int, Floats, Longs, Longs]]:
+        """The number of each batch's first query, and `search_radius` with slots for rows."""
+        from knn.search.radius import in_batches
+
+        asked = None if queries is None else self._admitted(queries, "queries")
+        return in_batches(self._begin(), asked, radius)
+
+    def _open(
+        self, stored: Stored, device: object, kernel: str | None, memory: int | str | None
+    ) -> None:
+        points, metric, self._columns, held, self._scale, self._table = stored
+        name = None if device is None else str(device)
+        self._choices = {"device": name, "kernel": kernel, "memory": memory}
+        devices = device if isinstance(device, Selection) else Selection(name)
+        d = metric.columns(points.shape[1])
+        self.executor = Executor(d, metric.power, devices, kernel=kernel, memory=memory)
+        self._search = PreparedSearch(self.executor, Snapshot.of(points, metric, held))
+        self._changing = new_lock()  # searches take none, since a change only replaces `_search`
+
+    def _change_to(self, snapshot: Snapshot) -> None:
+        if snapshot.is_due_for_rebuild:
+            from knn.formats.arrays import as_points
+
+            with suppress(MemoryError):  # it is right as it is
+                points = as_points(snapshot.live_values()[:], is_ours=True)
+                snapshot = Snapshot.of(points, snapshot.metric, snapshot.numbering.held())
+        self._search = PreparedSearch(self.executor, snapshot)
+
+    def _stored(self) -> Stored:
         """The index as it is now, without the removed points."""
-        points, live = self._search.points, self._numbering.live
-        points = chosen(points, live.rows) if live else points
-        return self._stored._replace(points=points, held=self._numbering.held())
+        snapshot = self._search.snapshot
+        points, held = snapshot.live_values(), snapshot.numbering.held()
+        return Stored(points, snapshot.metric, self._columns, held, self._scale, self._table)
 
-    def _rebuild_if_due(self) -> None:
-        """Once the points have doubled or halved. That frees removed ones. A file stays mapped."""
-        original, numbering = self._stored.points, self._numbering
-        is_due = numbering.places > 2 * len(original) or numbering.places > 2 * numbering.alive
-        if (
-            is_due
-            and numbering.alive
-            and isinstance(original, np.ndarray)
-            and not is_mapped(original)
-        ):
-            with suppress(MemoryError):  # the index is right as it is
-                stored = self._live()
-                self._build(stored._replace(points=as_points(stored.points[:], is_ours=True)))
+    def _begin(self, where: ArrayLike | None = None) -> PreparedSearch:
+        """What a call searches from its start to its end, whatever changes meanwhile."""
+        self.executor.begin_call()
+        search = self._search
+        if where is None:
+            return search
+        from knn.formats.rows import as_where
 
-    def _scope(self, where: ArrayLike | None, *, of_points: bool = False) -> Scope:
-        live = self._numbering.live
-        if where is None and live is None:
-            return EVERYTHING
-        subset = live if where is None else self._numbering.subset(where)
-        return Scope(subset, selves=live.rows if live and of_points else None)
+        numbering = search.snapshot.numbering
+        return search.among(numbering.subset(as_where(where, numbering.issued, numbering.alive)))
 
-    def _nearest(
-        self, queries: Values | None, k: int, scope: Scope, is_restricted: bool
-    ) -> tuple[Floats, Longs]:
-        others, live = queries is None, self._numbering.live
-        k = checked_k(k, MAX_POINTS if is_restricted else len(self), among_others=others)
-        size = len(self if queries is None else queries), k
-        require_memory(12 * size[0] * k, "the result")
-        distances, rows = np.empty(size, np.float32), np.empty(size, np.int64)
-        most = min(k, self._numbering.places - others)
-        distances[:, most:], rows[:, most:] = self._nowhere, -1
-        scope = scope._replace(selves=live.rows) if live and others else scope
-        for place, found in self._search.batches(queries, most, scope=scope) if most else ():
-            if is_restricted:
-                radii = scope.radii
-                found = self._cut(
-                    found, radii if radii is None or len(radii) == 1 else radii[place]
-                )
-            distances[place, :most] = found.single_distances
-            rows[place, :most] = self._numbering.rows_at(found.rows)
-        specialise_later()
-        return distances, rows
+    def _checked(self, values: ArrayLike, what: str) -> tuple[RowSource, bool]:
+        """A user's rows, and whether they were a single one in one dimension."""
+        from knn.formats.arrays import as_queries
 
-    @property
-    def _nowhere(self) -> float:
-        return -np.inf if self._stored.metric == "inner_product" else np.inf
-
-    def _cut(self, found: Neighbours, radii: Doubles | None) -> Neighbours:
-        """Empties the places beyond the radii, and gives all empty ones their distance."""
-        is_empty = found.rows < 0 if radii is None else ~(found.distances <= radii[:, None])
-        if is_empty.any():
-            np.putmask(found.distances, is_empty, self._nowhere)
-            np.putmask(found.rows, is_empty, -1)
-        return found
-
-    def _queries(self, queries: ArrayLike | None) -> Values | None:
-        return None if queries is None else self._checked(queries, "queries")
-
-    def _checked(self, values: ArrayLike, what: str) -> Values:
-        rows, d = as_queries(values, self._stored.columns, what), self._stored.points.shape[1]
-        if rows.shape[1] != d:
+        rows, is_one = as_queries(values, self._columns, what)
+        if rows.shape[1] != (d := self._search.snapshot.values.shape[1]):
             theirs = "the points have" if what == "queries" else "the index has"
             raise InputError(f"{what} have {rows.shape[1]} columns, but {theirs} {d}")
-        rows = self._scale.applied(rows) if self._scale else rows
-        self._search.metric.check(rows, what)
-        return converted(rows, unit_rows) if self._stored.normalised else rows
+        return self._admitted(rows, what), is_one
 
-
-def _is_converted_as_read(stored: Stored) -> bool:
-    """Whether the points are a mapped file that kernels cannot read in place."""
-    if isinstance(stored.points, LazyRows):
-        return True
-    return is_mapped(stored.points) and (
-        Metric(stored.metric).convert is not None
-        or stored.metric == "inner_product"
-        or stored.points[:0].dtype != np.float32
-    )
+    def _admitted(self, rows: RowSource, what: str) -> RowSource:
+        """On the points' scale, and with a meaning under the metric."""
+        rows = self._scale.apply_lazily(rows) if self._scale else rows
+        self._search.snapshot.metric.check(rows, what)
+        return rows

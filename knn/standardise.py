@@ -1,11 +1,10 @@
 """Puts every column on one scale."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from knn.arrays import LARGEST_FLOAT, Doubles, RowSource, Values, pieces
-from knn.errors import InputError
+from knn.arrays import LARGEST_FLOAT, Doubles, LazyRows, RowSource, Values, pieces
 
 
 class Scale(NamedTuple):
@@ -31,16 +30,9 @@ class Scale(NamedTuple):
         spread[~varies | (spread == 0)] = 1
         return cls(mean, spread)
 
-    @classmethod
-    def saved_in(cls, table: Any, d: int) -> "Scale | None":
-        """That of a saved index's table, if it has one."""
-        if not (isinstance(table, dict) and table.get("scale")):
-            return None
-        try:
-            return cls(*np.array(table["scale"], np.float64).reshape(2, d))
-        except (TypeError, ValueError) as error:
-            raise InputError("the saved index is damaged") from error
-
-    def applied(self, values: Values) -> Doubles:
+    def apply(self, values: Values) -> Doubles:
         scaled = ((values - self.mean) / self.spread).clip(-LARGEST_FLOAT, LARGEST_FLOAT)
         return np.asarray(scaled, np.float64)
+
+    def apply_lazily(self, rows: RowSource) -> RowSource:
+        return LazyRows(rows.shape, lambda choice: self.apply(rows[choice]))

@@ -1,6 +1,7 @@
 """Imports run one way, and a warm run makes none that it does not need."""
 
 import ast
+import fnmatch
 from graphlib import TopologicalSorter
 
 import pytest
@@ -11,16 +12,16 @@ from tests.support.programs import ROOT
 # Each may import only itself and those after it.
 LAYERS = [
     "knn.cli", "knn.sklearn", "knn.text", "knn.tasks", "knn.__init__", "knn.index", "knn.search",
-    "knn.parallel", "knn.plan", "knn.formats", "knn.runtime", "knn.standardise",
+    "knn.parallel", "knn.plan", "knn.points", "knn.formats", "knn.runtime", "knn.standardise",
     "knn.metrics", "knn.arrays", "knn.system", "knn.limits", "knn.errors", "codegen",
 ]  # fmt: skip
 NEEDLESS = {
     "mako", "polars", "scipy", "sklearn", "matplotlib", "mpi4py", "multiprocessing", "gzip",
     "logging", "json", "pathlib", "subprocess", "threadpoolctl", "codegen.library",
-    "pyopencl", "knn.index", "knn.text", "knn.runtime.reference", "knn.cli.gen",
-    "knn.plan.precompile", "knn.plan.sample", "knn.search.cosine", "knn.search.doubts",
-    "knn.plan.background", "knn.runtime.bound", "knn.plan.subset", "knn.search.edges",
-    "knn.search.products", "knn.search.growing", "knn.search.radius", "knn.search.numbering",
+    "pyopencl", "knn.formats.arrays", "knn.text", "knn.runtime.reference", "knn.cli.gen",
+    "knn.plan.precompile", "knn.plan.sample", "knn.metrics.sphere", "knn.search.doubts",
+    "knn.plan.background", "knn.runtime.bound", "knn.plan.subset", "knn.search.radius_bounds",
+    "knn.search.products", "knn.points.growing", "knn.search.radius", "knn.search.refine",
     "knn.formats.tables", "knn.formats.labels", "knn.formats.index_file", "knn.tasks.tables",
     "knn.tasks.listing", "knn.tasks.places", "knn.standardise", "knn.tasks.neighbours",
 }  # fmt: skip
@@ -39,6 +40,23 @@ def imports(module):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "import_module":
+            yield from could_be(node.args[0], module)
+
+
+def could_be(name, module):
+    """The modules that a name in a string may be. A hole in it may hold any."""
+    own = module.removesuffix(".__init__")
+    parts = name.values if isinstance(name, ast.JoinedStr) else [name]
+    pattern = "".join(
+        part.value
+        if isinstance(part, ast.Constant)
+        else own
+        if "__name__" in ast.dump(part)
+        else "*"
+        for part in parts
+    )
+    return [other for other in fnmatch.filter(MODULES, pattern) if other != module]
 
 
 def home(name):
@@ -72,7 +90,7 @@ def test_there_is_no_circle():
         ("mako", ["codegen.program"]),
         ("click", ["knn.cli"]),
         ("knn.text", ["knn.text", "knn.cli.text"]),
-        # The planner, the shard and the engine name no family.
+        # The planner, the blocks and the executor name no family.
         ("codegen.families", ["codegen", "knn.search.launchers"]),
     ],
 )

@@ -11,7 +11,7 @@ import knn
 from codegen.program import TEMPLATES, Program
 from codegen.recipe import Amount, Launch
 from codegen.shape import Shape
-from knn.metrics import Metric
+from knn.metrics import metric_named
 from knn.runtime import reference
 from knn.runtime.keys import rows_of, values_of
 from tests.support.searching import KERNELS, search_for
@@ -38,13 +38,11 @@ def true_distances(queries, points, p):
 def check(kernel, p, points, queries):
     points, queries = np.float32(points), np.float32(queries)
     search = search_for(points, p=p, kernel=kernel)
-    scaled = search.frame.placed(points), search.frame.placed(queries)
-    ((_, keys),) = search.engine.batches(scaled[1], K)
+    transform = search.snapshot.transform
+    scaled = transform.apply(points), transform.apply(queries)
+    keys = search.keys(scaled[1], K)
     expected = reference.search(*scaled, Shape(points.shape[1], K, p))
-    distances, wanted = (
-        Metric("minkowski", p).distances(values_of(found), search.frame.exponent)
-        for found in (keys, expected)
-    )
+    distances, wanted = (transform.distances(values_of(found)) for found in (keys, expected))
     if p % 1 > 0:
         np.testing.assert_allclose(distances, wanted, rtol=2e-6)
     else:
@@ -132,7 +130,7 @@ def test_names(metric, distance, rng):
 @pytest.mark.parametrize(
     ("metric", "p", "message"),
     [
-        ("hamming", None, "no metric 'hamming'; choose from euclidean"),
+        ("hamming", None, "no metric 'hamming'; choose from chebyshev, cosine, euclidean"),
         (len, None, "no metric"),
         ("cosine", 3, "p belongs to the metric minkowski"),
         *(("minkowski", p, "p must be between 1") for p in (0.5, math.nan, 1e7, "3")),
@@ -140,7 +138,7 @@ def test_names(metric, distance, rng):
 )
 def test_what_is_no_metric(metric, p, message):
     with pytest.raises(knn.InputError, match=message):
-        Metric(metric, p)
+        metric_named(metric, p)
 
 
 def test_cosine_ignores_length(rng):

@@ -23,7 +23,7 @@ def test_a_search_builds_runs_and_specialises_in_the_background(tmp_path):
     code = """
 import knn
 index = knn.Index([[0], [1], [3]])
-print(index.search([2.5], 2)[1], *index._engine.used)
+print(index.search([2.5], 2)[1], *index.executor.used.devices, *index.executor.used.kernels)
 """
     assert python(code, **BARE, **own) == "[2 1] native naive\n"
     deadline = time.monotonic() + 100

@@ -9,7 +9,7 @@ from codegen.families import simd
 from codegen.families.codes import Coded, coding_seconds
 from codegen.families.filter import dot_for, suits
 from codegen.family import Kernel
-from codegen.recipe import Amount, Launch, Launcher, Layout, Recipe
+from codegen.recipe import Amount, Launch, Layout, Recipe
 from codegen.shape import Shape, ceil_div, clamp, round_up
 from codegen.target import Target
 
@@ -26,6 +26,7 @@ CELL_SHIFT, RADIUS_SHIFT, RADIUS_DROPPED_BITS = 53, 31, 9
 @dataclass(frozen=True)
 class Cells(Coded):
     template = "cpu/cells"
+    fallback = simd.SIMD
     most_queries = 1024  # of a work-item, at a time
 
     vectors: int  # of points in a register tile
@@ -75,7 +76,7 @@ class Cells(Coded):
             "bounds": Amount("pairs", 8),
             "visits": Amount("pairs", 12),
         }
-        return Recipe(Launcher.CELLS, launches, self.layout, scratch)
+        return Recipe("cells", launches, self.layout, scratch)
 
 
 def candidates(shape: Shape, target: Target) -> Iterator[Cells]:

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar
 
 from codegen.cost import Estimate, Workload
 from codegen.dots import Dot, portable_dot
-from codegen.family import Family, Kernel
+from codegen.family import Family
 from codegen.recipe import Amount, Launch, Layout
 from codegen.shape import ceil_div, round_up
 
@@ -16,8 +15,6 @@ SUMMARY_BYTES = 12  # of how a vector became codes
 @dataclass(frozen=True)
 class Coded(Family):
     """A kernel that compares codes. Its program also holds `encode`, which makes them."""
-
-    stand_in: ClassVar[Kernel | None] = None  # for a query that defeats the bound, if not `simd`
 
     dot: Dot
     components: int  # features of a projected vector, its residual norm included; 0 for none

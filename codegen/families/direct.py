@@ -6,7 +6,7 @@ from functools import cached_property
 
 from codegen.cost import GPU_LANES, Estimate, Workload
 from codegen.family import MOST_KEYS_IN_REGISTERS, Family, Kernel
-from codegen.recipe import Amount, Launch, Launcher, Recipe
+from codegen.recipe import Amount, Launch, Recipe
 from codegen.shape import Shape, ceil_div
 from codegen.target import Target
 
@@ -21,7 +21,7 @@ class Direct(Family):
     def recipe(self) -> Recipe:
         arguments = "points begin end queries first last d k allowed fillers keys"
         groups = [Amount("last - first", per=self.group)]
-        return Recipe(Launcher.DIRECT, [Launch(self, "search", arguments, self.group, groups)])
+        return Recipe("direct", [Launch(self, "search", arguments, self.group, groups)])
 
 
 class Naive(Direct):

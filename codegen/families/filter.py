@@ -10,7 +10,7 @@ from codegen.dots import Dot, native_dot, portable_dot
 from codegen.families import simd
 from codegen.families.codes import Coded, closer_estimates, coding_seconds
 from codegen.family import Kernel
-from codegen.recipe import Amount, Launch, Launcher, Recipe
+from codegen.recipe import Amount, Launch, Recipe
 from codegen.shape import Shape, ceil_div, clamp, round_up
 from codegen.target import KIB, Target
 
@@ -26,6 +26,7 @@ USEFUL_BITS = {"x86": (8, 16), "arm": (8, 32)}
 @dataclass(frozen=True)
 class Filter(Coded):
     template = "cpu/filter"
+    fallback = simd.SIMD
 
     vectors: int  # of queries in a register tile
     rows: int  # points in a register tile
@@ -67,7 +68,7 @@ class Filter(Coded):
         launches = [self.encode(1), *self.sketching, scan]
         waiting = Amount("queries_at_once", 8 * (self.shape.k + self.backlog + self.chunk))
         scratch = {**self.query_buffers, "scratch": waiting}
-        return Recipe(Launcher.FILTER, launches, self.layout, scratch)
+        return Recipe("filter", launches, self.layout, scratch)
 
 
 def dot_for(bits: int, components: int, target: Target) -> Dot:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-from codegen.family import MOST_KEYS_IN_REGISTERS, Family, Kernel
+from codegen.family import MOST_KEYS_IN_REGISTERS, Family
 from codegen.program import Shaped
-from codegen.recipe import Amount, Launch, Launcher, Layout, Recipe
+from codegen.recipe import Amount, Launch, Layout, Recipe
 from codegen.shape import EUCLIDEAN, Shape
 
 # Rows are padded to whole panels, so very long rows get narrow ones.
@@ -78,7 +78,6 @@ class Marking(Panelled):
     """Its kernel `mark` keeps no neighbours: it sets a bit for each point that may be one."""
 
     scattered = True
-    fallback: ClassVar[Kernel | None] = None  # for the queries that defeat its bound
 
     def budget(self, n: int) -> int:
         """The most points that `merge` measures for a query."""
@@ -108,7 +107,7 @@ class Marking(Panelled):
             "spent": Amount("q", 4),
         }
         launches = [prepare, mark, *self.merge.launches]
-        return Recipe(Launcher.MARK, launches, self.layout, scratch | own)
+        return Recipe("mark", launches, self.layout, scratch | own)
 
     @cached_property
     def recipe(self) -> Recipe:

@@ -62,7 +62,7 @@ class RadiusTree(Appending, tree.VectorTree):
 
 class RadiusFilter(Appending, filters.Filter):
     template = "cpu/radius_filter"
-    stand_in = SIMD
+    fallback = SIMD
 
 
 class RadiusGroupTree(Appending, tree_gpu.GroupTree):

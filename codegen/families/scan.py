@@ -9,7 +9,7 @@ from codegen.cost import Estimate, Workload
 from codegen.families import panels
 from codegen.family import MOST_KEYS_IN_REGISTERS, Kernel
 from codegen.power import Power
-from codegen.recipe import Amount, Launch, Launcher, Recipe
+from codegen.recipe import Amount, Launch, Recipe
 from codegen.shape import Shape, power_of_two_within
 from codegen.target import KIB, Target
 
@@ -71,7 +71,7 @@ class Scan(panels.Panelled):
             "query_panels": self.panels("q", self.query_panel),
             "lists": Amount("work_groups", 8 * self.shape.k * self.query_panel),
         }
-        return Recipe(Launcher.SCAN, launches, self.layout, scratch)
+        return Recipe("scan", launches, self.layout, scratch)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from codegen.cost import Estimate, Workload
 from codegen.family import Family, Kernel
-from codegen.recipe import Amount, Launch, Launcher, Recipe
+from codegen.recipe import Amount, Launch, Recipe
 from codegen.shape import Shape, round_up
 from codegen.target import Target
 
@@ -32,7 +32,7 @@ class Simd(Family):
     def recipe(self) -> Recipe:
         arguments = self.arguments("points n span queries q first allowed fillers keys")
         groups = [Amount("last - first", per=self.queries_per_item), Amount("shares")]
-        return Recipe(Launcher.SIMD, [Launch(self, "search", arguments, 1, groups)])
+        return Recipe("simd", [Launch(self, "search", arguments, 1, groups)])
 
 
 def candidates(shape: Shape, target: Target) -> Iterator[Simd]:

@@ -8,7 +8,7 @@ from codegen.cost import Estimate, Workload
 from codegen.families.codes import Coded, closer_estimates, coding_seconds
 from codegen.families.filter import dot_for, suits
 from codegen.family import Kernel
-from codegen.recipe import Amount, Launch, Launcher, Recipe
+from codegen.recipe import Amount, Launch, Recipe
 from codegen.shape import Shape, ceil_div, clamp
 from codegen.target import KIB, Target
 
@@ -39,7 +39,7 @@ class Sweep(Coded):
         launches = [self.encode(1), Launch(self, "search", arguments, 1, groups)]
         waiting = 3 * self.shape.k + 32 + self.point_panel  # the template's CAPACITY
         scratch = {"query_codes": self.codes("lists", 1), "scratch": Amount("lists", 8 * waiting)}
-        return Recipe(Launcher.SWEEP, launches, self.layout, scratch)
+        return Recipe("sweep", launches, self.layout, scratch)
 
 
 def _candidates(bits: int, shape: Shape, target: Target) -> Iterator[Sweep]:

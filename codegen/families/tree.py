@@ -13,7 +13,7 @@ from itertools import product
 from codegen.cost import Estimate, Workload
 from codegen.family import Family, Kernel
 from codegen.program import Program
-from codegen.recipe import Amount, Launch, Launcher, Layout, Recipe
+from codegen.recipe import Amount, Launch, Layout, Recipe
 from codegen.shape import Shape, ceil_div
 from codegen.target import Target
 
@@ -95,7 +95,7 @@ class VectorTree(Tree):
             self, "search", arguments, 1, [Amount("last - first", per=self.queries_per_item)]
         )
         layout = self.layout(order=Amount("n", 32, per=8))
-        return Recipe(Launcher.TREE, [*self.build.launches, walk], layout)
+        return Recipe("tree", [*self.build.launches, walk], layout)
 
 
 def for_cpu(shape: Shape, target: Target) -> Iterator[VectorTree]:

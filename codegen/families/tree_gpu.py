@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from codegen.cost import Estimate, Workload
 from codegen.families.tree import LEAF_POINTS, Tree, TreeBuild, estimates
 from codegen.family import Kernel
-from codegen.recipe import Amount, Launch, Launcher, Recipe
+from codegen.recipe import Amount, Launch, Recipe
 from codegen.shape import Shape, power_of_two_within
 from codegen.target import WARP, Target
 
@@ -61,7 +61,7 @@ class GroupTree(Tree):
             "starts": Amount("n", 4, per=self.leaf, plus=4),
             "query_order": Amount("q", 4),
         }
-        return Recipe(Launcher.GROUP_TREE, launches, layout, scratch)
+        return Recipe("group_tree", launches, layout, scratch)
 
 
 def for_gpu(shape: Shape, target: Target) -> Iterator[GroupTree]:

@@ -16,7 +16,8 @@ from codegen.target import TARGETS
 from knn.cli import check, job, options, shapes, tune
 from knn.errors import BuildError, DeviceError, KnnError
 from knn.limits import MAX_DIMENSIONS, MAX_NEIGHBOURS
-from knn.metrics import Metric
+from knn.metrics import metric_named
+from knn.metrics.minkowski import Euclidean
 from knn.plan import precompile
 from knn.plan.planner import kernel_named
 from knn.plan.tuned import preferred
@@ -73,7 +74,7 @@ class Commands(click.Group):
 @options.kernel
 @click.option("--target", type=click.Choice(list(TARGETS)), help="Emit for this kind of device.")
 @options.device
-@options.metric
+@shapes.metric_option
 @options.power
 @options.version
 @click.pass_context
@@ -84,7 +85,7 @@ def command(context: click.Context, /, metric: str, **given: Any) -> None:
     brute force.
     """
     if name := context.invoked_subcommand:
-        if any(given.values()) or metric != "euclidean":
+        if any(given.values()) or metric != Euclidean.name:
             raise click.UsageError(f"Options go after `{name}`.")
         return
     if given["d"] is None or given["k"] is None:
@@ -92,7 +93,8 @@ def command(context: click.Context, /, metric: str, **given: Any) -> None:
     if given["target"] and (given["device"] or not given["emit"]):
         raise click.UsageError("--target goes with --emit, and in place of --device.")
     shaped = shapes.measured if given["emit"] else shapes.searched
-    shape = shaped(Metric(metric, given["p"]), given["d"], given["k"])
+    chosen = metric_named(metric, given["p"])
+    shape = shaped(chosen, given["d"], given["k"])
     kernel = kernel_named(given["kernel"], shape.power)
     devices = Selection(given["device"]).for_kernel(kernel)
     if not given["emit"]:
@@ -105,7 +107,7 @@ def command(context: click.Context, /, metric: str, **given: Any) -> None:
     kernel = kernel or table.brute_force(shape, target)
     imagined = given["target"] is not None
     variant = kernel.default(shape, target) if imagined else preferred(kernel, shape, devices.best)
-    click.echo(whole_program(kernel.name, variant, metric), nl=False)
+    click.echo(whole_program(kernel.name, variant, chosen.note), nl=False)
 
 
 for module in (check, job, tune):
@@ -142,7 +144,7 @@ def devices() -> None:
 @click.option("--d", type=Numbers(MAX_DIMENSIONS), help="Dimensions, as in 3..30.")
 @click.option("--k", type=Numbers(MAX_NEIGHBOURS), help="Neighbours, as in 3,5,7.")
 @options.device
-@options.metric
+@shapes.metric_option
 @options.power
 def warm(
     d: list[int] | None, k: list[int] | None, device: str | None, metric: str, p: float | None
@@ -152,7 +154,7 @@ def warm(
         raise click.UsageError("Give both --d and --k, or neither.")
     if d and k and len(d) * len(k) > MOST_SHAPES:
         raise click.UsageError(f"That is more than {MOST_SHAPES:,} shapes.")
-    chosen = Metric(metric, p)
+    chosen = metric_named(metric, p)
     wanted = [shapes.searched(chosen, *pair) for pair in product(d or (), k or ())]
     for built in precompile.for_shapes(wanted, None, Selection(device), _watched, chosen.power):
         count, folder = len(built.binaries), os.path.dirname(built.binaries[0])

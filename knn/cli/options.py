@@ -10,7 +10,6 @@ import click
 from knn import __version__
 from knn.errors import InputError
 from knn.limits import MAX_DIMENSIONS, MAX_NEIGHBOURS
-from knn.metrics import POWERS
 from knn.plan.budget import byte_count
 from knn.plan.planner import kernel_named
 from knn.system import log
@@ -90,9 +89,6 @@ kernel = click.option(
 )
 d = partial(click.option, "--d", type=click.IntRange(1, MAX_DIMENSIONS), metavar="D")
 k = partial(click.option, "--k", type=click.IntRange(1, MAX_NEIGHBOURS), metavar="K")
-metric = click.option(
-    "--metric", type=click.Choice(list(POWERS)), default="euclidean", help="[default: euclidean]"
-)
 power = click.option("--p", type=float, help="The power of the metric minkowski.")
 verbose = click.option(
     "-v",

@@ -16,7 +16,7 @@ TABLES = (".csv", ".tsv", ".parquet", ".npy", ".csv.gz", ".tsv.gz")
 
 
 def command(source: str, destination: str) -> int:
-    method, paths = Method(Selection()), Outputs(destination, inputs=[source])
+    method, paths = Method(Selection(is_for_one_job=True)), Outputs(destination, inputs=[source])
     with advising(source, TABLE_OPTIONS):
         classify(partial(from_job, source, method.devices), method, None, paths, Group())
     return 0

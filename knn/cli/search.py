@@ -1,17 +1,15 @@
 """`knn-search POINTS OUT`."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from knn.cli import options, tables
 from knn.formats.columns import folded
-from knn.formats.index_file import is_index
+from knn.formats.index_file import is_index, read_index
+from knn.formats.stored import Stored
 from knn.tasks.loading import Method
-
-if TYPE_CHECKING:
-    from knn.tasks.tables.saved import Saved
 
 
 @click.command(context_settings=options.SETTINGS)
@@ -53,17 +51,19 @@ def command(points: str, out: str | None, **given: Any) -> None:
     method = tables.method(given)
 
     from knn.tasks.neighbours import Request, find_neighbours
-    from knn.tasks.tables.saved import Saved
 
-    if saved := Saved.read(points) if is_index(points) else None:
-        method = _as_saved(saved, method, given)
+    saved = read_index(points) if is_index(points) else None
+    if saved:
+        method = _as_saved(saved, points, method, given)
     request = Request(points, given["queries"], given["k"], given["radius"], *outputs)
     find_neighbours(request, tables.table_options(given), method, saved)
 
 
-def _as_saved(saved: "Saved", method: Method, given: dict[str, Any]) -> Method:
+def _as_saved(saved: Stored, path: str, method: Method, given: dict[str, Any]) -> Method:
     """An index has its own metric and columns. Options may repeat those, but not change them."""
-    asked, own, coding = method.metric, saved.metric, saved.coding
+    from knn.tasks.tables.saved import Provenance
+
+    asked, own, coding = method.metric, saved.metric, Provenance.of(saved, path).coding
     is_named = given["metric"] is not None or given["p"] is not None
     if is_named and (asked.name, asked.power) != (own.name, own.power):
         power = "" if own.p is None else f" with p = {own.p:g}"

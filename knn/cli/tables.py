@@ -8,7 +8,9 @@ import click
 
 from knn.cli import options as shared
 from knn.errors import InputError
-from knn.metrics import Metric
+from knn.metrics import metric_named
+from knn.metrics.base import Metric
+from knn.metrics.minkowski import Euclidean, Minkowski
 from knn.runtime.devices import Selection
 from knn.tasks.dataset import Dataset, TableOptions, from_job
 from knn.tasks.loading import Method
@@ -103,33 +105,33 @@ def labelled_options(given: dict[str, Any]) -> TableOptions | None:
 
 
 def method(given: dict[str, Any]) -> Method:
-    usual = "euclidean" if given["p"] is None else "minkowski"
+    name, p = given["metric"], given["p"]
     try:
-        metric = Metric(usual if given["metric"] is None else given["metric"], given["p"])
+        if name is None:
+            metric: Metric = Euclidean() if p is None else Minkowski(p)
+        else:
+            metric = metric_named(name, p)
     except InputError as error:
         raise click.UsageError(f"{error}.") from error
     check_metric(metric, given)
     return Method(
-        Selection(given["device"]), metric, given.get("weights") == "distance",
+        Selection(given["device"], is_for_one_job=True), metric, given.get("weights") == "distance",
         given["standardise"], given["kernel"], given.get("memory"), given.get("regress", False),
     )  # fmt: skip
 
 
 def check_metric(metric: Metric, given: dict[str, Any]) -> None:
     """Refuses the options that have no meaning under it."""
-    clashes = {
-        "haversine": {
-            "--standardise": given["standardise"],
-            "--categorical": given["categorical"],
-            "--missing mean": given["missing"] == "mean",
-        },
-        "inner_product": {
-            "--weights distance": given.get("weights") == "distance",
-            "--radius": given.get("radius") is not None,
-            "--split points": given.get("split") == "points",
-        },
-    }
-    for option, is_given in clashes.get(metric.name, {}).items():
+    clashes = {}
+    if metric.takes_places:
+        clashes["--standardise"] = given["standardise"]
+        clashes["--categorical"] = given["categorical"]
+        clashes["--missing mean"] = given["missing"] == "mean"
+    if not metric.is_distance:
+        clashes["--weights distance"] = given.get("weights") == "distance"
+        clashes["--radius"] = given.get("radius") is not None
+        clashes["--split points"] = given.get("split") == "points"
+    for option, is_given in clashes.items():
         if is_given:
             raise click.UsageError(f"{option} does not go with the metric {metric.name}.")
 
@@ -144,7 +146,7 @@ def read(
         from knn.tasks.tables.reading import Tables
 
         dataset = Tables(options, method, with_ids=with_ids).dataset(training, new)
-    if method.metric.name == "haversine":
+    if method.metric.takes_places:
         from knn.tasks.places import in_radians
 
         return in_radians(dataset)

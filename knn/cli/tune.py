@@ -8,11 +8,11 @@ import click
 from codegen.family import Family
 from codegen.kernels import contenders
 from knn.cli import options, shapes
-from knn.metrics import Metric
+from knn.metrics import metric_named
 from knn.plan import tuner
 from knn.plan.planner import kernel_named
 from knn.runtime.devices import Selection
-from knn.search import launchers
+from knn.search import variants
 from knn.tasks.progress import ProgressBar
 
 
@@ -21,7 +21,7 @@ from knn.tasks.progress import ProgressBar
 @options.k(required=True, help="Neighbours.")
 @options.kernel
 @options.device
-@options.metric
+@shapes.metric_option
 @options.power
 def command(
     d: int, k: int, kernel: str | None, device: str | None, metric: str, p: float | None
@@ -32,14 +32,14 @@ def command(
     faster than the default is stored in the cache, and `knn` then uses it. Without --kernel,
     all the kernels that `knn` may choose for this shape are tuned.
     """
-    shape = shapes.searched(Metric(metric, p), d, k)
+    shape = shapes.searched(metric_named(metric, p), d, k)
     named = kernel_named(kernel, shape.power)
     chosen = Selection(device).for_kernel(named).best
     for each in [named] if named else contenders(shape, chosen.target):
         if (count := len(tuner.candidates(each, shape, chosen))) == 1 and not named:
             continue
         with ProgressBar(count * (1 + tuner.ROUNDS), f"runs of {each.name}") as bar:
-            search, step = partial(launchers.timed, chosen), partial(bar.advance, 1)
+            search, step = partial(variants.timed, chosen), partial(bar.advance, 1)
             outcome = tuner.tune(each, shape, chosen, search, step)
         click.echo(f"{each.name} on {chosen.name}, {outcome.n:,} points by {outcome.q:,} queries:")
         _show(outcome)

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from knn.arrays import (
+    DOUBLE,
+    SINGLE,
     LazyRows,
     RowSource,
     Values,
@@ -24,6 +26,8 @@ from knn.formats.columns import Names, names_of, places_of
 from knn.formats.digits import with_every_digit
 from knn.limits import MAX_DIMENSIONS
 from knn.system.memory import require_memory
+
+FEW_VALUES = 10_000  # for more, BLAS would wake its threads
 
 
 def as_points(values: ArrayLike, *, is_ours: bool = False) -> RowSource:
@@ -48,14 +52,20 @@ def as_points(values: ArrayLike, *, is_ours: bool = False) -> RowSource:
     return _checked(array, aligned_empty(array.shape, dtype), "points", names)
 
 
-def as_queries(values: ArrayLike, wanted: Names, what: str = "queries") -> Values:
-    """Checked rows. A table's columns are put in the order of the points' own, `wanted`."""
+def as_queries(values: Any, wanted: Names, what: str = "queries") -> tuple[Values, bool]:
+    """Checked rows, and whether they were a single one in one dimension.
+
+    A table's columns are put in the order of the points' own, `wanted`.
+    """
+    if _is_small_and_sound(values):
+        return (values[None], True) if values.ndim == 1 else (values, False)
+    values, is_one = _as_rows(values)
     array, names = _numeric(values, what), names_of(values)
     dtype = _sufficient(array.dtype)
     matrix = array if _lies_as(array, dtype) else aligned_empty(array.shape, dtype)
     _checked(array, matrix, what, names)
     places = places_of(wanted, names, what)
-    return matrix if places is None else matrix.take(places, axis=1)
+    return matrix if places is None else matrix.take(places, axis=1), is_one
 
 
 def refuse_masked(values: object, what: str) -> None:
@@ -66,7 +76,7 @@ def refuse_masked(values: object, what: str) -> None:
             raise InputError(f"{what} must have no masked values")
 
 
-def as_rows(values: Any) -> tuple[Any, bool]:
+def _as_rows(values: Any) -> tuple[Any, bool]:
     """The values as several rows, and whether they were a single one in one dimension."""
     if isinstance(values, list | tuple):
         is_one = bool(values) and np.isscalar(values[0])
@@ -100,6 +110,16 @@ def in_range(values: Values) -> NDArray[np.bool_]:
         with np.errstate(over="ignore", under="ignore"):
             values = values.astype(np.float32)
     return np.asarray(np.isfinite(values))
+
+
+def _is_small_and_sound(values: Any) -> bool:
+    """Whether it is an array that needs no more than this look, as most small calls bring."""
+    if type(values) is not np.ndarray or not (0 < values.ndim < 3 and 0 < values.size < FEW_VALUES):
+        return False
+    flags = values.flags
+    if not (values.dtype in (SINGLE, DOUBLE) and flags.c_contiguous and flags.aligned):
+        return False
+    return bool(np.vdot(values, values) < 1e38)  # so all are finite
 
 
 def _sufficient(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -9,38 +9,30 @@ import os
 import stat
 import struct
 import zlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from codegen.shape import ceil_div
-from knn.arrays import Flags, RangeRows, RowSource, aligned_empty, pieces
+from knn.arrays import RangeRows, RowSource, aligned_empty, pieces
 from knn.errors import InputError, file_error
-from knn.formats.columns import Names
+from knn.formats import pickles
+from knn.formats.arrays import as_points
 from knn.formats.output import Output, open_output
+from knn.formats.stored import Stored
 from knn.limits import MAX_DIMENSIONS
+from knn.metrics import metric_named
+from knn.standardise import Scale
 from knn.system.memory import require_memory
 
 MAGIC = b"knnindex"
 VERSION = 2
 HEADER = struct.Struct("<8sQQQd24s")  # magic, version, n, d, p (NaN for none), the metric's name
-DETAILS = struct.Struct("<3sBI")  # the points' type, two flags, the bytes of the columns' names
-NORMALISED, HAS_REMOVED = 1, 2
+DETAILS = struct.Struct("<3sBI")  # the points' type, flags, the bytes of the columns' names
+HAS_REMOVED = 2  # the flag 1 marked unit vectors, which are read like any others
 ROWS = struct.Struct("<Q")  # so far, removed ones too; a bit for each follows
 CHECKSUM = struct.Struct("<I")
 TYPES = b"<f4", b"<f8", b"<i8", b"<u8"
-
-
-class Stored(NamedTuple):
-    """All that an index is made from."""
-
-    points: RowSource
-    metric: str
-    p: float | None
-    columns: Names = None
-    normalised: bool = False  # format 1 kept only float32 unit vectors for the cosine metric
-    held: Flags | None = None  # whether each row so far is among the points, unless all are
-    table: Any = None  # JSON, in which knn-search says how the points came from a table
 
 
 def write_index(path: str, stored: Stored) -> None:
@@ -49,14 +41,14 @@ def write_index(path: str, stored: Stored) -> None:
 
 
 def store(output: Output, stored: Stored) -> None:
-    points, table = _storable(stored.points), stored.table
-    p = math.nan if stored.p is None else stored.p
+    points, table = _storable(stored.points), _table_with_scale(stored)
+    p = math.nan if stored.metric.p is None else stored.metric.p
     described = stored.columns if table is None else {"columns": stored.columns, "table": table}
     dtype, names = points[:0].dtype.newbyteorder("<"), json.dumps(described).encode()
     if len(names) >= 1 << 32:
         raise InputError("an index has room for 4 GiB of names and ids")
-    header = HEADER.pack(MAGIC, VERSION, *points.shape, p, stored.metric.encode())
-    flags = NORMALISED * stored.normalised + HAS_REMOVED * (stored.held is not None)
+    header = HEADER.pack(MAGIC, VERSION, *points.shape, p, stored.metric.name.encode())
+    flags = 0 if stored.held is None else HAS_REMOVED
     header += DETAILS.pack(dtype.str.encode(), flags, len(names))
     if stored.held is not None:
         header += ROWS.pack(len(stored.held)) + np.packbits(stored.held).tobytes()
@@ -89,7 +81,7 @@ def read_index(path: str) -> Stored:
             cause = f"the index has format {version}, and this knn reads {VERSION}: upgrade knn"
             raise file_error(path, None, cause)
         metric = name.rstrip(b"\0").decode("ascii", "replace")
-        dtype, flags, length, rows = TYPES[0], NORMALISED * (metric == "cosine"), 0, 0
+        dtype, flags, length, rows = TYPES[0], 0, 0, 0
         if version > 1:
             header += (details := file.read(DETAILS.size))
             dtype, flags, length = DETAILS.unpack(details.ljust(DETAILS.size))
@@ -118,8 +110,43 @@ def read_index(path: str) -> Stored:
         columns = None if columns is None else list(map(str, columns))
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise damaged from error
-    power = None if math.isnan(p) else p
-    return Stored(points, metric, power, columns, bool(flags & NORMALISED), held, table)
+    fields = {"points": points, "metric": metric, "p": None if math.isnan(p) else p}
+    try:
+        return from_state(fields | {"columns": columns, "held": held, "table": table})
+    except InputError as error:
+        raise file_error(path, None, str(error)) from error
+
+
+def as_state(stored: Stored) -> dict[str, Any]:
+    """What a pickle holds."""
+    fields = {"points": stored.points[:], "metric": stored.metric.name, "p": stored.metric.p}
+    more = {"columns": stored.columns, "held": stored.held, "table": _table_with_scale(stored)}
+    return pickles.stamped(fields | more)
+
+
+def from_state(state: dict[str, Any]) -> Stored:
+    """It undoes `as_state`. Earlier formats have fewer fields."""
+    state = pickles.checked(state)
+    metric, points = (
+        metric_named(state["metric"], state["p"]),
+        as_points(state["points"], is_ours=True),
+    )
+    metric.check(points, "points")
+    scale, table = None, state.get("table")
+    if table is not None:
+        try:
+            table = {**table}
+            if parts := table.pop("scale", None):
+                scale = Scale(*np.array(parts, np.float64).reshape(2, points.shape[1]))
+        except (TypeError, ValueError) as error:
+            raise InputError("the saved index is damaged") from error
+    return Stored(points, metric, state.get("columns"), state.get("held"), scale, table)
+
+
+def _table_with_scale(stored: Stored) -> dict[str, Any] | None:
+    if stored.table is None:
+        return None
+    return stored.table | {"scale": stored.scale and [part.tolist() for part in stored.scale]}
 
 
 def _storable(points: RowSource) -> RowSource:

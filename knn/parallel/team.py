@@ -9,8 +9,9 @@ from typing import Protocol
 import numpy as np
 
 from codegen.shape import ceil_div, clamp
-from knn.arrays import Keys
-from knn.plan.batch import Advance, Batch, Span
+from knn.arrays import Keys, Span
+from knn.plan.batch import Batch, OnProgress
+from knn.points.segment import Segments
 from knn.runtime.device import Device
 from knn.runtime.keys import merge
 
@@ -24,7 +25,7 @@ class Member(Protocol):
 
     device: Device
 
-    def search(self, batch: Batch, rows: Span | None = None) -> Keys: ...
+    def search(self, segments: Segments, batch: Batch, span: Span | None = None) -> Keys: ...
 
 
 class Team:
@@ -32,30 +33,33 @@ class Team:
         # A thread each: a device that is still busy with an old search holds up only itself.
         self._threads = {member: ThreadPoolExecutor(1) for member in members}
 
-    def share_queries(self, batch: Batch) -> Keys:
+    def share_queries(self, segments: Segments, batch: Batch) -> Keys:
         q, size = len(batch.queries), len(self._threads)
         keys = np.empty((q, batch.shape.k), np.int64)
         batch = batch._replace(expected=batch.expected // size)
 
-        def work(member: Member, span: slice, advance: Advance) -> Keys:
-            return member.search(batch.part(span)._replace(advance=advance))
+        def work(member: Member, span: slice, on_progress: OnProgress) -> Keys:
+            return member.search(segments, batch.part(span)._replace(on_progress=on_progress))
 
         least = [min(QUERIES_PER_CORE * m.device.cores, ceil_div(q, size)) for m in self._threads]
-        _Sharing(q, batch.advance, work, keys.__setitem__).run(self._threads, least)
+        _Sharing(q, batch.on_progress, work, keys.__setitem__).run(self._threads, least)
         return keys
 
-    def share_points(self, batch: Batch, n: int) -> Keys:
+    def share_points(self, segments: Segments, batch: Batch) -> Keys:
+        n = sum(map(len, segments))
         best = np.empty((len(batch.queries), 0), np.int64)
 
-        def work(member: Member, span: slice, advance: Advance) -> Keys:
-            return member.search(batch._replace(advance=advance), (span.start, span.stop))
+        def work(member: Member, span: slice, on_progress: OnProgress) -> Keys:
+            return member.search(
+                segments, batch._replace(on_progress=on_progress), (span.start, span.stop)
+            )
 
         def collect(span: slice, found: Keys) -> None:
             nonlocal best
             best = merge([best, found], batch.shape.k)
 
         least = [max(POINTS_PER_SHARE, batch.shape.k)] * len(self._threads)
-        _Sharing(n, batch.advance, work, collect).run(self._threads, least)
+        _Sharing(n, batch.on_progress, work, collect).run(self._threads, least)
         return best
 
 
@@ -74,11 +78,16 @@ class _Sharing:
     def __init__(
         self,
         count: int,
-        advance: Advance,
-        work: Callable[[Member, slice, Advance], Keys],
+        on_progress: OnProgress,
+        work: Callable[[Member, slice, OnProgress], Keys],
         collect: Callable[[slice, Keys], None],
     ) -> None:
-        self._count, self._advance, self._work, self._collect = count, advance, work, collect
+        self._count, self._on_progress, self._work, self._collect = (
+            count,
+            on_progress,
+            work,
+            collect,
+        )
         self._next = 0
         self._open: list[Span] = []  # handed out and unfinished, oldest first
         self._speeds: dict[Member, float] = {}
@@ -129,7 +138,7 @@ class _Sharing:
         def watch(done: float) -> None:
             if self._over.is_set() or span not in self._open:
                 raise _OvertakenError
-            self._advance(done)
+            self._on_progress(done)
 
         try:
             keys = self._work(member, slice(*span), watch)

@@ -1,4 +1,4 @@
-"""What the engine asks of a device."""
+"""What the executor asks of a device."""
 
 from collections.abc import Callable
 from enum import Enum
@@ -7,35 +7,41 @@ from typing import NamedTuple
 from codegen.shape import Shape
 from knn.arrays import Choice, Flags, Floats, Keys
 
-Span = tuple[int, int]  # the rows or queries first..last-1
-Advance = Callable[[float], object]  # told how many more queries are done
+# What a kernel that can only list the nearest adds to a count, if it has filled its list of k.
+UNCOUNTED = 1 << 32
+OnProgress = Callable[[float], object]  # told how many more queries are done
 
 
-class Wanted(Enum):
+def no_progress(count: float) -> None:
+    """For a search that nobody watches."""
+
+
+class ResultMode(Enum):
     """Of the points that are allowed, and beat a query's key."""
 
     NEAREST = "the k nearest"
     ALL = "all of them if they are fewer than k, and else any k"
-    COUNT = "their number, in place of a single key"
+    COUNT = "their number, in place of a single key; see UNCOUNTED"
 
     @property
     def is_nearest(self) -> bool:
-        return self is Wanted.NEAREST
+        return self is ResultMode.NEAREST
 
 
 class Batch(NamedTuple):
     queries: Floats
     shape: Shape
     expected: int = 0  # these queries and those still to come, against which a layout is weighed
-    advance: Advance = float  # a query that has met half the points counts as a half
+    on_progress: OnProgress = no_progress  # a query that has met half the points counts as a half
     # For each query, a key whose distance no neighbour exceeds: a limit, or the k-th best among
     # lower rows. A kernel leaves out what is farther, and may leave out what is exactly as far.
-    to_beat: Keys | None = None
+    upper_bounds: Keys | None = None
     # A flag for each point. One without it is no neighbour, and a list may then stay short of k.
     allowed: Flags | None = None
-    wanted: Wanted = Wanted.NEAREST
-    is_continued: bool = False  # whether `to_beat` is the best so far, and so nearly final
+    mode: ResultMode = ResultMode.NEAREST
+    is_continued: bool = False  # whether the upper bounds are the best so far, and so nearly final
+    share: float = 1  # of the points that are searched, in the block that gets this
 
     def part(self, queries: Choice) -> "Batch":
-        to_beat = None if self.to_beat is None else self.to_beat[queries]
-        return self._replace(queries=self.queries[queries], to_beat=to_beat)
+        upper_bounds = None if self.upper_bounds is None else self.upper_bounds[queries]
+        return self._replace(queries=self.queries[queries], upper_bounds=upper_bounds)

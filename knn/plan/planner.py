@@ -10,12 +10,13 @@ from codegen.kernels import BASELINE, contenders, for_radius, kernels, radius_co
 from codegen.recipe import Layout
 from codegen.shape import EUCLIDEAN, Shape
 from knn.errors import InputError
-from knn.plan.batch import Batch, Wanted
+from knn.plan.batch import Batch, ResultMode
 from knn.plan.tuned import preferred
 from knn.runtime.device import Device
 
-TINY_JOB_SECONDS = 3e-3  # are not worth compiling a kernel for
-TINY_BATCH_SECONDS = 1e-4  # nor are these, however often they come
+TINY_JOB_SECONDS = 3e-3  # are not worth another kernel to a program that then ends
+TINY_BATCH_SECONDS = 1e-4  # nor are these to any, however often they come
+WEIGHING_SECONDS = 1e-3  # a job that brute force ends so soon is not worth comparing kernels for
 FEW_QUERIES = 256  # do not earn a new sample of the data
 EXPECTED_RETURNS = 100  # of a caller who has come back once with few queries
 
@@ -60,7 +61,8 @@ def choose(
     resident: Collection[Kernel] = (),
     repeats: float = 1,
     returning: bool = False,
-    wanted: Wanted = Wanted.NEAREST,
+    mode: ResultMode = ResultMode.NEAREST,
+    is_only_job: bool = True,
 ) -> Plan:
     """The plan for a search of n points for q queries, whose layout `repeats` searches will share.
 
@@ -77,10 +79,17 @@ def choose(
             yield searching + (kernel not in resident) * preparing / shares, reason
 
     seconds, reason = next(estimates(BASELINE))
-    if seconds < TINY_BATCH_SECONDS or seconds * repeats < TINY_JOB_SECONDS:
+    if seconds < TINY_BATCH_SECONDS or (is_only_job and seconds * repeats < TINY_JOB_SECONDS):
         return Plan(BASELINE, reason, seconds)
 
-    closer = {kernel: estimates(kernel) for kernel in _weighed(shape, device, wanted)}
+    weighed = _weighed(shape, device, mode)
+    if not (is_only_job or resident):
+        plain = next(kernel for kernel in weighed if kernel.brute_force)
+        seconds, _ = next(estimates(plain))
+        if seconds * repeats < WEIGHING_SECONDS:
+            return Plan(plain, reason, seconds)
+
+    closer = {kernel: estimates(kernel) for kernel in weighed}
     latest = {kernel: next(rest) for kernel, rest in closer.items()}
     while not latest[best := min(latest, key=latest.__getitem__)][1]:
         latest[best] = next(closer[best])
@@ -92,8 +101,8 @@ def choose(
     return Plan(best, f"{reason}; expected of the others: {others} its time", seconds)
 
 
-def _weighed(shape: Shape, device: Device, wanted: Wanted) -> list[Kernel]:
-    return (contenders if wanted.is_nearest else radius_contenders)(shape, device.target)
+def _weighed(shape: Shape, device: Device, mode: ResultMode) -> list[Kernel]:
+    return (contenders if mode.is_nearest else radius_contenders)(shape, device.target)
 
 
 class Planner:
@@ -103,10 +112,11 @@ class Planner:
     one query at a time builds its tree for the second.
     """
 
-    def __init__(self, device: Device, n: int, kernel: Kernel | None = None) -> None:
-        self._device = device
-        self.n = n
-        self._named = kernel
+    def __init__(
+        self, device: Device, n: int, kernel: Kernel | None = None, *, is_only_job: bool = True
+    ) -> None:
+        self._device, self.n, self._named = device, n, kernel
+        self._is_only_job = is_only_job  # of the process
         self.served = 0  # queries
         self._chosen: set[str] = set()  # no other can have a layout on the device
         self._recent: dict[object, tuple[int, Plan]] = {}  # and until how many queries it holds
@@ -120,22 +130,20 @@ class Planner:
         returning = self.served > 0 and expected <= FEW_QUERIES
         self.served += q
         if self._named:
-            named = self._named if batch.wanted.is_nearest else for_radius(self._named)
+            named = self._named if batch.mode.is_nearest else for_radius(self._named)
             return by_name(named, self._device, batch.shape, self.n, q)
         resident = frozenset(
             kernel
-            for kernel in (
-                _weighed(batch.shape, self._device, batch.wanted) if self._chosen else ()
-            )
+            for kernel in (_weighed(batch.shape, self._device, batch.mode) if self._chosen else ())
             if kernel.name in self._chosen and any(map(holds, self._layouts(kernel, batch.shape)))
         )
-        key = batch.shape, q.bit_length(), resident, batch.wanted
+        key = batch.shape, q.bit_length(), resident, batch.mode
         until, plan = self._recent.get(key, (0, None))
         if plan is None or volume > until or not returning:
             plan = choose(
                 self._device, batch.shape, self.n, q,
                 data=data, resident=resident, repeats=volume / q, returning=returning,
-                wanted=batch.wanted,
+                mode=batch.mode, is_only_job=self._is_only_job,
             )  # fmt: skip
             self._recent[key] = 2 * volume * returning, plan
             if self._layouts(plan.kernel, batch.shape)[0].buffers:

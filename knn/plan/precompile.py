@@ -74,7 +74,9 @@ def beside_parser(
     sizes = searcher, shape, n, q
     with suppress(DeviceError):
         likely = by_name(kernel, *sizes) if kernel else choose(*sizes)
-        programs = in_best_tier(likely, shape, searcher)[1].programs if reader is searcher else []
+        programs = (
+            in_best_tier(likely, shape, searcher).variant.programs if reader is searcher else []
+        )
         reader.programs.build([Parser.for_target(reader.target), *programs])
 
 

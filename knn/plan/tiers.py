@@ -3,12 +3,13 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from codegen.family import Family, Kernel
 from codegen.kernels import BASELINE, SPECIALISED_BASELINE, brute_force, radius_kernels
 from codegen.shape import Shape
 from knn.errors import InputError
-from knn.plan.batch import Batch, Wanted
+from knn.plan.batch import Batch, ResultMode
 from knn.plan.planner import Plan
 from knn.plan.tuned import preferred
 from knn.runtime.device import Device
@@ -17,8 +18,12 @@ MODES = "auto", "now", "never"
 SAVED_SHARE = 0.1  # of a search's time, by specialising
 ASSUMED_BUILD_SECONDS = 1.0  # of a program that has not been built here
 
-Choice = tuple[Kernel, Family]
 _requests: dict[tuple[Device, Family], None] = {}  # for the background build
+
+
+class KernelChoice(NamedTuple):
+    kernel: Kernel
+    variant: Family
 
 
 def mode() -> str:
@@ -28,12 +33,12 @@ def mode() -> str:
     return word
 
 
-def in_best_tier(plan: Plan, shape: Shape, device: Device, searches: float = 1) -> Choice:
+def in_best_tier(plan: Plan, shape: Shape, device: Device, searches: float = 1) -> KernelChoice:
     """What to run for a job of so many `searches`. If that is general, a build is requested."""
     when, kernel = mode(), plan.kernel
     special = SPECIALISED_BASELINE if kernel is BASELINE and not plan.named else kernel
     if special is kernel and not kernel.has_general_tier:
-        return kernel, preferred(kernel, shape, device)
+        return KernelChoice(kernel, preferred(kernel, shape, device))
     general = kernel.general(shape, device.target)
     if when != "never":
         variant = preferred(special, shape, device)
@@ -42,9 +47,10 @@ def in_best_tier(plan: Plan, shape: Shape, device: Device, searches: float = 1) 
             or all(program in device.programs for program in variant.programs)
             or SAVED_SHARE * plan.seconds * searches > _build_seconds(general, device)
         ):
-            return special, variant
-        _requests[device, variant] = None
-    return kernel, general
+            return KernelChoice(special, variant)
+        if variant != general:
+            _requests[device, variant] = None
+    return KernelChoice(kernel, general)
 
 
 def _build_seconds(general: Family, device: Device) -> float:
@@ -53,19 +59,21 @@ def _build_seconds(general: Family, device: Device) -> float:
     return sum(ASSUMED_BUILD_SECONDS if seconds is None else seconds for seconds in times)
 
 
-def with_stand_ins(plan: Plan, batch: Batch, device: Device, searches: float) -> Iterator[Choice]:
+def with_fallbacks(
+    plan: Plan, batch: Batch, device: Device, searches: float
+) -> Iterator[KernelChoice]:
     """`in_best_tier`, and then what may take its place if it fails: ever plainer programs.
 
     A radius has no k to specialise for. Its own kernels count where k is 0.
     """
     shape, kernel, target = batch.shape, plan.kernel, device.target
-    if batch.wanted.is_nearest:
+    if batch.mode.is_nearest:
         yield in_best_tier(plan, shape, device, searches)
-    counts = batch.wanted is Wanted.COUNT and kernel in radius_kernels()
-    yield kernel, kernel.general(replace(shape, k=0) if counts else shape, target)
+    counts = batch.mode is ResultMode.COUNT and kernel in radius_kernels()
+    yield KernelChoice(kernel, kernel.general(replace(shape, k=0) if counts else shape, target))
     if not plan.named and kernel is not BASELINE:
         for plainer in (brute_force(shape, target), BASELINE):
-            yield plainer, plainer.general(shape, target)
+            yield KernelChoice(plainer, plainer.general(shape, target))
 
 
 def specialise_later() -> None:

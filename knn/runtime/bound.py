@@ -38,13 +38,13 @@ class BoundLaunch:
                 self._prepared = None
                 self._values[name] = value
 
-    def __call__(self, queries: Floats, to_beat: Keys | None, allowed: Flags | None) -> Keys:
+    def __call__(self, queries: Floats, upper_bounds: Keys | None, allowed: Flags | None) -> Keys:
         """The kernel's keys, in an array of the caller's own."""
         q, device = len(queries), self._device
         self._queries[:q] = queries
         device.refill(self._source, self._queries)
-        if self._is_limited or to_beat is not None:
-            self._limit(to_beat)
+        if self._is_limited or upper_bounds is not None:
+            self._limit(upper_bounds)
         self.update(last=q, allowed=None if allowed is None else device.upload(allowed))
         if self._prepared is None:
             self._prepared = device.prepare(self._launch, self._values)
@@ -52,11 +52,11 @@ class BoundLaunch:
         device.download(self._keys, self._result)
         return self._keys[:q].copy()
 
-    def _limit(self, to_beat: Keys | None) -> None:
+    def _limit(self, upper_bounds: Keys | None) -> None:
         self._is_limited = True
-        if to_beat is None:
+        if upper_bounds is None:
             self._fillers[:] = NO_NEIGHBOUR
         else:
-            np.bitwise_or(to_beat, HIGHEST_ROW, out=self._fillers[: len(to_beat)])
+            np.bitwise_or(upper_bounds, HIGHEST_ROW, out=self._fillers[: len(upper_bounds)])
         self._device.refill(self._limits, self._fillers)
-        self._is_limited = to_beat is not None
+        self._is_limited = upper_bounds is not None

@@ -59,7 +59,8 @@ class Selection:
     on_host = False  # whether NumPy searches by choice, and no driver is started
     _opencl_only = False
 
-    def __init__(self, spec: str | None = None) -> None:
+    def __init__(self, spec: str | None = None, *, is_for_one_job: bool = False) -> None:
+        self.is_for_one_job = is_for_one_job  # after which the process ends
         context = os.environ.get("PYOPENCL_CTX", "").strip()
         context += ":" if context and ":" not in context else ""
         self.spec = spec or os.environ.get("KNN_DEVICE") or context or "auto"

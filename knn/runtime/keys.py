@@ -4,15 +4,17 @@ Integer order is then the contract's order, so merging is sorting.
 """
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from knn.arrays import Floats, Integers, Keys, each_piece
+from knn.arrays import Doubles, Floats, Integers, Keys, Longs, each_piece
 
 NO_NEIGHBOUR = np.int64(2**63 - 1)  # an empty place in a list. Its value is NaN, and its row -1
 HIGHEST_ROW = 2**31 - 1  # of a filler, which is as far as a limit and behind every point there
+GAVE_UP = -1  # as a first key: the query has defeated the kernel's bound
+FEW_KEYS = 2048  # are sorted sooner than it is found out which need it
 _HIGH = int(sys.byteorder == "little")
 
 
@@ -30,17 +32,9 @@ def rows_of(keys: Keys) -> NDArray[np.int32]:
     return keys.view(np.int32)[..., 1 - _HIGH :: 2]
 
 
-def placed_at(keys: Keys, first: int, *, has_fillers: bool) -> Keys:
-    """Counts a block's rows from `first`, and empties the places that no point has taken."""
-    if has_fillers:
-        np.putmask(keys, rows_of(keys).view(np.uint32) >= HIGHEST_ROW, NO_NEIGHBOUR)
-    return keys + first * (keys != NO_NEIGHBOUR) if first else keys
-
-
-def renumbered(keys: Keys, rows: Integers) -> Keys:
-    """Gives keys among some of the points the `rows` that those have among all, which ascend."""
-    own = rows_of(keys)
-    own[...] = np.where(own < 0, -1, rows.take(own))
+def without_fillers(keys: Keys) -> Keys:
+    """Empties the places that no point has taken."""
+    np.putmask(keys, rows_of(keys) == HIGHEST_ROW, NO_NEIGHBOUR)
     return keys
 
 
@@ -57,6 +51,16 @@ def in_order(keys: Keys) -> Keys:
     return keys
 
 
+def sort_lists(values: Doubles, rows: Longs) -> None:
+    """Orders lists that are not packed by value, and then by row, with NaN last. Most are so."""
+    is_rising = (values[:, :-1] < values[:, 1:]) | np.isnan(values[:, 1:])
+    if not is_rising.all():
+        lists = np.flatnonzero(np.einsum("ij->i", ~is_rising))
+        order = np.lexsort((rows[lists], values[lists]))
+        values[lists] = np.take_along_axis(values[lists], order, 1)
+        rows[lists] = np.take_along_axis(rows[lists], order, 1)
+
+
 def merge(parts: Sequence[Keys], k: int) -> Keys:
     """Each query's k nearest, in order, among its neighbours from separate sets of points."""
     keys = np.concatenate(parts, axis=1)
@@ -64,21 +68,9 @@ def merge(parts: Sequence[Keys], k: int) -> Keys:
     return np.ascontiguousarray(keys[:, :k])
 
 
-def joined(blocks: Mapping[int, Keys], k: int) -> Keys:
-    """The `merge` of blocks' own keys, by their first rows. The one at row 0 must have k.
-
-    Moved up as unsigned numbers, the others' empty places stay behind those k.
-    """
-    if len(blocks) == 1:
-        return blocks[0]
-    keys = np.concatenate([part + first for first, part in blocks.items()], axis=1)
-    keys.view(np.uint64).sort(axis=1)
-    return np.ascontiguousarray(keys[:, :k])
-
-
 def merge_into(best: Keys, found: Keys, k: int) -> Keys:
     """The `merge` of two sorted parts. It may change the first, and skips the lists that stay."""
-    if best.shape[1] < k:
+    if best.shape[1] < k or best.size < FEW_KEYS:
         return merge([best, found], k)
     changed = np.flatnonzero(found[:, 0] < best[:, -1])
     best[changed] = merge([best.take(changed, axis=0), found.take(changed, axis=0)], k)

@@ -74,12 +74,12 @@ def _narrowed(w: Floats, power: Power) -> Longs:
     return (w.view(np.int32).astype(np.int64) - ONE + (1 << power.shift - 1)) >> power.shift
 
 
-def formula(queries: Floats, points: Floats, shape: Shape) -> Floats:
-    """The contract's value for every pair of a query and a point."""
-    s = np.zeros((len(queries), len(points)), np.float32)
+def formula(queries: Floats, points: Floats, power: float) -> Floats:
+    """The contract's value for each pair. The two arrays broadcast, but for their last axis."""
+    s = np.zeros(np.broadcast_shapes(queries.shape, points.shape)[:-1], np.float32)
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):
-        for j in range(shape.d):
-            s = accumulate(s, queries[:, j, None] - points[:, j], shape.power)
+        for j in range(points.shape[-1]):
+            s = accumulate(s, queries[..., j] - points[..., j], power)
     return s
 
 
@@ -87,8 +87,8 @@ def search(
     points: RowSource,
     queries: Floats,
     shape: Shape,
-    advance: Callable[[float], object] = float,
-    to_beat: Keys | None = None,
+    on_progress: Callable[[float], object] = float,
+    upper_bounds: Keys | None = None,
     allowed: Flags | None = None,
 ) -> Keys:
     """Each query's k nearest points. The arguments are those of a knn.plan.batch.Batch."""
@@ -100,16 +100,16 @@ def search(
         rows = begin + np.arange(len(some))
         keys = np.empty((len(queries), min(shape.k, len(some))), np.int64)
         for first in range(0, len(queries), step):
-            every = pack(formula(queries[first : first + step], some, shape), rows)
+            every = pack(formula(queries[first : first + step, None], some, shape.power), rows)
             if allowed is not None:
                 every[:, ~allowed[rows]] = NO_NEIGHBOUR
             keys[first : first + step] = merge([every], shape.k)
-            advance(every.size / n)
+            on_progress(every.size / n)
         return keys
 
     keys = merged(map(among, range(0, n, span)), shape.k)
-    if to_beat is not None:
-        keys[keys > to_beat[:, None] | HIGHEST_ROW] = NO_NEIGHBOUR
+    if upper_bounds is not None:
+        keys[keys > upper_bounds[:, None] | HIGHEST_ROW] = NO_NEIGHBOUR
     return keys
 
 
@@ -117,17 +117,17 @@ def count(
     points: RowSource,
     queries: Floats,
     shape: Shape,
-    advance: Callable[[float], object],
-    to_beat: Keys | None,
+    on_progress: Callable[[float], object],
+    upper_bounds: Keys | None,
     allowed: Flags | None,
 ) -> Keys:
     """A column with the number of allowed points that are no farther than each query's key."""
-    assert to_beat is not None
+    assert upper_bounds is not None
     counts, step = np.zeros((len(queries), 1), np.int64), max(1, PAIRS_AT_ONCE // len(queries))
     for begin in range(0, len(points), step):
-        values = formula(queries, points[begin : begin + step], shape)
-        is_within = values.view(np.int32) <= to_beat[:, None] >> 32
+        values = formula(queries[:, None], points[begin : begin + step], shape.power)
+        is_within = values.view(np.int32) <= upper_bounds[:, None] >> 32
         flags = True if allowed is None else allowed[begin : begin + step]
         counts += is_within.sum(axis=1, keepdims=True, where=flags)
-        advance(values.size / len(points))
+        on_progress(values.size / len(points))
     return counts

@@ -4,13 +4,14 @@ A count on a few queries gives the length of the first lists. A query that fills
 counted, and searched again with room for all. Counts need lists only where rounding blurs the edge.
 """
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from codegen.shape import clamp
 from knn.arrays import (
     Distances,
     Doubles,
@@ -26,184 +27,212 @@ from knn.arrays import (
 )
 from knn.errors import InputError
 from knn.limits import MAX_NEIGHBOURS
-from knn.plan.batch import Wanted
+from knn.plan.batch import UNCOUNTED, ResultMode
 from knn.plan.planner import FEW_QUERIES
-from knn.search.edges import Edges, checked_radii
-from knn.search.exact import ExactSearch
-from knn.search.neighbours import EVERYTHING, Neighbours, Scope, without
+from knn.search.nearest import settled
+from knn.search.neighbours import Neighbours
+from knn.search.prepared import PreparedSearch
+from knn.search.radius_bounds import RadiusBounds, checked_radii
+from knn.search.refine import Attempt, refine
 from knn.system.memory import require_memory
 
-FIRST_K = 64  # for a few queries
+FIRST_WIDTH = 64  # for a few queries
 PILOT_QUERIES = 64
 GROWTH = 4  # of a list whose points cannot be counted ahead
 BYTES_PER_NEIGHBOUR = 28  # its key and distance, and its place in the result
+BATCH_BYTES = 256 << 20  # of lists
 LONG_LIST = 100  # from which on it is quicker to copy lists one by one
 
-# Some queries, how many are within for each, and their lists.
-Part = tuple[Longs, Longs, Neighbours]
+
+class Part(NamedTuple):
+    some: Longs  # of the queries
+    sizes: Longs  # how many are within for each
+    found: Neighbours
 
 
-def search_radius(
-    search: ExactSearch, queries: RowSource | None, radius: ArrayLike, scope: Scope = EVERYTHING
-) -> tuple[Floats, Longs, Longs]:
-    """Distances, rows and offsets. Without queries, each point's neighbours among the others."""
-    balls = _Balls(search, queries, radius, scope)
-    counts, parts, total = np.zeros(len(balls.asked), np.int64), [], 0
-    for part in balls.lists(np.arange(len(counts)), are_kept=True):
-        counts[part[0]] = part[1]
-        parts.append(part)
-        require_memory(BYTES_PER_NEIGHBOUR * (total := total + int(part[1].sum())), "the result")
+class RadiusQuery:
+    """Queries, with one radius or one for each. `some` numbers a few of them.
 
-    offsets = np.concatenate([[0], counts.cumsum()])
-    distances, rows = np.empty(total, np.float32), np.empty(total, np.int64)
-    while parts:
-        q, k = parts[-1][2].rows.shape
-        each_piece(partial(_copy, parts.pop(), offsets, distances, rows), q, max(k, 1), passes=12)
-    return distances, rows, offsets
+    If they are points of the index, `own` has their slots, which are left out of their lists.
+    """
+
+    def __init__(
+        self, search: PreparedSearch, queries: RowSource, radii: Doubles, own: Longs | None = None
+    ) -> None:
+        self._search, self._queries, self._radii, self._own = search, queries, radii, own
+        snapshot, self._q = search.snapshot, len(queries)
+        self._most = max(snapshot.numbering.slots, 1)  # keys in a list
+        self._bounds: list[tuple[slice, RadiusBounds]] = []
+        self._outer, self._is_blurred = np.empty(self._q, np.int64), np.empty(self._q, bool)
+        for piece in pieces(queries.shape[1], 0, self._q):
+            placed = snapshot.transform.apply(given := queries[piece])
+            bounds = RadiusBounds(snapshot, given, placed, self._radii_of(piece))
+            self._outer[piece], self._is_blurred[piece] = bounds.outer_keys, bounds.is_blurred
+            self._bounds.append((piece, bounds))
+
+    @classmethod
+    def of(
+        cls, search: PreparedSearch, queries: RowSource | None, radius: ArrayLike
+    ) -> "RadiusQuery":
+        """Without queries, each live point is one."""
+        snapshot, own = search.snapshot, None
+        if queries is None:
+            queries = snapshot.live_values()
+            own = snapshot.numbering.live_slots(slice(0, len(queries)))
+        return cls(search, queries, checked_radii(radius, len(queries), snapshot.metric), own)
+
+    def neighbours(self) -> tuple[Floats, Longs, Longs]:
+        """Distances, slots and offsets."""
+        counts, parts, total = np.zeros(self._q, np.int64), [], 0
+        for part in self._lists(np.ones(self._q, bool), are_kept=True):
+            counts[part.some] = part.sizes
+            parts.append(part)
+            total += int(part.sizes.sum())
+            require_memory(BYTES_PER_NEIGHBOUR * total, "the result")
+
+        offsets = np.concatenate([[0], counts.cumsum()])
+        distances, slots = np.empty(total, np.float32), np.empty(total, np.int64)
+        while parts:
+            q, k = parts[-1].found.rows.shape
+            copy = partial(_copy, parts.pop(), offsets, distances, slots)
+            each_piece(copy, q, max(k, 1), passes=12)
+        return distances, slots, offsets
+
+    def counts(self) -> Longs:
+        """The lengths of the lists that `neighbours` gives."""
+        inner, outer = np.empty((2, self._q), np.int64)
+        for piece, bounds in self._bounds:
+            inner[piece], outer[piece] = bounds.for_counts()
+        sharp, counts = np.flatnonzero(~self._is_blurred), np.zeros(self._q, np.int64)
+        k = self._first_width(sharp)
+        counts[sharp] = self._counted(sharp, outer, k)
+
+        is_open, banded = self._is_blurred.copy(), sharp[inner[sharp] < outer[sharp]]
+        is_open[banded] = counts[banded] > 0
+        banded = banded[is_open[banded] & (inner[banded] >= 0)]
+        is_open[banded] = self._counted(banded, inner, k) < counts[banded]
+        if self._own is not None:
+            counts -= self._have_counted_themselves(self._own, outer)
+        for part in self._lists(is_open, are_kept=False):
+            counts[part.some] = part.sizes
+        return counts
+
+    def _have_counted_themselves(self, own: Longs, limits: Keys) -> Flags:
+        """A point has if it is allowed, unless it is a row of zeros, which is far from itself."""
+        subset, zero_score = self._search.subset, self._search.snapshot.metric.zero_score
+        flags = subset.flags[own] if subset else np.ones(len(own), bool)
+        if zero_score is not None:
+            for piece, _ in self._bounds:
+                flags[piece] &= self._queries[piece].any(axis=1) | (
+                    limits[piece] >> 32 >= zero_score
+                )
+        return flags
+
+    def _counted(self, some: Longs, limits: Keys, k: int, later: int = 0) -> Longs:
+        """The points within the queries' limits, which are expected to be about k."""
+        counts, widths = np.empty(len(some), np.int64), np.full(len(some), min(k, self._most))
+        queries, mode = chosen(self._queries, some), ResultMode.COUNT
+        for attempt in refine(self._search, queries, widths, limits[some], mode, later):
+            counts[attempt.some] = attempt.keys[:, 0]
+            full = attempt.some[attempt.keys[:, 0] >= UNCOUNTED]
+            widths[full] = min(GROWTH * attempt.width, self._most)
+        return counts
+
+    def _first_width(self, some: Longs, *, are_kept: bool = False) -> int:
+        """A length of list that is enough for most of the queries, and wastes little."""
+        if len(some) <= FEW_QUERIES:
+            return FIRST_WIDTH
+        pilots = some[sample_rows(len(some), PILOT_QUERIES)]
+        counts = self._counted(pilots, self._outer, 16, later=len(some))
+        if are_kept:  # half of it is certain enough to refuse at once
+            least = int(np.sort(counts)[len(counts) // 4]) * len(some) // 2
+            require_memory(BYTES_PER_NEIGHBOUR * least, "the result")
+        most = min(counts.max(), 3 * counts.mean())
+        return int(_with_room(most + most**0.5 + 2))
+
+    def _lists(self, is_open: Flags, *, are_kept: bool) -> Iterator[Part]:
+        """The lists of these queries, in any order. `are_kept` says if all must fit in memory."""
+        needed = 0  # keys, in the lists that are searched again
+        for mode, is_such in (
+            (ResultMode.ALL, is_open & ~self._is_blurred),
+            (ResultMode.NEAREST, is_open & self._is_blurred),
+        ):
+            first = FIRST_WIDTH // GROWTH
+            if mode is ResultMode.ALL:
+                first = self._first_width(np.flatnonzero(is_such), are_kept=are_kept)
+            widths = self._possible(np.where(is_such, first, 0))
+            for attempt in refine(self._search, self._queries, widths, self._outer, mode):
+                part, full = self._cut(attempt, mode)
+                yield part
+                if mode is ResultMode.ALL:
+                    counts = self._counted(full, self._outer, 2 * attempt.width)
+                    widths[full] = self._possible(_with_room(counts))
+                else:
+                    counts = np.full(len(full), attempt.width)
+                    widths[full] = self._possible(GROWTH * counts)
+                if are_kept:
+                    needed += int(counts.sum())
+                    require_memory(BYTES_PER_NEIGHBOUR * needed, "the result")
+
+    def _cut(self, attempt: Attempt, mode: ResultMode) -> tuple[Part, Longs]:
+        """The lists that had room enough, and the other queries."""
+        some, width, queries, placed, keys = attempt
+        found = settled(self._search, queries, placed, keys, width, None, mode)
+        sizes = _within(found.distances, self._radii_of(some))
+        is_full = found.rows[:, -1] >= 0 if mode is ResultMode.ALL else sizes == width
+        is_full &= width < self._most
+        sizes[is_full] = 0
+        if self._own is not None:
+            own = self._own[some]
+            places = (found.rows == own[:, None]).argmax(axis=1)
+            sizes -= (found.rows[np.arange(len(some)), places] == own) & (places < sizes)
+            found = found.without(own)
+        return Part(some, sizes, found), some[is_full]
+
+    def _possible(self, widths: Longs) -> Longs:
+        widths = np.minimum(widths, self._most)
+        if widths.max(initial=0) > MAX_NEIGHBOURS:
+            raise InputError(f"a radius may hold at most {MAX_NEIGHBOURS:,} points")
+        return widths
+
+    def _radii_of(self, some: Longs | slice) -> Doubles:
+        return self._radii if len(self._radii) == 1 else self._radii[some]
 
 
-def _copy(part: Part, offsets: Longs, distances: Floats, rows: Longs, piece: slice) -> None:
+def in_batches(
+    search: PreparedSearch, queries: RowSource | None, radius: float
+) -> Iterator[tuple[int, Floats, Longs, Longs]]:
+    """The number of each batch's first query, and its neighbours.
+
+    A batch has as many queries as the memory has room for, if their lists are like the last.
+    """
+    snapshot, cap = search.snapshot, search.executor.memory
+    asked = snapshot.live_values() if queries is None else queries
+    room = (min(BATCH_BYTES, cap // 4) if cap else BATCH_BYTES) // (3 * BYTES_PER_NEIGHBOUR)
+    radii, first, size = checked_radii(radius, 1, snapshot.metric), 0, FEW_QUERIES
+    while first < len(asked):
+        place = slice(first, min(first + size, len(asked)))
+        own = snapshot.numbering.live_slots(place) if queries is None else None
+        distances, slots, offsets = RadiusQuery(
+            search, chosen(asked, place), radii, own
+        ).neighbours()
+        yield first, distances, slots, offsets
+        first, size = place.stop, clamp(room * size // (len(slots) + 4 * size), 1, 16 * size)
+
+
+def _copy(part: Part, offsets: Longs, distances: Floats, slots: Longs, piece: slice) -> None:
     """Puts some of a part's lists in their places in the result."""
-    starts, sizes = offsets[part[0][piece]], part[1][piece]
-    found = Neighbours(part[2].distances[piece], part[2].rows[piece])
+    starts, sizes = offsets[part.some[piece]], part.sizes[piece]
+    found = Neighbours(part.found.distances[piece], part.found.rows[piece])
     values = found.single_distances
     if values.shape[1] >= LONG_LIST:
         for line, (start, size) in enumerate(zip(starts.tolist(), sizes.tolist(), strict=True)):
             distances[start : start + size] = values[line, :size]
-            rows[start : start + size] = found.rows[line, :size]
+            slots[start : start + size] = found.rows[line, :size]
         return
     is_used = np.arange(values.shape[1]) < sizes[:, None]
     places = np.arange(sizes.sum()) + (starts + sizes - sizes.cumsum()).repeat(sizes)
-    distances[places], rows[places] = values[is_used], found.rows[is_used]
-
-
-def count_radius(
-    search: ExactSearch, queries: RowSource | None, radius: ArrayLike, scope: Scope = EVERYTHING
-) -> Longs:
-    """The lengths of the lists that `search_radius` gives."""
-    balls = _Balls(search, queries, radius, scope)
-    everyone = np.arange(len(balls.asked))
-    inner, outer = np.empty((2, len(everyone)), np.int64)
-    for piece, edges in balls.edges:
-        inner[piece], outer[piece] = edges.for_counts()
-    sharp, counts = np.flatnonzero(~balls.is_blurred), np.zeros(len(everyone), np.int64)
-    k = balls.first_k(sharp)
-    counts[sharp] = balls.counted(sharp, outer, k)
-
-    is_open, banded = balls.is_blurred.copy(), sharp[inner[sharp] < outer[sharp]]
-    is_open[banded] = counts[banded] > 0
-    banded = banded[is_open[banded] & (inner[banded] >= 0)]
-    is_open[banded] = balls.counted(banded, inner, k) < counts[banded]
-    if queries is None:  # each has counted itself, if it is allowed
-        selves = everyone if scope.selves is None else scope.selves
-        has_itself = scope.subset.flags[selves] if scope.subset else np.ones(len(selves), bool)
-        if search.metric.name == "cosine":  # and unless it is zero, and so at 1 from itself
-            for piece, _ in balls.edges:
-                has_itself[piece] &= balls.asked[piece].any(axis=1) | balls.reaches(piece, 1)
-        counts -= has_itself
-    for numbers, sizes, _ in balls.lists(np.flatnonzero(is_open), are_kept=False):
-        counts[numbers] = sizes
-    return counts
-
-
-class _Balls:
-    """The queries and their radii. `some` numbers a few of them."""
-
-    def __init__(
-        self, search: ExactSearch, queries: RowSource | None, radius: ArrayLike, scope: Scope
-    ) -> None:
-        points, selves = search.points, scope.selves
-        own = points if selves is None else chosen(points, selves)
-        self.asked = own if queries is None else queries
-        search.checked_k(self.asked, 1)
-        self._search, self._scope, self._are_points = search, scope, queries is None
-        self._radii = checked_radii(radius, len(self.asked), search.metric)
-        self._most = len(points)  # keys in a list
-        self.edges: list[tuple[slice, Edges]] = []
-        self._outer, self.is_blurred = (
-            np.empty(len(self.asked), np.int64),
-            np.empty(len(self.asked), bool),
-        )
-        for piece in pieces(points.shape[1], 0, len(self.asked)):
-            given = self.asked[piece]
-            edges = search.edges(given, search.frame.placed(given), self._radii, piece)
-            self._outer[piece], self.is_blurred[piece] = edges.outer_keys, edges.is_blurred
-            self.edges.append((piece, edges))
-
-    def reaches(self, piece: slice, distance: float) -> Flags:
-        return np.broadcast_to(self._radii, len(self.asked))[piece] >= distance
-
-    def counted(self, some: Longs, limits: Keys, k: int, later: int = 0) -> Longs:
-        """The points within the queries' limits, which are expected to be about k."""
-        search, counts = self._search, np.empty(len(some), np.int64)
-        search.engine.begin_call()
-        for place, found in search.engine.batches(
-            search.frame.placed_lazily(chosen(self.asked, some)), min(k, self._most), later=later,
-            subset=self._scope.subset, limits=lambda place, _: limits[some[place]],
-            wanted=Wanted.COUNT,
-        ):  # fmt: skip
-            counts[place] = found[:, 0]
-        return counts
-
-    def first_k(self, some: Longs, *, are_kept: bool = False) -> int:
-        """A length of list that is enough for most of the queries, and wastes little."""
-        if len(some) <= FEW_QUERIES:
-            return FIRST_K
-        pilots = some[sample_rows(len(some), PILOT_QUERIES)]
-        counts = self.counted(pilots, self._outer, 16, later=len(some))
-        if are_kept:  # half of it is certain enough to refuse at once
-            require_memory(
-                int(BYTES_PER_NEIGHBOUR * len(some) * np.sort(counts)[len(counts) // 4] / 2),
-                "the result",
-            )
-        most = min(counts.max(), 3 * counts.mean())
-        return int(_with_room(most + most**0.5 + 2))
-
-    def lists(self, some: Longs, *, are_kept: bool) -> Iterator[Part]:
-        """The lists of these queries, in any order. `are_kept` says if all must fit in memory."""
-        sharp, blurred = some[~self.is_blurred[some]], some[self.is_blurred[some]]
-        k = self.first_k(sharp, are_kept=are_kept)
-        full = yield from self._listed(sharp, k, Wanted.ALL)
-        counts = self.counted(full, self._outer, 2 * k)
-        if are_kept:
-            require_memory(BYTES_PER_NEIGHBOUR * int(counts.sum()), "the result")
-        rooms = _with_room(counts)
-        for room in np.unique(rooms).tolist():
-            yield from self._listed(full[rooms == room], room, Wanted.ALL)
-
-        k = FIRST_K // GROWTH
-        while len(blurred := (yield from self._listed(blurred, k, Wanted.NEAREST))):
-            require_memory(BYTES_PER_NEIGHBOUR * k * len(blurred) * are_kept, "the result")
-            k *= GROWTH
-
-    def _listed(self, some: Longs, k: int, wanted: Wanted) -> Generator[Part, None, Longs]:
-        """Yields the lists that k keys have room for, and returns the other queries."""
-        k, is_full = min(k, self._most), np.zeros(len(some), bool)
-        if k > MAX_NEIGHBOURS:
-            raise InputError(f"a radius may hold at most {MAX_NEIGHBOURS:,} points")
-        radii = self._radii if len(self._radii) == 1 else self._radii[some]
-        scope = self._scope._replace(radii=radii, wanted=wanted)
-        batches = (
-            self._search.batches(chosen(self.asked, some), k, scope=scope) if len(some) else ()
-        )
-        for place, found in batches:
-            numbers, edge = some[place], radii if len(radii) == 1 else radii[place]
-            sizes = _within(found.distances, edge)
-            has_more = found.rows[:, -1] >= 0 if wanted is Wanted.ALL else sizes == k
-            is_full[place] = has_more & (k < self._most)
-            sizes[is_full[place]] = 0
-            if self._are_points:
-                sizes, found = self._without_selves(numbers, sizes, found)
-            yield numbers, sizes, found
-        return some[is_full]
-
-    def _without_selves(
-        self, some: Longs, sizes: Longs, found: Neighbours
-    ) -> tuple[Longs, Neighbours]:
-        selves = some if self._scope.selves is None else self._scope.selves[some]
-        places = (found.rows == selves[:, None]).argmax(axis=1)
-        has_self = (found.rows[np.arange(len(some)), places] == selves) & (places < sizes)
-        return sizes - has_self, without(selves[:, None], found)
+    distances[places], slots[places] = values[is_used], found.rows[is_used]
 
 
 def _within(distances: Distances, radii: Doubles) -> Longs:

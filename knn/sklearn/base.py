@@ -1,7 +1,6 @@
 # mypy: allow-subclassing-any
 """What the estimators share: scikit-learn's arguments, turned into an Index and its searches."""
 
-import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from itertools import pairwise
@@ -21,7 +20,9 @@ from knn.formats.arrays import refuse_masked
 from knn.formats.digits import with_every_digit
 from knn.index import Index
 from knn.limits import whole_number
-from knn.metrics import POWERS, Metric
+from knn.metrics import metric_classes
+from knn.metrics.base import Metric
+from knn.metrics.minkowski import Minkowski
 
 Graph = Any  # SciPy's compressed rows
 Ragged = NDArray[np.object_]
@@ -29,15 +30,12 @@ Weighting = str | Callable[[Any], ArrayLike] | None
 
 ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
 MODES = ("connectivity", "distance")
-DISTANCES = [name for name in POWERS if name != "inner_product"]
-ALIASES = {
-    "l1": "manhattan",
-    "cityblock": "manhattan",
-    "l2": "euclidean",
-    "infinity": "chebyshev",
-    "p": "minkowski",
+DISTANCES = {
+    name: kind
+    for kind in metric_classes().values()
+    if kind.is_distance
+    for name in (kind.name, *kind.aliases)
 }
-NAMED_POWERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 # The Index refuses sparse input and values that are not finite, and names the row.
 UNCHECKED = {"accept_sparse": True, "ensure_all_finite": False}
 
@@ -66,23 +64,21 @@ class NeighborsBase(BaseEstimator):
 
     def _fit(self, points: ArrayLike) -> None:
         check_choice("algorithm", self.algorithm, ALGORITHMS)
-        metric, p = self._effective_metric()
+        effective = self._effective_metric()
+        metric, p = effective.name, effective.p
         self._index = Index(points, metric=metric, p=p, device=self.device, kernel=self.kernel)
         self.n_samples_fit_ = len(self._index)
         self.effective_metric_ = metric
         self.effective_metric_params_ = {} if p is None else {"p": p}
 
-    def _effective_metric(self) -> tuple[str, float | None]:
-        check_choice("metric", self.metric, [*DISTANCES, *ALIASES])
-        metric = ALIASES.get(self.metric, self.metric)
+    def _effective_metric(self) -> Metric:
+        check_choice("metric", self.metric, DISTANCES)
+        kind = DISTANCES[self.metric]
         given = {k: value for k, value in (self.metric_params or {}).items() if value is not None}
         p = given.pop("p", self.p)
         if given:
             raise InputError(f"metric_params may hold only 'p', not {next(iter(given))!r}")
-        if metric != "minkowski":
-            return metric, None
-        power = Metric(metric, p).power
-        return (NAMED_POWERS[power], None) if power in NAMED_POWERS else (metric, power)
+        return Minkowski(p).simplest() if kind is Minkowski else kind()
 
     def _queries(self, X: ArrayLike | None) -> ArrayLike | None:
         if not self.__sklearn_is_fitted__():

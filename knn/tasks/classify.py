@@ -69,7 +69,8 @@ def classify(
                 bar.clear()  # OUT may be the same terminal
                 group.write(output, [text])
                 if paths.neighbours is not None:
-                    group.write(listing, neighbours.lines(neighbours.of(found, labels)))
+                    lists = neighbours.of(found.first, found.neighbours, labels)
+                    group.write(listing, neighbours.lines(lists))
         with group.step():
             if output and (rest := answers.end()):
                 output.write(rest)

@@ -8,9 +8,12 @@ import numpy as np
 from knn.arrays import Doubles, Flags, Integers, Labels, Longs, RangeRows, RowSource, Values
 from knn.formats.job.file import JobFile, open_job
 from knn.runtime.devices import Selection
+from knn.system.forks import new_lock
 
 if TYPE_CHECKING:
     from polars import Series
+
+    from knn.standardise import Scale
 
 Convert = Callable[[Values, int, str], Values]  # takes rows, the first one's number, and their kind
 
@@ -69,6 +72,7 @@ class Dataset(NamedTuple):
     targets: RowSource | None = None  # the value that each label stands for, unless its own
     of_points: Origin = Origin()
     of_queries: Origin = Origin()
+    scale: "Scale | None" = None  # that the points are on already, and the queries are not
 
     def values(self, labels: Labels) -> Doubles:
         """The numbers that a regression averages."""
@@ -89,8 +93,14 @@ class Dataset(NamedTuple):
         )
 
     def all_points(self) -> RowSource:
-        """The points, read from the file whenever they are asked for."""
-        return RangeRows((self.n, self.d), lambda rows: self.points(rows.start, rows.stop)[0])
+        """The points, read from the file whenever they are asked for, by one thread at a time."""
+        reading = new_lock()
+
+        def read(rows: slice) -> Values:
+            with reading:
+                return self.points(rows.start, rows.stop)[0]
+
+        return RangeRows((self.n, self.d), read)
 
     def all_labels(self) -> RowSource:
         return RangeRows((self.n,), lambda rows: self.points(rows.start, rows.stop)[1])

@@ -7,15 +7,18 @@ import numpy as np
 from codegen.shape import Shape, ceil_div
 from knn.arrays import Keys, Labels, RowSource, Values, sample_rows
 from knn.errors import InputError
+from knn.metrics.transform import SAMPLE_POINTS, Transform
 from knn.parallel.ranks import Ranks
 from knn.plan import placement
-from knn.plan.batch import Advance
+from knn.plan.batch import OnProgress
 from knn.plan.budget import Budget, even_parts, host_memory, largest_batch, point_bytes
+from knn.points.snapshot import Snapshot
 from knn.runtime.devices import Selection
 from knn.runtime.keys import rows_of
-from knn.search.exact import ExactSearch
-from knn.search.frame import SAMPLE_POINTS, Frame
+from knn.search.executor import Executor
+from knn.search.nearest import settled
 from knn.search.neighbours import Neighbours, checked_k
+from knn.search.prepared import PreparedSearch
 from knn.system import log
 from knn.tasks.dataset import Dataset
 from knn.tasks.loading import Loader, Method
@@ -48,23 +51,24 @@ class DistributedSearch(Search):
             points, self.labels = self._all_points(points)
         self._is_whole = self.split == "queries" or ranks.size == 1
         if not self._is_whole:
-            self.exact, own = self._divided(points)
+            self._divide(points, method)
         with ranks.step():
             if self._is_whole:
-                self.exact = own = self._loader.search(points)
-            self.engine = own.engine if own else None
+                self.index = self._loader.index(points)
+                self.executor = self.index.executor
             held = n if self.split == "queries" else ceil_div(n, ranks.size)
-            size = largest_batch(held, Shape(dataset.d, self.exact.width(k)), memory)
+            width = min(method.metric.width(dataset.d, k, is_rounded=True), n)
+            size = largest_batch(held, Shape(dataset.d, width), memory)
         self._batch = min(ranks.gather(size))
 
-    def found(self, advance: Advance) -> Iterator[Found]:
+    def found(self, on_progress: OnProgress) -> Iterator[Found]:
         ranks, by_queries = self._ranks, self._is_whole
         sharers = ranks.size if by_queries else 1
 
         def watch(count: float) -> None:
             ranks.heed_alarms()
             if ranks.rank == 0:
-                advance(count * sharers)
+                on_progress(count * sharers)
 
         for first, last in even_parts(0, self._dataset.q, self._batch * sharers):
             begin, end = ranks.share(first, last)
@@ -75,34 +79,39 @@ class DistributedSearch(Search):
             yield Found(begin, *search(queries, watch, later))
 
     def _among_all(
-        self, queries: Values, advance: Advance, later: int
+        self, queries: Values, on_progress: OnProgress, later: int
     ) -> tuple[Neighbours, Labels]:
         with self._ranks.step():
-            parts = [found for _, found in self.exact.batches(queries, self.k, advance, later)]
+            batches = self.index.batches(queries, self.k, None, on_progress, later)
+            parts = [found for _, found in batches]
             found = _joined(parts, self.k)
             labels = self.labels[found.rows]
         return found, labels
 
     def _among_own(
-        self, queries: Values, advance: Advance, later: int
+        self, queries: Values, on_progress: OnProgress, later: int
     ) -> tuple[Neighbours, Labels]:
         """Every rank searches its points for all the ranks' queries, and settles its own share."""
-        ranks, width = self._ranks, self.exact.width(self.k)
+        ranks, whole, own = self._ranks, self._whole, self._own
+        width = whole.snapshot.width(self.k)
         with ranks.step():
-            placed = self.exact.frame.placed(queries)
+            queries = self._scale.apply(queries) if self._scale else queries
+            self._metric.check(queries, "queries")
+            placed = whole.snapshot.transform.apply(queries)
         everyones = np.concatenate(ranks.gather(placed))
         with ranks.step():
-            keys = np.empty((len(everyones), min(width, len(self.labels))), np.int64)
-            for place, some in (
-                self.engine.batches(everyones, keys.shape[1], advance, later) if self.engine else ()
-            ):
-                keys[place] = some
+            self.executor.begin_call()
+            q, most = len(everyones), min(width, len(self.labels))
+            keys = np.empty((q, most), np.int64)
+            for place in own.batches(q, most) if most else ():
+                rest = later + q - place.stop
+                keys[place] = own.keys(everyones[place], most, later=rest, on_progress=on_progress)
             labels = self.labels[rows_of(keys)]
         keys, labels = self._merged(keys + ranks.share(0, self._dataset.n)[0], labels, width)
         with ranks.step():
             before = rows_of(keys)[:, : self.k].copy()
             found = _joined(
-                [self.exact.settled(queries, placed, keys, self.k)] if len(keys) else [], self.k
+                [settled(whole, queries, placed, keys, self.k)] if len(keys) else [], self.k
             )
             labels, changed = labels[:, : self.k], found.rows != before
             if changed.any():
@@ -135,7 +144,7 @@ class DistributedSearch(Search):
                 job.adopt(surveys)
 
     def _best_split(self, devices: Selection) -> str:
-        if self._metric.name == "inner_product":  # each rank would lift its points in another way
+        if not self._metric.is_distance:  # every candidate would be read from the file again
             return "queries"
         n, d, q = self._dataset[1:4]
         budgets = [Budget.of(device, None, point_bytes(d)) for device in devices.working[:1]]
@@ -150,23 +159,33 @@ class DistributedSearch(Search):
             log.info("splitting the %s among %d ranks: %s", split, self._ranks.size, reason)
         return split
 
-    def _divided(self, points: RowSource) -> tuple[ExactSearch, ExactSearch | None]:
-        """A search of all the points, and one of this rank's, in the frame of a single machine.
+    def _divide(self, points: RowSource, method: Method) -> None:
+        """Prepares a search of this rank's points, and one of all, as a single machine sees them.
 
-        The first only settles doubts. It reads the few points that it needs from the file.
+        The second only settles doubts. It reads the few points that it needs from the file.
         """
-        ranks, whole = self._ranks, self._dataset.all_points()
-        rows, (first, last) = sample_rows(len(whole), SAMPLE_POINTS), ranks.share(0, len(whole))
+        ranks, n, metric = self._ranks, self._dataset.n, self._metric
+        rows, (first, last) = sample_rows(n, SAMPLE_POINTS), ranks.share(0, n)
         with ranks.step():
+            stored = self._loader.stored(self._dataset.all_points())
+            self._scale = stored.scale
+            points = self._scale.apply_lazily(points) if self._scale else points
+            metric.check(points, "points")
             sample = points[rows[(first <= rows) & (rows < last)] - first]
         sample = np.concatenate(ranks.gather(sample))
         with ranks.step():
-            frame = Frame.of(sample, self._metric, self._loader.conversion(whole))
-            search = self._loader.search(whole, frame)
-            own = self._loader.search(points, frame) if len(points) else None
-            has_tiny_values = own is not None and not own.is_rounded and own.has_tiny_values
-        search.has_tiny_values = any(ranks.gather(has_tiny_values))
-        return search, own
+            transform = Transform.of(sample, metric)
+            whole, own = Snapshot(stored.points, transform), Snapshot(points, transform)
+            has_tiny_values = not own.is_rounded and own.any_is_tiny(points)
+            self.executor = Executor(
+                transform.d,
+                metric.power,
+                method.devices,
+                kernel=method.kernel,
+                memory=method.memory,
+            )
+        whole.has_tiny_values = any(ranks.gather(has_tiny_values))
+        self._whole, self._own = (PreparedSearch(self.executor, each) for each in (whole, own))
 
     def _all_points(self, own: RowSource) -> tuple[RowSource, Labels]:
         """Each rank in turn sends what it has read, in pieces."""

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from codegen.power import INFINITY
 from knn.arrays import Distances, Floats, Integers, Longs
 from knn.formats.tables import output
-from knn.metrics import Metric
+from knn.metrics.base import Metric
+from knn.search.neighbours import Neighbours
 from knn.tasks.dataset import Dataset
 from knn.tasks.places import EARTH_KILOMETRES
-from knn.tasks.search import Found
 
 
 class Lists(NamedTuple):
@@ -28,7 +29,7 @@ class Listing:
     def __init__(self, path: str, dataset: Dataset, metric: Metric, labels: str | None) -> None:
         """`labels` is the type of that column, if there is one."""
         self._dataset = dataset
-        self.unit = EARTH_KILOMETRES if metric.name == "haversine" else 1.0
+        self.unit = EARTH_KILOMETRES if metric.takes_places else 1.0
         none = np.empty(0, np.int64)
         empty = Lists(
             0, none, none, none.astype(np.float32), none.astype(labels) if labels else None
@@ -44,16 +45,27 @@ class Listing:
             scaled = distances if self.unit == 1 else distances.astype(np.float64) * self.unit
             return scaled.astype(np.float32)
 
-    def of(self, found: Found, labels: NDArray[Any] | None = None) -> Iterator[Lists]:
-        """A few queries at a time."""
-        distances, rows = found.neighbours
+    def searched(self, radius: float) -> float:
+        """The radius in the search's unit: the largest distance that is written as within it."""
+        if self.unit == 1 or not radius >= 0:
+            return radius
+        with np.errstate(over="ignore", under="ignore"):
+            bits = np.float32(radius / self.unit).view(np.int32) + np.arange(-4, 5, dtype=np.int32)
+            nearby = bits.clip(0, INFINITY).view(np.float32)
+            return float(nearby[self.measured(nearby) <= np.float32(radius)].max())
+
+    def of(
+        self, first: int, found: Neighbours, labels: NDArray[Any] | None = None
+    ) -> Iterator[Lists]:
+        """A few queries at a time, from the one numbered `first`. Empty places are left out."""
+        distances, rows = found
         step = max(1, output.LINES_AT_ONCE // rows.shape[1])
-        for first in range(0, len(rows), step):
-            part = slice(first, first + step)
+        for start in range(0, len(rows), step):
+            is_taken = rows[part := slice(start, start + step)] >= 0
             yield Lists(
-                found.first + first, np.full(len(rows[part]), rows.shape[1]), rows[part].ravel(),
-                self.measured(distances[part]).ravel(),
-                None if labels is None else labels[part].ravel(),
+                first + start, is_taken.sum(axis=1), rows[part][is_taken],
+                self.measured(distances[part][is_taken]),
+                None if labels is None else labels[part][is_taken],
             )  # fmt: skip
 
     def lines(self, parts: Iterator[Lists]) -> Iterator[bytes]:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from codegen.shape import clamp
-from knn.arrays import Labels, RangeRows, RowSource, Values, aligned_empty
-from knn.metrics import Metric
-from knn.plan.batch import Span
+from knn.arrays import Labels, RangeRows, RowSource, Span, Values, aligned_empty
+from knn.formats.stored import Stored
+from knn.index import Index
+from knn.metrics.base import Metric
+from knn.metrics.minkowski import Euclidean
 from knn.plan.budget import Budget, even_parts, host_memory, in_words, point_bytes
 from knn.runtime.devices import Selection
-from knn.search.exact import ExactSearch
-from knn.search.frame import Convert, Frame
 from knn.system import log
 from knn.tasks.dataset import Dataset
 
@@ -23,14 +23,13 @@ if TYPE_CHECKING:
 
 SPAN_BYTES = 1 << 17, 16 << 20  # the least and the most that is read or sent at a time
 HELD_QUERY_BYTES = 256 << 20
-PLACED = "cosine", "haversine", "inner_product"  # metrics whose kernels see other coordinates
 
 
 class Method(NamedTuple):
     """How and where to search, as the options say."""
 
     devices: Selection
-    metric: Metric = Metric()
+    metric: Metric = Euclidean()
     weighted: bool = False
     standardise: bool = False
     kernel: str | None = None
@@ -44,10 +43,10 @@ class Loader:
     def __init__(self, dataset: Dataset, method: Method) -> None:
         self._dataset, self._method = dataset, method
         self._room = min(host_memory(), method.memory or sys.maxsize)
-        of_a_job = np.dtype(np.float64 if method.metric.name == "haversine" else np.float32)
+        of_a_job = np.dtype(np.float64 if method.metric.takes_places else np.float32)
         self._dtype = of_a_job if dataset.job else dataset.points(0, 0)[0].dtype
         self._row_bytes = self._dtype.itemsize * dataset.d
-        is_plain = not method.standardise and method.metric.name not in PLACED
+        is_plain = not (method.standardise or method.metric.converts)
         self._converts = not is_plain or self._dtype != np.float32  # for the kernels
         if job := dataset.job:
             job.mapped_bytes = min(job.mapped_bytes, max(self._room // 2, SPAN_BYTES[0]))
@@ -57,7 +56,7 @@ class Loader:
         size = n * (self._row_bytes + 4)
         if not self._method.memory:
             return size + 4 * n * self._dataset.d * self._converts <= self._room // 2
-        if self._converts:  # the engine keeps a copy of its own, and may take all of the cap
+        if self._converts:  # the index keeps a copy of its own, and may take all of the cap
             return size <= self._room // 8
         return Budget(self._room, self._room, point_bytes(self._dataset.d)).holds(n)
 
@@ -99,18 +98,12 @@ class Loader:
         for span in self.spans(first, last):
             self._dataset.queries(*span)
 
-    def conversion(self, points: RowSource) -> Convert | None:
-        """What the method does to values before they are measured. It may read all the points."""
-        convert = self._method.metric.convert
-        if not self._method.standardise:
-            return convert
-        from knn.standardise import Scale
+    def stored(self, points: RowSource) -> Stored:
+        """All the points, as the method measures them. It may read them."""
+        stored = Stored(points, self._method.metric, scale=self._dataset.scale)
+        return stored.standardised() if self._method.standardise and not stored.scale else stored
 
-        scale = Scale.of(points)
-        return (lambda values: convert(scale.applied(values))) if convert else scale.applied
-
-    def search(self, points: RowSource, frame: Frame | None = None) -> ExactSearch:
-        """A search of all the points, or of some in the frame of all."""
-        devices, metric, _, _, kernel, memory, _ = self._method
-        convert = None if frame else self.conversion(points)
-        return ExactSearch(points, metric, devices, convert, frame, kernel=kernel, memory=memory)
+    def index(self, points: RowSource) -> Index:
+        method, stored = self._method, self.stored(points)
+        method.metric.check(stored.points, "points")
+        return Index.of(stored, method.devices, method.kernel, method.memory)

@@ -7,30 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.shape import clamp
-from knn.arrays import Flags, chosen
 from knn.errors import file_error
+from knn.formats.index_file import store
 from knn.formats.output import Output, open_output
+from knn.formats.stored import Stored
 from knn.parallel.group import Group
-from knn.plan.batch import Advance
-from knn.search.edges import checked_radii
-from knn.search.neighbours import Scope
-from knn.search.radius import BYTES_PER_NEIGHBOUR, search_radius
-from knn.standardise import Scale
+from knn.plan.batch import OnProgress
 from knn.tasks import stats
 from knn.tasks.classify import DEFAULT_K
 from knn.tasks.dataset import Dataset, TableOptions
 from knn.tasks.listing import Listing, Lists
-from knn.tasks.loading import Method
+from knn.tasks.loading import Loader, Method
 from knn.tasks.places import in_radians
 from knn.tasks.progress import ProgressBar
-from knn.tasks.search import Found, Search
+from knn.tasks.search import Search
 from knn.tasks.tables.reading import Tables
-from knn.tasks.tables.saved import Saved
-
-FIRST_QUERIES = 256  # of a radius search, which show how long its lists are
-GROWTH = 16
-LISTS_BYTES = 256 << 20
+from knn.tasks.tables.saved import Provenance
 
 
 class Request(NamedTuple):
@@ -44,7 +36,7 @@ class Request(NamedTuple):
 
 
 def find_neighbours(
-    request: Request, options: TableOptions, method: Method, saved: Saved | None
+    request: Request, options: TableOptions, method: Method, saved: Stored | None
 ) -> None:
     """`saved` is what POINTS holds, if it is an index. No file changes unless all succeeds."""
     start = time.perf_counter()
@@ -54,40 +46,34 @@ def find_neighbours(
             None if path is None else stack.enter_context(open_output(path, *inputs))
             for path in (request.stats, request.save, request.out)
         )
-        dataset, saved = _read(request, options, method, saved)
+        dataset, provenance = _read(request, options, method, saved)
         if index:
-            saved.write(index)
+            store(index, provenance.added_to(Loader(dataset, method).stored(dataset.all_points())))
         if output:
-            method = method._replace(standardise=False)  # the dataset is, as an index would be
             search, parse_s = _write(output, request, dataset, method, start)
             if report:
                 report.write(stats.report(Group(), search, parse_s, time.perf_counter() - start))
 
 
 def _read(
-    request: Request, options: TableOptions, method: Method, saved: Saved | None
-) -> tuple[Dataset, Saved]:
-    is_new = saved is None
+    request: Request, options: TableOptions, method: Method, saved: Stored | None
+) -> tuple[Dataset, Provenance]:
     if saved is None:
         tables = Tables(options, method, with_ids=True, with_means=request.save is not None)
         dataset = tables.dataset(request.points, request.queries)
-        scale = Scale.of(dataset.all_points()) if method.standardise else None
-        id_column = tables.id_column
     else:
-        saved = saved.with_means() if request.save or options.missing == "mean" else saved
-        scale, id_column = saved.scale, options.id or saved.id_column
-        tables = Tables(options._replace(id=id_column), method, with_ids=True)
+        known = Provenance.of(saved, request.points)
+        if request.save or options.missing == "mean":
+            known = known.with_means(saved.points)
+        tables = Tables(options._replace(id=options.id or known.id_column), method, with_ids=True)
         dataset = tables.beside(
-            request.points, saved.points, saved.origin, saved.coding, request.queries
-        )
-    if scale:
-        dataset = dataset.converted(lambda values, *_: scale.applied(values), with_points=is_new)
-    if method.metric.name == "haversine":
-        dataset = in_radians(dataset, with_points=is_new)
+            request.points, saved.points, known.origin, known.coding, request.queries
+        )._replace(scale=saved.scale)
+    if method.metric.takes_places:
+        dataset = in_radians(dataset, with_points=saved is None)
     if request.queries is None:
         dataset = dataset._replace(of_queries=dataset.of_points)
-    points, origin = dataset.all_points(), dataset.of_points
-    return dataset, Saved(points, method.metric, origin, tables.coding, scale, id_column)
+    return dataset, Provenance(dataset.of_points, tables.coding, tables.id_column)
 
 
 def _write(
@@ -104,61 +90,22 @@ def _write(
     parse_s = stats.seconds_without_compiling(start)
     output.write(listing.table.header())
     with ProgressBar(dataset.n if of_points else dataset.q) as bar:
-        parts: Iterator[Lists]
-        if request.radius is None:
-            parts = (lists for found in search.found(bar.advance) for lists in listing.of(found))
-        elif request.k:
-            parts = _nearest_within(search, listing, request.radius, bar.advance)
-        else:
-            parts = _all_within(search, listing, request.radius, method.memory, bar.advance)
-        for text in listing.lines(parts):
+        for text in listing.lines(_lists(search, listing, request, bar.advance)):
             bar.clear()  # OUT may be the same terminal
             output.write(text)
     output.write(listing.table.end())
     return search, parse_s
 
 
-def _nearest_within(
-    search: Search, listing: Listing, radius: float, advance: Advance
+def _lists(
+    search: Search, listing: Listing, request: Request, on_progress: OnProgress
 ) -> Iterator[Lists]:
-    scope = Scope(
-        radii=(radii := checked_radii(_searched(radius, listing), 1, search.exact.metric))
-    )
-    for place, neighbours in search.exact.batches(search.queries, search.k, advance, scope=scope):
-        distances = np.where(neighbours.distances <= radii, neighbours.distances, np.nan)
-        found = Found(place.start, neighbours._replace(distances=distances), search.labels[:0])
-        yield from (_cut(lists, radius) for lists in listing.of(found))
-
-
-def _all_within(
-    search: Search, listing: Listing, radius: float, memory: int | None, advance: Advance
-) -> Iterator[Lists]:
-    """As many queries at a time as the memory has room for, if their lists are like the last."""
-    exact, queries = search.exact, search.queries
-    room = min(LISTS_BYTES, (memory or 4 * LISTS_BYTES) // 4) // (3 * BYTES_PER_NEIGHBOUR)
-    first, size, q = 0, FIRST_QUERIES, len(exact.points if queries is None else queries)
-    while first < q:
-        some = np.arange(first, min(first + size, q))
-        asked, selves = (None, some) if queries is None else (chosen(queries, some), None)
-        distances, rows, offsets = search_radius(
-            exact, asked, _searched(radius, listing), Scope(selves=selves)
-        )
-        yield _cut(Lists(first, np.diff(offsets), rows, listing.measured(distances)), radius)
-        advance(len(some))
-        first += len(some)
-        size = clamp(room * len(some) // (len(rows) + 4 * len(some)), 1, GROWTH * size)
-
-
-def _searched(radius: float, listing: Listing) -> float:
-    """The radius in the search's unit. Kilometres are rounded once more, so they get a margin."""
-    return radius if listing.unit == 1 else radius / listing.unit * (1 + 2.0**-20)
-
-
-def _cut(lists: Lists, radius: float) -> Lists:
-    """Those whose distance, as it is written, is within the radius."""
-    with np.errstate(over="ignore", under="ignore"):
-        is_within: Flags = lists.distances <= np.float32(radius)
-    if is_within.all():
-        return lists
-    ends = np.append(0, is_within.cumsum())[np.append(0, lists.counts.cumsum())]
-    return Lists(lists.first, np.diff(ends), lists.rows[is_within], lists.distances[is_within])
+    index, queries = search.index, search.queries
+    radius = None if request.radius is None else listing.searched(request.radius)
+    if radius is None or request.k:
+        for place, found in index.batches(queries, search.k, radius, on_progress):
+            yield from listing.of(place.start, found)
+        return
+    for first, distances, rows, offsets in index.radius_batches(queries, radius):
+        yield Lists(first, np.diff(offsets), rows, listing.measured(distances))
+        on_progress(len(offsets) - 1)

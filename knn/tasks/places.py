@@ -13,7 +13,7 @@ POLE_DEGREES = 90
 def in_radians(dataset: Dataset, *, with_points: bool = True) -> Dataset:
     """It refuses a latitude beyond the poles when it is read."""
     if dataset.d != 2:
-        cause = f"haversine needs 2 coordinates, latitude and longitude, not {dataset.d}"
+        cause = f"a place needs 2 coordinates, latitude and longitude, not {dataset.d}"
         raise file_error(dataset.name, None, cause)
 
     def turned(degrees: Values, first: int, what: str) -> Doubles:

@@ -6,9 +6,8 @@ from typing import NamedTuple
 from codegen.shape import Shape
 from knn.arrays import Doubles, Labels
 from knn.plan import placement
-from knn.plan.batch import Advance
+from knn.plan.batch import OnProgress
 from knn.plan.planner import kernel_named
-from knn.search.engine import Engine
 from knn.search.neighbours import Neighbours, checked_k
 from knn.tasks.dataset import Dataset
 from knn.tasks.loading import Loader, Method
@@ -30,20 +29,16 @@ class Found(NamedTuple):
 class Search:
     """Reads a dataset, and searches for its queries, or for each point among the others."""
 
-    engine: Engine | None = None  # a rank of MPI may get no points
     split: str | None = None  # what the ranks have divided
 
     def __init__(
         self, dataset: Dataset, method: Method, k: int, *, of_points: bool = False
     ) -> None:
         self.k = checked_k(k, dataset.n, among_others=of_points)
-        shape, devices = (
-            Shape(method.metric.columns(dataset.d), k, method.metric.power),
-            method.devices,
-        )
+        shape = Shape(method.metric.columns(dataset.d), k, method.metric.power)
         sizes = dataset.n, dataset.n if of_points else dataset.q
         kernel = kernel_named(method.kernel, shape.power)
-        devices = placement.for_one_job(devices, kernel, shape, *sizes)
+        devices = placement.for_one_job(method.devices, kernel, shape, *sizes)
         if dataset.job:
             dataset.job.devices = devices
         reader = dataset.job.kernel_reader if dataset.job else None
@@ -56,9 +51,9 @@ class Search:
         points, self.labels = loader.points(0, dataset.n)
         queries = loader.all_queries()  # a fault in them is one in the file
         self.queries = None if of_points else queries
-        self.exact = loader.search(points)
-        self.engine = self.exact.engine
+        self.index = loader.index(points)
+        self.executor = self.index.executor
 
-    def found(self, advance: Advance) -> Iterator[Found]:
-        for place, neighbours in self.exact.batches(self.queries, self.k, advance):
+    def found(self, on_progress: OnProgress) -> Iterator[Found]:
+        for place, neighbours in self.index.batches(self.queries, self.k, None, on_progress):
             yield Found(place.start, neighbours, self.labels[neighbours.rows])

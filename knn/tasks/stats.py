@@ -1,6 +1,9 @@
 """What `--stats` reports."""
 
 import time
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
 
 from knn.parallel.group import Group
 from knn.runtime.devices import listed_devices
@@ -17,19 +20,13 @@ def report(group: Group, search: Search, parse_s: float, total_s: float) -> byte
     """The JSON for a whole group, in which the devices' times add up and the clocks' do not."""
     import json
 
-    used = filter(None, group.gather(search.engine and search.engine.used))
     usages = [usage for own in group.gather([d.usage for d in listed_devices()]) for usage in own]
-    engine = search.engine
-    tiers = [tier for own in group.gather(engine.specialised if engine else []) for tier in own]
-    device, kernel = (
-        " + ".join(dict.fromkeys(name for name in names if name != "none")) or "none"
-        for names in zip(*used, strict=True)
-    )
+    devices, kernels, tiers = map(_together, zip(*group.gather(search.executor.used), strict=True))
     record = {
         "version": VERSION,
-        "device": device,
-        "kernel": kernel,
-        "specialised": bool(tiers) and all(tiers),
+        "device": " + ".join(devices) or "none",
+        "kernel": " + ".join(kernels) or "none",
+        "specialised": tiers == [True],
         "cache": "miss" if any(usage.compiled for usage in usages) else "hit",
         "parse_s": max(group.gather(parse_s)),
         "compile_s": sum(usage.compile_s for usage in usages),
@@ -39,3 +36,8 @@ def report(group: Group, search: Search, parse_s: float, total_s: float) -> byte
         **({"ranks": group.size, "split": search.split} if search.split else {}),
     }
     return json.dumps(record, indent=2).encode() + b"\n"
+
+
+def _together(lists: Iterable[list[Any]]) -> list[Any]:
+    """What is in any of them, once."""
+    return list(dict.fromkeys(chain(*lists)))

@@ -18,7 +18,7 @@
 %>
 <%
     variant, shape, recipe = p.variant, p.variant.shape, p.variant.recipe
-    order = recipe.launcher.name.lower()
+    order = recipe.launcher
     steps = getattr(gpu if hasattr(gpu, order) else cpu, order)
 %>
 // ${p.name}, for ${shape.in_words}. This file is a whole program in OpenCL C 1.2.
@@ -50,12 +50,8 @@ ${steps(variant)}
 // `keys` is then long[q][k]: each query's neighbours, by distance and then by row.
 // The low 32 bits of a key are the row in `points`.
 // The high 32 are the bits of a float, ${distance.module.quantity(shape.power)}.
-% if p.metric == "cosine":
-// For the cosine metric, first divide each row by its length. The cosine distance is then half
-// that float. A row of zeros has no direction, and is left to the host.
-% elif p.metric == "haversine":
-// For the haversine metric, a row is (cos lat cos lon, cos lat sin lon, sin lat). The angle is
-// then 2 asin(sqrt(that float) / 2).
+% if p.note:
+${fill(" ".join(p.note.split()), 100, initial_indent="// ", subsequent_indent="// ")}
 % endif
 % if shape.power != float("inf") and Power(shape.power).wide:
 // It is a wide float, which `accumulate` describes.

@@ -11,7 +11,7 @@ from codegen.shape import Shape
 from codegen.target import TARGETS
 from knn.cli.gen import command
 from knn.plan import precompile
-from knn.search.engine import Engine
+from knn.search.executor import Executor
 from tests.support.faults import BROKEN_COMPILERS, NO_DEVICES, python
 from tests.support.searching import KERNELS
 
@@ -60,13 +60,13 @@ def test_a_build_is_for_the_shape_that_the_metrics_search_has(device, monkeypatc
     monkeypatch.setattr(precompile, "for_shapes", lambda some, *_: shapes.extend(some) or [])
     gen(f"--d 2 --k 9 --metric {metric}")
     gen(f"warm --d 2 --k 9 --metric {metric}")
-    real = Engine.batches
+    real = Executor.search
 
-    def noted(engine, queries, k, *rest, **named):
-        shapes.append(Shape(queries.shape[1], k))
-        return real(engine, queries, k, *rest, **named)
+    def noted(executor, segments, batch):
+        shapes.append(batch.shape)
+        return real(executor, segments, batch)
 
-    monkeypatch.setattr(Engine, "batches", noted)
+    monkeypatch.setattr(Executor, "search", noted)
     knn.Index(points, metric=metric).search(points, 9)
     assert shapes[0] == shapes[1] == shapes[2]
 

@@ -12,11 +12,11 @@ from codegen.shape import Shape
 from knn.plan.coding import Coding, choose_coding, principal_directions
 from knn.runtime import reference
 from knn.search.launchers import filter as launcher
-from knn.search.launchers.filter import FOUND, GAVE_UP, GUESSED_TOO_LOW
+from knn.search.launchers.filter import FOUND, GUESSED_TOO_LOW, TOO_MANY_SURVIVORS
 from knn.search.launchers.run import Run, golden_stride
 from knn.search.resident import Resident
 from tests.support.devices import runs
-from tests.support.searching import KERNELS
+from tests.support.searching import KERNELS, launch
 
 D, K = 37, 20
 SHAPE = Shape(D, K)
@@ -201,5 +201,7 @@ def test_a_query_that_defeats_the_bound_goes_to_brute_force(device):
     points, queries = np.ones((20000, D), np.float32), np.ones((3, D), np.float32)
     kernel = KERNELS["filter8"].default(SHAPE, device.target)
     resident = Resident(device, points)
-    assert (launcher.attempt(Run(kernel, resident), queries, guess=True)[1] == GAVE_UP).all()
-    assert launcher.search(Run(kernel, resident), queries).tolist() == [list(range(K))] * 3
+    assert (
+        launcher.attempt(Run(kernel, resident), queries, guess=True)[1] == TOO_MANY_SURVIVORS
+    ).all()
+    assert launch(device, kernel, points, queries).tolist() == [list(range(K))] * 3

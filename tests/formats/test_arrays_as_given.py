@@ -99,7 +99,7 @@ def test_a_file_that_is_mapped_read_only_is_used_in_place_and_kept_open(tmp_path
     index = knn.Index(np.ndarray(LINE.shape, np.float32, mapping, 8)[::step])
     with pytest.raises(BufferError):
         mapping.close()
-    assert is_mapped(index._stored.points) == (step == 1)
+    assert is_mapped(index._search.snapshot.original) == (step == 1)
     assert nearest(index, [2]) == (2 if step == 1 else 7)
 
 

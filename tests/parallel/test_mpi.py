@@ -142,7 +142,7 @@ def test_each_rank_parses_only_its_own_part(mpiexec, tmp_path, split):
     write_job(tmp_path / "in", *tied(600, 40))
     patch = """
 from knn.formats.job.file import JobFile
-from knn.search.engine import Engine
+from knn.points.segment import Segment
 def telling(owner, name, tell):
     method = getattr(owner, name)
     def told(self, *arguments, **options):
@@ -152,7 +152,7 @@ def telling(owner, name, tell):
     setattr(owner, name, told)
 for name in "survey", "points", "queries":
     telling(JobFile, name, lambda *numbers: numbers)
-telling(Engine, "__init__", lambda points, *rest: [len(points)])
+telling(Segment, "__init__", lambda points, *rest: [len(points)])
 """
     assert mpiexec(2, *patched(patch), "--split", split).returncode == 0
     held = 300 if split == "points" else 600
@@ -199,12 +199,12 @@ def test_a_device_that_fails_on_one_rank_stops_the_others_in_mid_search(mpiexec,
     patch = """
 import time
 from knn.errors import DeviceError
-from knn.search.engine import Engine
-def batches(engine, queries, k, advance, *rest, **options):
+from knn.search.executor import Executor
+def search(executor, segments, batch):
     while rank == 0:
-        advance(0), time.sleep(0.01)
+        batch.on_progress(0), time.sleep(0.01)
     raise DeviceError("the card has gone")
-Engine.batches = batches
+Executor.search = search
 """
     line = refused(mpiexec(2, *patched(patch)), tmp_path)
     assert line.startswith("knn: the card has gone (rank 1, on ")
@@ -215,9 +215,9 @@ def test_a_rank_that_dies_leaves_the_old_output(mpiexec, tmp_path, end):
     write_job(tmp_path / "in", *tied(20, 700))
     (tmp_path / "out").write_text("old")
     patch = f"""
-from knn.search.engine import Engine
-batches = Engine.batches
-Engine.batches = lambda *given: {end} if rank and given[4] < 150 else batches(*given)
+from knn.search.executor import Executor
+search = Executor.search
+Executor.search = lambda *given: {end} if rank and given[2].expected < 150 else search(*given)
 """
     done = mpiexec(2, *patched(patch), "--memory", "16K", "--split", "queries")
     assert done.returncode != 0 and "TIMED OUT" not in (done.stdout + done.stderr).upper()

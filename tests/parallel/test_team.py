@@ -8,7 +8,7 @@ import pytest
 
 from knn.errors import DeviceError
 from tests.support.cutting import all_keys, tied, true_keys, true_output, write_job
-from tests.support.searching import engine_for
+from tests.support.searching import search_for
 
 BOTH_WAYS = pytest.mark.parametrize("memory", [None, "1M"], ids=["by queries", "by points"])
 
@@ -39,8 +39,8 @@ def test_devices_work_at_the_same_time(trio, job, memory):
 
     for device, event in zip(trio, started, strict=True):
         before_launch(device, lambda event=event: meet(event))
-    engine = engine_for(points, device="all", kernel="simd", memory=memory)
-    np.testing.assert_array_equal(all_keys(engine, queries, advance=counts.append), expected)
+    search = search_for(points, device="all", kernel="simd", memory=memory)
+    np.testing.assert_array_equal(all_keys(search, queries, on_progress=counts.append), expected)
     assert sum(counts) >= len(queries) - 1  # a share may be done twice
 
 
@@ -50,45 +50,45 @@ def test_a_stuck_device_holds_up_nobody(trio, job, memory):
     stuck, freed, waits = threading.Event(), threading.Event(), []
     before_launch(trio[0], lambda: (stuck.set(), waits.append(freed.wait(60))))
     before_launch(trio[1], lambda: stuck.wait(60))
-    engine = engine_for(points, device="0,1", kernel="simd", memory=memory)
+    search = search_for(points, device="0,1", kernel="simd", memory=memory)
     try:
         for _ in range(2):
-            np.testing.assert_array_equal(all_keys(engine, queries), expected)
+            np.testing.assert_array_equal(all_keys(search, queries), expected)
         assert stuck.is_set() and not waits
-        assert engine.used == ("beta", "simd")
+        assert search.executor.used[:2] == (["beta"], ["simd"])
     finally:
         freed.set()
 
 
 def test_fewer_queries_than_devices(trio, job):
     points, queries, expected = job
-    engine = engine_for(points, device="all", kernel="simd")
+    search = search_for(points, device="all", kernel="simd")
     for count in (1, 2, 4):
-        np.testing.assert_array_equal(all_keys(engine, queries[:count]), expected[:count])
+        np.testing.assert_array_equal(all_keys(search, queries[:count]), expected[:count])
 
 
 @pytest.mark.parametrize("spec", ["all", "1,0"])
 def test_a_failing_device_is_left_out_unless_it_was_named(trio, job, caplog, spec):
     points, queries, expected = job
-    engine = engine_for(points, device=spec, kernel="simd")
+    search = search_for(points, device=spec, kernel="simd")
     failed = threading.Event()
     before_launch(trio[1], lambda: (failed.set(), broken()))
     for device in trio[::2]:
         before_launch(device, lambda: failed.wait(60))
     if spec == "all":
-        np.testing.assert_array_equal(all_keys(engine, queries), expected)
+        np.testing.assert_array_equal(all_keys(search, queries), expected)
         assert caplog.messages == ["beta: cannot build; going on without this device"]
     else:
         with pytest.raises(DeviceError, match="beta: cannot build"):
-            all_keys(engine, queries)
+            all_keys(search, queries)
 
 
 def test_a_device_without_memory_hands_over_to_the_next(trio, job, caplog):
     points, queries, expected = job
-    engine = engine_for(points)
+    search = search_for(points)
     trio[0].max_buffer = 100
-    np.testing.assert_array_equal(all_keys(engine, queries), expected)
-    assert engine.used[0] == "beta"
+    np.testing.assert_array_equal(all_keys(search, queries), expected)
+    assert search.executor.used.devices == ["beta"]
     assert "going on without this device" in caplog.text
 
 

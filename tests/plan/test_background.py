@@ -126,7 +126,7 @@ import numpy as np, knn
 points = np.random.default_rng(0).random((30_000, 3))
 index = knn.Index(points)
 distances, rows = index.search(points, 4)
-print(index._engine.specialised, hash((*distances.ravel().tolist(), *rows.ravel().tolist())))
+print(index.executor.used.specialised, hash((*distances.ravel().tolist(), *rows.ravel().tolist())))
 """
     tier, answer = python(code, **machine.env).split()
     machine.let_finish()

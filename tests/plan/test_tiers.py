@@ -58,7 +58,7 @@ rng, used = np.random.default_rng(0), set()
 for n, q, d, k in [(9, 2, 2, 3), (30000, 9000, 4, 6), (30000, 40, 7, 300), (30000, 2000, 41, 11)]:
     index = knn.Index(rng.random((n, d), np.float32))
     index.search(rng.random((q, d), np.float32), k)
-    used.add(index._engine.used[1])
+    used.add(index.executor.used.kernels[0])
 print(Selection().best.usage.compiled, len(used) >= 3)
 """
     assert python(code, **own) == "0 True\n"
@@ -101,12 +101,12 @@ def test_a_job_that_saves_more_than_a_build_takes_specialises_first(requests, mo
     points = np.random.default_rng(0).random((3000, 3), np.float32)
     index = knn.Index(points, kernel="simd")
     index.search(points, 4)
-    assert index._engine.specialised == [False]
+    assert index.executor.used.specialised == [False]
     assert [variant.label for _, variant in requests] == ["simd-d3-k4"]
 
     monkeypatch.setattr(Programs, "build_seconds", lambda *_: 1e-6)
     index.search(points, 4)
-    assert index._engine.specialised == [True] and len(requests) == 1
+    assert index.executor.used.specialised == [True] and len(requests) == 1
 
 
 def test_small_calls_find_the_specialised_tier_and_keep_their_tree(requests, trio, monkeypatch):
@@ -114,13 +114,13 @@ def test_small_calls_find_the_specialised_tier_and_keep_their_tree(requests, tri
     index = knn.Index(points, kernel="tree")
     for _ in range(5):
         index.search(points[:1], 4)
-    assert index._engine.specialised == [False]
+    assert index.executor.used.specialised == [False]
     device, variant = requests[0]
     device.programs.build(variant.programs)
     monkeypatch.setattr("knn.search.launchers.tree._build", None)
     for _ in range(9):
         _, rows = index.search(points[:1], 4)
-    assert index._engine.specialised == [True]
+    assert index.executor.used.specialised == [True]
     np.testing.assert_array_equal(
         rows, rows_of(reference.search(points, points[:1], variant.shape))
     )

@@ -15,7 +15,7 @@ from codegen.shape import Shape
 from codegen.target import TARGETS
 from knn.plan import tuned, tuner
 from knn.plan.tuner import Trial
-from knn.search import launchers
+from knn.search import variants
 from tests.support.programs import ROOT
 from tests.support.searching import KERNELS
 
@@ -76,7 +76,7 @@ def test_a_wrong_or_broken_candidate_never_wins(device, monkeypatch):
     monkeypatch.setattr(tuner, "TIMED_COORDINATES", 3000)
     monkeypatch.setattr(tuner, "MOST_QUERIES", 64)
     monkeypatch.setattr(tuner, "candidates", lambda *_: kernels)
-    steps, search = [], partial(launchers.timed, device)
+    steps, search = [], partial(variants.timed, device)
     outcome = tuner.tune(SIMD, SHAPE, device, search, lambda: steps.append(1))
     assert outcome.trials[0].fault == "wrong answers"
     assert "cannot build" in outcome.trials[1].fault

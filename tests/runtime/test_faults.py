@@ -81,7 +81,7 @@ def spoil(trio, monkeypatch, tmp_path):
 def used(index):
     _, rows = index.search(POINTS, 2)
     assert (rows[:, 0] == np.arange(len(POINTS))).all()
-    return index._engine.used
+    return *index.executor.used.devices, *index.executor.used.kernels
 
 
 def test_a_failed_build_costs_only_its_kernel_and_its_call(spoil, caplog):

@@ -166,11 +166,11 @@ def test_unless_the_device_was_our_choice_and_the_native_one_can_step_in(opencl)
     code = """
 index = knn.Index(points)
 search(index)
-print(index._engine.used[0] == "native", flush=True)
+print(index.executor.used.devices[0] == "native", flush=True)
 if os.fork():
     os.wait()
 else:
-    print(search(index), index._engine.used[0])
+    print(search(index), index.executor.used.devices[0])
 """
     (pocl,) = (library for library in drivers.registered_libraries() if "pocl" in library)
     said = python(SEARCH + code, OCL_ICD_VENDORS=pocl, **ANY_DEVICE)

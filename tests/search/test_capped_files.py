@@ -4,7 +4,7 @@ import resource
 
 import pytest
 
-from knn.metrics import Metric
+from knn.metrics import metric_named
 from tests.support.cutting import peak_bytes, spoil, tied, true_output, write_job
 from tests.support.searching import classify_job
 
@@ -28,7 +28,7 @@ def test_a_file_beyond_the_cap_gives_the_same_bytes(run, job):
 @pytest.mark.parametrize(("n", "q"), [(120_000, 10), (30, 120_000)], ids=["points", "queries"])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"k": 7, "weighted": True}, {"standardise": True}, {"metric": Metric("cosine")}],
+    [{}, {"k": 7, "weighted": True}, {"standardise": True}, {"metric": metric_named("cosine")}],
     ids=["plain", "k and weights", "standardised", "cosine"],
 )
 def test_a_file_is_never_held_whole(tmp_path, n, q, options):

@@ -9,7 +9,6 @@ import pytest
 
 import knn
 from knn.arrays import is_mapped
-from knn.search import shard
 from knn.search.resident import Resident
 from tests.support.searching import KERNELS
 from tests.support.truth import check, true_distances
@@ -17,7 +16,7 @@ from tests.support.truth import check, true_distances
 
 @pytest.fixture
 def rng(device, monkeypatch):
-    monkeypatch.setattr(shard, "ADDED_UNITS", (256, 64, 1))  # so that few points make many blocks
+    monkeypatch.setattr("knn.points.snapshot.LAST_STRETCH_VALUES", 128)  # for many segments
     return np.random.default_rng(6)
 
 
@@ -113,7 +112,7 @@ def test_removed_points_are_freed_in_time(rng):
     for first in range(0, 5000, 50):
         index.add(rng.random((50, 2)))
         index.remove(range(first, first + 50))
-    assert len(index) == 100 and len(index._search.points) <= 250
+    assert len(index) == 100 and len(index._search.snapshot.values) <= 250
     assert sorted(index.search([0, 0], 100)[1]) == list(range(5000, 5100))
 
 
@@ -143,7 +142,7 @@ def test_a_mapped_file_stays_as_it_is(rng, tmp_path):
     index.add(more)
     index.remove(range(1000))
     like_fresh(index, np.vstack([points, more]), np.arange(1200) >= 1000, points, 3)
-    assert is_mapped(index._stored.points)
+    assert is_mapped(index._search.snapshot.original)
 
 
 @pytest.mark.parametrize(

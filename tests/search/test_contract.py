@@ -9,6 +9,7 @@ import knn
 from codegen.shape import Shape
 from knn.runtime import reference
 from knn.runtime.keys import rows_of, values_of
+from tests.support.cutting import all_keys
 from tests.support.searching import KERNELS, search_for
 
 # Each (kernel, d, k) costs a build, so most tests share these two shapes.
@@ -45,9 +46,9 @@ def check(kernel, points, queries, k):
     """Holds a search to the reference, bit for bit, and to float64 within rounding."""
     points, queries = np.asarray(points, np.float32), np.asarray(queries, np.float32)
     search = search_for(points, kernel=kernel)
-    points, queries = search.frame.placed(points), search.frame.placed(queries)
-    keys = np.concatenate([keys for _, keys in search.engine.batches(queries, k)])
-    assert search.engine.used[1] == kernel
+    points, queries = map(search.snapshot.transform.apply, (points, queries))
+    keys = all_keys(search, queries, k)
+    assert search.executor.used.kernels == [kernel]
 
     shape = Shape(points.shape[1], k)
     if (job := (shape, hash(points[:].tobytes()), hash(queries[:].tobytes()))) not in references:

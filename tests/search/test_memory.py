@@ -17,9 +17,8 @@ from knn.plan.budget import byte_count
 from knn.runtime import reference
 from knn.runtime.devices import Selection
 from knn.runtime.keys import merge_into, rows_of
-from knn.search import launchers
+from knn.search import launchers, variants
 from knn.search.resident import Resident
-from knn.search.shard import Shard
 from tests.support.cutting import (
     D,
     K,
@@ -30,7 +29,7 @@ from tests.support.cutting import (
 )
 from tests.support.devices import copying
 from tests.support.programs import ROOT
-from tests.support.searching import KERNELS, engine_for
+from tests.support.searching import KERNELS, search_for, shard_for
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -51,7 +50,7 @@ def searches(monkeypatch):
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_blocks_and_batches_change_no_bit(kernel, searches):
     points, queries = tied(2000, 150)
-    keys = all_keys(engine_for(points, kernel=kernel, memory="48K"), queries)
+    keys = all_keys(search_for(points, kernel=kernel, memory="48K"), queries)
     np.testing.assert_array_equal(keys, true_keys(points, queries))
     assert max(len(block.points) for block, _, _ in searches) < 500
     assert max(count for _, count, _ in searches) < 150
@@ -63,10 +62,10 @@ def test_a_block_leaves_out_only_what_cannot_beat_the_best_so_far(device, kernel
     (points, queries), shape = tied(3000, 90), Shape(D, k)
     best = reference.search(points[:2000], queries, shape)
     batch, variant = (
-        Batch(queries, shape, to_beat=best[:, -1].copy()),
+        Batch(queries, shape, upper_bounds=best[:, -1].copy()),
         KERNELS[kernel].general(shape, device.target),
     )
-    found = launchers.search(variant, Resident(device, points[2000:]), batch) + 2000
+    found = variants.search(variant, Resident(device, points[2000:]), batch) + 2000
     assert (found[:, -1] >> 32 <= best[:, -1] >> 32).mean() > 0.9, "it was ignored"
     np.testing.assert_array_equal(
         merge_into(best, found, k), reference.search(points, queries, shape)
@@ -75,7 +74,7 @@ def test_a_block_leaves_out_only_what_cannot_beat_the_best_so_far(device, kernel
 
 def test_blocks_smaller_than_k(searches):
     points, queries = tied(40, 3, d=200)
-    keys = all_keys(engine_for(points, kernel="naive", memory="8K"), queries)
+    keys = all_keys(search_for(points, kernel="naive", memory="8K"), queries)
     np.testing.assert_array_equal(keys, true_keys(points, queries))
     assert len(searches[0][0].points) < K
 
@@ -90,9 +89,9 @@ def test_all_blocks_share_one_scale():
 def test_blocks_beyond_one_buffer_stay_on_the_device(device, monkeypatch, searches):
     monkeypatch.setattr(device, "max_buffer", 16 << 10)
     points, queries = tied(2000, 450)
-    engine = engine_for(points, kernel="simd")
+    search = search_for(points, kernel="simd")
     for _ in range(2):
-        np.testing.assert_array_equal(all_keys(engine, queries), true_keys(points, queries))
+        np.testing.assert_array_equal(all_keys(search, queries), true_keys(points, queries))
     assert len({block for block, _, _ in searches}) == 3
     assert [call[1:] for call in searches[:6]] == [(150, 450)] * 3 + [(150, 300)] * 3
 
@@ -100,13 +99,13 @@ def test_blocks_beyond_one_buffer_stay_on_the_device(device, monkeypatch, search
 def test_the_planner_hears_of_later_batches(monkeypatch, searches):
     monkeypatch.setattr("knn.plan.budget.BATCH_BYTES", 300 * (4 * D + 8 * K))
     points, queries = tied(500, 900)
-    all_keys(engine_for(points), queries)
+    all_keys(search_for(points), queries)
     assert [call[1:] for call in searches] == [(300, 900), (300, 600), (300, 300)]
 
 
 def test_progress_adds_up_over_blocks():
     (points, queries), counts = tied(2000, 101), []
-    all_keys(engine_for(points, memory="48K"), queries, advance=counts.append)
+    all_keys(search_for(points, memory="48K"), queries, on_progress=counts.append)
     assert sum(counts) == pytest.approx(101)
     assert len(counts) > 4
 
@@ -132,7 +131,7 @@ def test_a_block_is_copied_while_another_is_searched(opencl, monkeypatch):
 
     monkeypatch.setattr(device, "upload", watched_upload)
     monkeypatch.setattr(device, "launch", held_launch)
-    keys = all_keys(engine_for(points, kernel="simd", memory="96K"), queries)
+    keys = all_keys(search_for(points, kernel="simd", memory="96K"), queries)
     np.testing.assert_array_equal(keys, true_keys(points, queries))
 
 
@@ -142,11 +141,11 @@ def test_a_search_stays_under_the_cap(kernel):
     points, queries = rng.random((100_000, D), np.float32), rng.random((5000, D), np.float32)
 
     def search(n):
-        engine = engine_for(
+        prepared = search_for(
             LazyRows((n, D), lambda rows: points[rows].copy()), kernel=kernel, memory=cap
         )
-        for _ in engine.batches(queries[:n], K):
-            pass
+        for place in prepared.batches(len(queries[:n]), K):
+            prepared.keys(queries[place], K)
 
     working_space = peak_bytes(lambda: search(1000))  # a filter has some for each core
     assert peak_bytes(lambda: search(len(points))) < cap + working_space
@@ -194,9 +193,9 @@ print(*knn.Index(points, kernel="simd").search(np.ones((1, 37)), 20)[1][0, :5])
 
 def test_a_device_that_runs_out_goes_on_with_smaller_blocks(device, monkeypatch, caplog):
     points, queries = tied(200_000, 5)
-    engine, counts = engine_for(points, kernel="simd"), []
+    search, counts = search_for(points, kernel="simd"), []
     monkeypatch.setattr(device, "max_buffer", 1 << 20)  # less than it has claimed
-    keys = all_keys(engine, queries, advance=counts.append)
+    keys = all_keys(search, queries, on_progress=counts.append)
     np.testing.assert_array_equal(keys, true_keys(points, queries))
     assert "going on with smaller blocks" in caplog.text
     assert sum(counts) == pytest.approx(5)
@@ -204,10 +203,10 @@ def test_a_device_that_runs_out_goes_on_with_smaller_blocks(device, monkeypatch,
 
 def test_a_named_device_without_any_memory_fails_clearly(device, monkeypatch):
     points, queries = tied(200_000, 5)
-    engine = engine_for(points, device=device.address)
+    search = search_for(points, device=device.address)
     monkeypatch.setattr(device, "max_buffer", 100)
     with pytest.raises(DeviceMemoryError, match="no buffer can hold"):
-        all_keys(engine, queries)
+        all_keys(search, queries)
     assert device in Selection().working
 
 
@@ -220,7 +219,9 @@ def test_no_kernel_meets_2_to_the_31_neighbours(monkeypatch):
 
     monkeypatch.setattr(launchers, "search", search)
     queries = np.broadcast_to(np.zeros(D, np.float32), (q, D))
-    places = [place for place, _ in engine_for(tied(k, 0)[0], kernel="naive").batches(queries, k)]
+    prepared = search_for(tied(k, 0)[0], kernel="naive")
+    for place in (places := list(prepared.batches(q, k))):
+        prepared.keys(queries[place], k)
     assert q * k > 2**33 and 8 * max(sizes) * k < 2**31
     assert [place.start for place in places] + [q] == [0, *np.cumsum(sizes)]
     assert [place.stop for place in places] == list(np.cumsum(sizes))
@@ -229,8 +230,8 @@ def test_no_kernel_meets_2_to_the_31_neighbours(monkeypatch):
 def test_rows_near_2_to_the_31_keep_their_numbers(device):
     n, queries = 2_000_000_000, tied(0, 4)[1]
     points = np.broadcast_to(np.zeros(D, np.float32), (n, D))
-    shard = Shard(device, points, KERNELS["simd"], 48 << 10)
-    keys = shard.search(Batch(queries, Shape(D, K)), (n - 1000, n))
+    shard, segments = shard_for(device, points, "simd", 48 << 10)
+    keys = shard.search(segments, Batch(queries, Shape(D, K)), (n - 1000, n))
     assert rows_of(keys).tolist() == [list(range(n - 1000, n - 1000 + K))] * 4
 
 

@@ -36,7 +36,7 @@ def unequal(rng, count, d):
 @pytest.mark.parametrize("kernel", [None, *KERNELS])
 def test_products_on_every_kernel(rng, kernel):
     index = has_largest_products(unequal(rng, 6000, 11), unequal(rng, 60, 11), 5, kernel=kernel)
-    assert kernel in (None, index._engine.used[1])
+    assert kernel in (None, index.executor.used.kernels[0])
 
 
 def test_products_that_are_negative_tied_or_zero(rng):

@@ -14,10 +14,9 @@ from codegen.target import TARGETS
 from knn.plan import planner, tuned
 from knn.plan.batch import Batch
 from knn.runtime import reference
-from knn.search import launchers
+from knn.search import variants
 from knn.search.resident import Resident
-from knn.search.shard import Shard
-from tests.support.searching import KERNELS
+from tests.support.searching import KERNELS, search_for, shard_for
 
 SHAPE = Shape(37, 20)
 
@@ -47,7 +46,7 @@ def test_no_variant_is_misled_by_the_layouts_of_others(opencl, rows):
     for kernel in KERNELS.values():
         default, *others = kernel.candidates(SHAPE, card if kernel.kind == "gpu" else device.target)
         for variant in (default, *(others if kernel.kind == "gpu" else others[-1:])):
-            keys = launchers.search(variant, resident, Batch(rows[:40], SHAPE))
+            keys = variants.search(variant, resident, Batch(rows[:40], SHAPE))
             np.testing.assert_array_equal(keys, expected, str(variant))
 
 
@@ -95,41 +94,45 @@ def following(monkeypatch):
 
 @pytest.fixture
 def crowded(device):
-    """A shard whose cap leaves room for one layout, and a batch for it."""
+    """A search whose cap leaves room for one layout, and queries for it."""
     rows = np.random.default_rng(0).random((60_000, SHAPE.d), np.float32)
-    return Shard(device, rows, None, 32 << 20), Batch(rows[:300], SHAPE)
+    return search_for(rows, memory=32 << 20), rows[:300]
 
 
 def test_the_budget_holds_when_the_plan_changes(crowded, following):
-    (shard, batch), names = crowded, ["tree", "filter32", "matrix", "filter16", "blocked", "tree"]
+    (search, queries), names = (
+        crowded,
+        ["tree", "filter32", "matrix", "filter16", "blocked", "tree"],
+    )
     for name in names:  # compiles
         following(name)
-        Shard(shard.device, batch.queries, None, None).search(batch)
+        search_for(queries).keys(queries, SHAPE.k)
     tracemalloc.start()
     try:
         for name in names:
             following(name)
-            shard.search(batch)
+            search.keys(queries, SHAPE.k)
             gc.collect()
-            assert shard.points.nbytes + tracemalloc.get_traced_memory()[0] < shard.budget.total
+            assert search.snapshot.values.nbytes + tracemalloc.get_traced_memory()[0] < 32 << 20
     finally:
         tracemalloc.stop()
-    assert shard.holds_points
+    assert search.executor._crew.shards[0].holds(search.snapshot.segments)
 
 
 def test_the_planner_knows_which_layouts_were_forced_out(crowded, following):
-    shard, batch = crowded
+    search, queries = crowded
     for name in ("filter32", "tree"):
         following(name)
-        shard.search(batch)
+        search.keys(queries, SHAPE.k)
     believed = following("filter16")
-    shard.search(batch)
+    search.keys(queries, SHAPE.k)
     assert believed == {"filter32", "tree"}
-    shard.search(batch)
+    search.keys(queries, SHAPE.k)
     assert believed == {"tree", "filter16"}
 
 
 def test_a_named_kernel_with_a_large_layout_gets_smaller_blocks(device):
     points = np.zeros((10_000, 3), np.float32)
-    assert Shard(device, points, KERNELS["tree"], 1 << 20).holds_points
-    assert not Shard(device, points, KERNELS["project128"], 1 << 20).holds_points
+    for kernel, stay in [("tree", True), ("project128", False)]:
+        shard, segments = shard_for(device, points, kernel, 1 << 20)
+        assert shard.holds(segments) == stay

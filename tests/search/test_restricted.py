@@ -5,7 +5,10 @@ import pandas as pd
 import pytest
 
 import knn
-from knn.plan.subset import Subset
+from knn.plan import subset
+from knn.plan.batch import Batch
+from knn.points.numbering import Subset
+from knn.points.segment import Segment
 from tests.support.devices import copying
 from tests.support.searching import KERNELS
 from tests.support.truth import awkward_rows, check, true_distances
@@ -27,7 +30,7 @@ def expected(points, queries, k, mask=True, limit=np.inf):
 
 @pytest.fixture(params=[False, True], ids=["masked", "copied"])
 def either_way(request, monkeypatch, device):
-    monkeypatch.setattr(Subset, "is_worth_copying", lambda *_: request.param)
+    monkeypatch.setattr(subset, "is_worth_copying", lambda *_: request.param)
 
 
 @pytest.mark.parametrize("memory", [None, "200K"])
@@ -120,7 +123,7 @@ def test_the_edge_is_that_of_a_radius_search(device):
 @pytest.mark.parametrize("seed", range(60))
 def test_awkward_values_against_float64(device, monkeypatch, seed):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(Subset, "is_worth_copying", lambda *_: seed % 2)
+    monkeypatch.setattr(subset, "is_worth_copying", lambda *_: seed % 2)
     rows = awkward_rows(rng, 640, int(rng.choice([1, 3, 9])))
     metric = {
         "metric": ["euclidean", "manhattan", "chebyshev", "cosine"][seed % 8 % 4 * (seed % 3 == 0)]
@@ -157,9 +160,9 @@ def test_allowed_rows_that_lie_elsewhere_are_copied():
     from codegen.shape import Shape
 
     points = np.random.default_rng(0).random((200_000, 3), np.float32)
-    job = points, points[:3000], Shape(3, 5), 3000
-    assert Subset(points[:, 0] > 0.5).is_worth_copying(*job)
-    assert not Subset(np.arange(len(points)) % 2 == 0).is_worth_copying(*job)
+    job = Segment(points), Batch(points[:3000], Shape(3, 5), 3000)
+    assert subset.is_worth_copying(Subset(points[:, 0] > 0.5), *job)
+    assert not subset.is_worth_copying(Subset(np.arange(len(points)) % 2 == 0), *job)
 
 
 def test_one_query_in_one_dimension(device):

@@ -17,8 +17,14 @@ def tied(n, q, d=D):
     return rows[:n], rows[n:] + np.float32(0.5)
 
 
-def all_keys(engine, queries, k=K, **options):
-    return np.concatenate([keys for _, keys in engine.batches(queries, k, **options)])
+def all_keys(search, queries, k=K, **options):
+    search.executor.begin_call()
+    return np.concatenate(
+        [
+            search.keys(queries[place], k, later=len(queries) - place.stop, **options)
+            for place in search.batches(len(queries), k)
+        ]
+    )
 
 
 def true_keys(points, queries, k=K):

@@ -4,7 +4,7 @@ import numpy as np
 
 from knn.plan.batch import Batch
 from knn.runtime.keys import pack
-from knn.search import launchers
+from knn.search import variants
 from knn.search.resident import Resident
 
 
@@ -20,8 +20,10 @@ def finds_the_nearest_allowed(device, variant, points, queries, share, limited):
         fillers = pack(limits.clip(0.5).astype(np.float32), 2**31 - 1)
     keys = pack(squares.astype(np.float32), np.arange(len(points)))
     keys = np.hstack([keys if allowed is None else keys[:, allowed], fillers[:, None].repeat(k, 1)])
-    batch = Batch(queries, variant.shape, to_beat=fillers if limited else None, allowed=allowed)
-    found = launchers.search(variant, Resident(device, points), batch)
+    batch = Batch(
+        queries, variant.shape, upper_bounds=fillers if limited else None, allowed=allowed
+    )
+    found = variants.search(variant, Resident(device, points), batch)
     return np.array_equal(found, np.sort(keys)[:, :k])
 
 
@@ -33,8 +35,8 @@ def finds_all_within(device, variant, points, queries):
     limits = pack(np.sort(squares)[np.arange(len(queries)), ranks.astype(int)], 2**31 - 1)
     keys = pack(squares, np.arange(len(points)))
     within = [set(own[allowed & (own <= limit)]) for own, limit in zip(keys, limits, strict=True)]
-    batch = Batch(queries, variant.shape, to_beat=limits, allowed=allowed)
-    found = launchers.search(variant, Resident(device, points), batch)
+    batch = Batch(queries, variant.shape, upper_bounds=limits, allowed=allowed)
+    found = variants.search(variant, Resident(device, points), batch)
     if k == 0:
         return found[:, 0].tolist() == list(map(len, within))
     lists = [set(own) - {2**63 - 1} for own in found]

@@ -1,13 +1,14 @@
 """Short ways into the search, below the public names."""
 
 from codegen.kernels import kernels
-from knn.metrics import Metric
+from knn.metrics.minkowski import Minkowski
 from knn.parallel.group import Group
 from knn.plan.batch import Batch
+from knn.points.snapshot import Snapshot
 from knn.runtime.devices import Selection
-from knn.search import launchers
-from knn.search.engine import Engine
-from knn.search.exact import ExactSearch
+from knn.search import variants
+from knn.search.executor import Executor
+from knn.search.prepared import PreparedSearch
 from knn.search.resident import Resident
 from knn.tasks.classify import Outputs, classify
 from knn.tasks.dataset import from_job
@@ -16,22 +17,26 @@ from knn.tasks.loading import Method
 KERNELS = {kernel.name: kernel for kernel in kernels()}
 
 
-def engine_for(points, *, p=None, device=None, **options):
-    return Engine(points, Metric("minkowski", p), Selection(device), **options)
+def search_for(points, *, p=None, device=None, **options):
+    snapshot = Snapshot.of(points, Minkowski(p))
+    executor = Executor(points.shape[1], snapshot.metric.power, Selection(device), **options)
+    return PreparedSearch(executor, snapshot)
 
 
-def search_for(points, *, p=None, **options):
-    return ExactSearch(points, Metric("minkowski", p), Selection(), **options)
+def shard_for(device, points, kernel=None, cap=None):
+    """The one shard of an executor, and the points as its segments."""
+    search = search_for(points, kernel=kernel, memory=cap, device=device.address)
+    return search.executor._crew.shards[0], search.snapshot.segments
 
 
-def launch(device, variant, points, queries, advance=float):
+def launch(device, variant, points, queries, on_progress=float):
     """The keys that one variant finds."""
-    batch = Batch(queries, variant.shape, advance=advance)
-    return launchers.search(variant, Resident(device, points), batch)
+    batch = Batch(queries, variant.shape, on_progress=on_progress)
+    return variants.search(variant, Resident(device, points), batch)
 
 
 def classify_job(source, destination, *, k=None, stats=None, **options):
     """What `knn IN OUT` does, in this process."""
-    method = Method(Selection(), **options)
+    method = Method(Selection(is_for_one_job=True), **options)
     paths = Outputs(str(destination), stats=stats, inputs=[str(source)])
     classify(lambda: from_job(str(source), method.devices), method, k, paths, Group())

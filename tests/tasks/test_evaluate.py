@@ -8,7 +8,7 @@ from sklearn.datasets import load_wine
 from sklearn.metrics import confusion_matrix
 from sklearn.neighbors import KNeighborsClassifier
 
-from knn.metrics import Metric
+from knn.metrics import metric_named
 from knn.runtime.devices import Selection
 from knn.tasks.dataset import Dataset
 from knn.tasks.evaluate import Evaluation, evaluate
@@ -39,7 +39,9 @@ def test_every_k_agrees_with_scikit_learn(weights, device, monkeypatch):
         lambda a, b: points[:0], classes=["a", "b", "c"],
     )  # fmt: skip
     result = evaluate(
-        data, Method(Selection(), Metric(), weights == "distance", kernel="naive"), 12
+        data,
+        Method(Selection(), metric_named("euclidean"), weights == "distance", kernel="naive"),
+        12,
     )
 
     models = [KNeighborsClassifier(k, weights=weights).fit(points, labels) for k in range(1, 13)]

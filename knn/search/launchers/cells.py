@@ -1,5 +1,6 @@
 """Clusters the points' codes into cells, and launches searches of them."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ def search(run: Run[Cells], queries: Floats) -> Keys:
 
 def attempt(run: Run[Cells], queries: Floats, *, guess: bool) -> Attempt:
     device, variant, q = run.device, run.variant, len(queries)
-    built = run.layout(lambda run: _build(run, variant.cells(run.n, q)))
+    built = _with_cells(run, variant.cells(run.n, q))
     asked = _coded(run, built, source := device.upload(queries), q)
     order, cells = _places(run, built, asked), int(built["cells"])  # type: ignore[arg-type]
 
@@ -58,6 +59,14 @@ def attempt(run: Run[Cells], queries: Floats, *, guess: bool) -> Attempt:
     device.download(keys, results["keys"])
     device.download(outcomes, results["outcomes"])
     return keys, outcomes
+
+
+def _with_cells(run: Run[Cells], cells: int) -> Arguments:
+    """The layout. One that was made for far fewer queries has too few cells, and is made anew."""
+    build = partial(_build, cells=cells)
+    if 2 * int(run.layout(build)["cells"]) <= cells:  # type: ignore[arg-type]
+        run.resident.drop(run.variant.recipe.layout)
+    return run.layout(build)
 
 
 def _build(run: Run[Cells], cells: int) -> Arguments:

@@ -4,7 +4,7 @@ import numpy as np
 
 from codegen.families.direct import Direct
 from knn.arrays import Floats, Keys, aligned_empty
-from knn.search.launchers.run import Run, Search
+from knn.search.launchers.run import BoundSearch, Run
 
 # A work-item is slow on its own, so a launch gives it only so many coordinates and keys to read.
 READS_PER_LAUNCH = {"cpu": 1 << 22, "gpu": 1 << 19}
@@ -25,7 +25,7 @@ def search(run: Run[Direct], queries: Floats) -> Keys:
     return keys
 
 
-def bind(run: Run[Direct], most: int) -> Search | None:
+def bind(run: Run[Direct], most: int) -> BoundSearch | None:
     if run.n > _span(run):
         return None
     return run.bind(

@@ -1,24 +1,19 @@
-"""Launches the CPU's filters, and hands the queries that defeat them to brute force."""
+"""Launches the CPU's filters."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from codegen.families.codes import Coded
 from codegen.families.filter import Filter
-from codegen.families.simd import SIMD, Simd
 from codegen.shape import ceil_div, round_up
 from knn.arrays import Floats, Keys, aligned_empty
-from knn.plan.planner import by_name
-from knn.plan.tiers import in_best_tier
-from knn.runtime.keys import in_order
-from knn.search.launchers import codes, simd
+from knn.runtime.keys import GAVE_UP, in_order
+from knn.search.launchers import codes
 from knn.search.launchers.run import Run
 
-FOUND, GUESSED_TOO_LOW, GAVE_UP = range(3)
+FOUND, GUESSED_TOO_LOW, TOO_MANY_SURVIVORS = range(3)
 Attempt = tuple[Keys, NDArray[np.int8]]  # each query's keys, in no order, and what became of it
 
 
@@ -27,19 +22,12 @@ def search(run: Run[Filter], queries: Floats) -> Keys:
 
 
 def until_right(run: Run[Coded], queries: Floats, attempt: Callable[..., Attempt]) -> Keys:
-    """The sorted keys: from an attempt that guesses, or one that does not, or from brute force."""
+    """The sorted keys: from an attempt that guesses, or else from one that does not."""
     keys, outcomes = attempt(run, queries, guess=not run.is_continued)
     if (again := outcomes == GUESSED_TOO_LOW).any():
-        uncounted = run.again(run.variant, again)
+        uncounted = run.again(again)
         keys[again], outcomes[again] = attempt(uncounted, queries[again], guess=False)
-    if (left := outcomes != FOUND).any():
-        shape = replace(run.variant.shape, general=False)
-        if stand_in := run.variant.stand_in:
-            plain = stand_in.general(shape, run.device.target)
-        else:
-            plan = by_name(SIMD, run.device, shape, run.n, int(left.sum()))
-            plain = in_best_tier(plan, shape, run.device)[1]
-        keys[left] = simd.search(run.again(cast(Simd, plain), left), queries[left])
+    keys[outcomes != FOUND] = GAVE_UP
     return in_order(keys)
 
 

@@ -10,7 +10,7 @@ from knn.arrays import Floats, Keys
 from knn.runtime.device import Buffer
 from knn.runtime.keys import in_order
 from knn.search.launchers import overlap
-from knn.search.launchers.run import Run, Search
+from knn.search.launchers.run import BoundSearch, Run
 from knn.search.launchers.tree import assembled
 from knn.search.resident import Arguments
 
@@ -38,7 +38,7 @@ def search(run: Run[GroupTree], queries: Floats) -> Keys:
     return keys if run.variant.sorts else in_order(keys)
 
 
-def bind(run: Run[GroupTree], most: int) -> Search:
+def bind(run: Run[GroupTree], most: int) -> BoundSearch:
     order = run.device.upload(np.arange(most, dtype=np.int32))
     launch = run.bind(most, 1, **run.layout(build), query_order=order)
     return launch if run.variant.sorts else lambda *call: in_order(launch(*call))

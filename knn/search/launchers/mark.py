@@ -3,11 +3,10 @@
 The points pass in stages. `mark` holds a stage against each query's k-th distance so far, and
 `merge` enters the marked points into the lists. The points come in a scattered order, so
 those seen are a fair sample: a stage as long as all before it marks about k for each query.
-A query for which far more are marked is handed to a kernel with a closer bound.
+A query for which far more are marked is given up, and left to the variant's fallback.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -18,32 +17,15 @@ from codegen.families.panels import Marking
 from codegen.shape import clamp, round_up
 from codegen.target import WARP
 from knn.arrays import Floats, Keys, converted
-from knn.plan.batch import Batch
-from knn.plan.planner import by_name
-from knn.plan.tiers import in_best_tier
-from knn.search import launchers
 from knn.search.launchers import codes, overlap, panels
 from knn.search.launchers.run import Run, golden_stride
 from knn.search.resident import Arguments
 
 MOST_QUERIES = 8192  # that are searched together
 MARK_BYTES = 32 << 20
-GAVE_UP = -1  # as a query's first key
 
 
 def search(run: Run[Marking], queries: Floats) -> Keys:
-    keys, fallback = _attempt(run, queries), run.variant.fallback
-    if fallback and (left := keys[:, 0] == GAVE_UP).any():
-        shape = replace(run.variant.shape, general=False)
-        plan = by_name(fallback, run.device, shape, run.n, int(left.sum()))
-        variant = in_best_tier(plan, shape, run.device)[1]
-        to_beat = None if run.to_beat is None else run.to_beat[left]
-        batch = Batch(queries[left], shape, to_beat=to_beat, allowed=run.allowed)
-        keys[left] = launchers.search(variant, run.resident, batch)
-    return keys
-
-
-def _attempt(run: Run[Marking], queries: Floats) -> Keys:
     if isinstance(run.variant, Coded):
         coded = cast("Run[Coded]", run)
         built = coded.layout(codes.encode_points)

@@ -27,8 +27,8 @@ def search(run: Run[Family], queries: Floats, most: int, bring: Bring, launches:
 
     def upload(first: int) -> None:
         part = slice(first, first + size)
-        to_beat = None if run.to_beat is None else run.to_beat[part]
-        fillers = Run(run.variant, run.resident, to_beat=to_beat).fillers(len(keys[part]))
+        upper_bounds = None if run.upper_bounds is None else run.upper_bounds[part]
+        fillers = Run(run.variant, run.resident, upper_bounds=upper_bounds).fillers(len(keys[part]))
         brought.append((bring(queries[part]) | {"fillers": fillers}, device.output(keys[part])))
 
     def drain() -> None:

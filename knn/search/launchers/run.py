@@ -10,8 +10,8 @@ import numpy as np
 from codegen.family import Family
 from codegen.recipe import Launch
 from codegen.shape import round_up
-from knn.arrays import Flags, Floats, Keys
-from knn.plan.batch import Advance, Span
+from knn.arrays import Flags, Floats, Keys, Span
+from knn.plan.batch import OnProgress, no_progress
 from knn.runtime.device import Argument, Buffer, Event
 from knn.runtime.keys import HIGHEST_ROW, NO_NEIGHBOUR
 from knn.search.resident import Arguments, Resident
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from knn.runtime.bound import BoundLaunch
 
 F = TypeVar("F", bound=Family, covariant=True)
-G = TypeVar("G", bound=Family)
-Search = Callable[[Floats, Keys | None, Flags | None], Keys]  # takes a batch's to_beat and allowed
+# Takes a batch's queries, upper bounds and allowed points. One thread calls at a time.
+BoundSearch = Callable[[Floats, Keys | None, Flags | None], Keys]
 
 # Well inside a display's watchdog and a user's patience after Ctrl-C.
 LAUNCH_SECONDS = 0.25
@@ -34,13 +34,13 @@ class Run(Generic[F]):
         self,
         variant: F,
         resident: Resident,
-        advance: Advance = float,
-        to_beat: Keys | None = None,
+        on_progress: OnProgress = no_progress,
+        upper_bounds: Keys | None = None,
         allowed: Flags | None = None,
         is_continued: bool = False,
     ) -> None:
-        self.to_beat, self.allowed, self.is_continued = to_beat, allowed, is_continued
-        self.variant, self.resident, self.advance = variant, resident, advance
+        self.upper_bounds, self.allowed, self.is_continued = upper_bounds, allowed, is_continued
+        self.variant, self.resident, self.on_progress = variant, resident, on_progress
         self.device = resident.device
         self.n, self.d, self.k = len(resident.points), variant.shape.d, variant.shape.k
         self.slots = max(self.k, 1)  # of a query's result: its keys, or a count where k is 0
@@ -61,16 +61,16 @@ class Run(Generic[F]):
             self.device, self._named("search"), values, most, self.d, lists * self.slots
         )
 
-    def again(self, variant: G, queries: Flags) -> "Run[G]":
+    def again(self, queries: Flags) -> "Run[F]":
         """For a second search of some of the queries, which does not count as progress."""
-        to_beat = None if self.to_beat is None else self.to_beat[queries]
-        return Run(variant, self.resident, float, to_beat, self.allowed)
+        upper_bounds = None if self.upper_bounds is None else self.upper_bounds[queries]
+        return Run(self.variant, self.resident, no_progress, upper_bounds, self.allowed)
 
     def fillers(self, q: int) -> Buffer:
         """For each query, the key that its list starts full of."""
-        if self.to_beat is None:
+        if self.upper_bounds is None:
             return self.device.upload(np.full(q, NO_NEIGHBOUR))
-        return self.device.upload(self.to_beat | HIGHEST_ROW)
+        return self.device.upload(self.upper_bounds | HIGHEST_ROW)
 
     def size(self, buffer: str, **counts: int) -> int:
         """The bytes of one of the recipe's buffers."""
@@ -96,7 +96,7 @@ class Run(Generic[F]):
             start = time.perf_counter()
             yield first, last
             self.device.wait()
-            self.advance(last - first)
+            self.on_progress(last - first)
             size = int((last - first) * min(LAUNCH_SECONDS / (time.perf_counter() - start), 32))
             first = last
 

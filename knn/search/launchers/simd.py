@@ -8,10 +8,8 @@ from numpy.typing import NDArray
 from codegen.families.simd import Simd
 from codegen.shape import ceil_div, clamp, round_up
 from knn.arrays import Flags, Floats, Keys, aligned_empty
-from knn.limits import MAX_POINTS
 from knn.runtime.keys import in_order, merge
-from knn.search.launchers.run import Run, Search
-from knn.search.resident import Arguments
+from knn.search.launchers.run import BoundSearch, Run
 
 FEWEST_POINTS_PER_CORE = 4096
 MOST_BOUND_POINTS = 2 * FEWEST_POINTS_PER_CORE  # one core takes them all
@@ -35,18 +33,18 @@ def search(run: Run[Simd], queries: Floats) -> Keys:
     return keys[0] if run.variant.sorts else in_order(keys[0])
 
 
-def bind(run: Run[Simd], most: int) -> Search | None:
-    """For few points, which may grow in number from one call to the next."""
+def bind(run: Run[Simd], most: int) -> BoundSearch | None:
     if not run.variant.sorts or run.n > MOST_BOUND_POINTS:
         return None
-    panel, resident = run.variant.query_panel, run.resident
-    whole: Arguments = {"points": resident.buffer, "shares": 1, "span": MAX_POINTS}
-    launch = run.bind(round_up(most, panel), 1, **whole, q=0)
+    panel = run.variant.query_panel
+    launch = run.bind(
+        round_up(most, panel), 1, points=run.resident.buffer, shares=1, span=run.n, q=0
+    )
 
-    def some(queries: Floats, to_beat: Keys | None, allowed: Flags | None) -> Keys:
-        q, n = len(queries), len(resident.points)
-        launch.update(points=resident.buffer, n=n, q=q)
-        return launch(in_panels(queries, panel).reshape(-1, run.d), to_beat, allowed)[:q]
+    def some(queries: Floats, upper_bounds: Keys | None, allowed: Flags | None) -> Keys:
+        launch.update(q=len(queries))
+        panels = in_panels(queries, panel).reshape(-1, run.d)
+        return launch(panels, upper_bounds, allowed)[: len(queries)]
 
     return some
 

@@ -8,18 +8,20 @@ from codegen.families.sweep import Sweep
 from codegen.shape import ceil_div, round_up
 from knn.arrays import Flags, Floats, Keys
 from knn.search.launchers import codes
-from knn.search.launchers.run import Run, Search
+from knn.search.launchers.run import BoundSearch, Run
 
 
 def search(run: Run[Sweep], queries: Floats) -> Keys:
     most = min(len(queries), run.variant.queries_per_item * run.device.cores)
-    some, to_beat, found = bind(run, most), run.to_beat, []
+    some, upper_bounds, found = bind(run, most), run.upper_bounds, []
     for part in starmap(slice, run.paced(len(queries), most, fixed=True)):
-        found.append(some(queries[part], None if to_beat is None else to_beat[part], run.allowed))
+        found.append(
+            some(queries[part], None if upper_bounds is None else upper_bounds[part], run.allowed)
+        )
     return np.concatenate(found)
 
 
-def bind(run: Run[Sweep], most: int) -> Search:
+def bind(run: Run[Sweep], most: int) -> BoundSearch:
     variant, k, built = run.variant, run.k, run.layout(codes.encode_points)
     shares = variant.shares(run.n, most, run.device.cores)
     scratch = {name: run.empty(name, lists=most * shares) for name in variant.recipe.scratch}
@@ -28,8 +30,8 @@ def bind(run: Run[Sweep], most: int) -> Search:
         span=round_up(ceil_div(run.n, shares), variant.point_panel),
     )  # fmt: skip
 
-    def some(queries: Floats, to_beat: Keys | None, allowed: Flags | None) -> Keys:
-        keys = launch(queries, to_beat, allowed)
+    def some(queries: Floats, upper_bounds: Keys | None, allowed: Flags | None) -> Keys:
+        keys = launch(queries, upper_bounds, allowed)
         keys.sort()
         return keys[:, :k]
 

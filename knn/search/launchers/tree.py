@@ -11,7 +11,7 @@ from codegen.shape import ceil_div, round_up
 from knn.arrays import Floats, Keys, aligned_empty
 from knn.runtime.device import Argument, Buffer
 from knn.runtime.keys import in_order
-from knn.search.launchers.run import Run, Search
+from knn.search.launchers.run import BoundSearch, Run
 from knn.search.resident import Arguments
 
 T = TypeVar("T", bound=Tree)
@@ -34,7 +34,7 @@ def search(run: Run[Tree], queries: Floats) -> Keys:
     return keys if run.variant.sorts else in_order(keys)
 
 
-def bind(run: Run[Tree], most: int) -> Search:
+def bind(run: Run[Tree], most: int) -> BoundSearch:
     order = run.device.upload(np.arange(most, dtype=np.int32))
     launch = run.bind(most, 1, **run.layout(_build), order=order)
     return launch if run.variant.sorts else lambda *call: in_order(launch(*call))

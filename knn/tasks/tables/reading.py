@@ -39,7 +39,7 @@ class Tables:
     ) -> None:
         self._options, self._regress, self._with_ids = options, method.regress, with_ids
         self._with_means = with_means or options.missing == "mean"
-        self._places = method.metric.name == "haversine"
+        self._places = method.metric.takes_places
         self._reading = Reading(
             options.header, options.encoding, method.memory, MARKS.get(options.decimal), options.na,
             EmptyRows.TRIMMED if options.missing else EmptyRows.SKIPPED,

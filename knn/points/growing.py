@@ -8,8 +8,8 @@ from knn.arrays import Choice, RowSource, Values, aligned_empty, taken
 class GrowingRows:
     """The original rows, and the added ones in an array with room for more.
 
-    An instance never changes. `grown` gives another, which may use the same room, so only the
-    latest may be grown.
+    An instance never changes. `grown` gives another, which may use the same room, so only one
+    that no later one in use has come from may be grown.
     """
 
     def __init__(self, original: RowSource, room: Values, added: int) -> None:

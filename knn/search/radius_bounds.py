@@ -6,7 +6,6 @@ inner limit, up to which a point is surely within, and an outer one, beyond whic
 """
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -14,20 +13,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from codegen.power import INFINITY
-from knn.arrays import Doubles, Flags, Keys, Longs
+from knn.arrays import ROUNDING, Doubles, Flags, Floats, Keys, Longs, Values, to_24_bits
 from knn.errors import InputError
 from knn.formats.arrays import refuse_masked
-from knn.metrics import Metric, to_24_bits
+from knn.metrics.base import Metric
+from knn.metrics.formula import values_for
+from knn.points.snapshot import Snapshot
 from knn.runtime.keys import NO_NEIGHBOUR
-from knn.search.frame import ROUNDING, Frame
 
-NEARBY_BITS = 5  # Metric.values is off by less than 2^5 floats
+NEARBY_BITS = 5  # values_for is off by less than 2^5 floats
 
 
 def checked_radii(radius: ArrayLike, count: int, metric: Metric, name: str = "radius") -> Doubles:
     """One radius, or one for each query, rounded as the distances are."""
-    if metric.name == "inner_product":
-        raise InputError(f"a {name} needs a distance, and inner_product is none")
+    if not metric.is_distance:
+        raise InputError(f"a {name} needs a distance, and {metric.name} is none")
     refuse_masked(radius, f"a {name}")
     radii = np.asarray(radius)
     if radii.dtype.kind not in "iuf" or not (radii >= 0).all():
@@ -37,28 +37,25 @@ def checked_radii(radius: ArrayLike, count: int, metric: Metric, name: str = "ra
     return to_24_bits(radii.astype(np.float64).reshape(-1))
 
 
-class Edges:
-    """For q queries, whose placed lengths are at most `sizes`. `least_sure` is an ExactSearch's."""
+class RadiusBounds:
+    """For some queries, as given and as kernels see them, with one radius or one for each."""
 
-    def __init__(
-        self,
-        frame: Frame,
-        q: int,
-        radii: Doubles,
-        sizes: Any,
-        roundings: int,
-        least_sure: Callable[[Any, int], Any],
-    ) -> None:
-        self._frame, self._q, self._radii = frame, q, radii
-        self._is_sure = radii > 1.01 * least_sure(sizes, roundings)
-        self._lengths = frame.metric.as_lengths(radii)
-        self._slack = math.ldexp(1.01 * ROUNDING * roundings, -frame.exponent) * sizes
-        error = 2 * frame.tolerance + (frame.d + 3) * ROUNDING
+    def __init__(self, snapshot: Snapshot, queries: Values, placed: Floats, radii: Doubles) -> None:
+        self._transform = transform = snapshot.transform
+        self._q, self._radii, roundings = len(placed), radii, snapshot.roundings(queries)
+        sizes: Any = 0.0  # their lengths, at most
+        if roundings or transform.exponent > 0:
+            sizes = np.abs(placed).max(axis=1).astype(np.float64) * transform.reach
+        self._is_sure = radii > 1.01 * transform.least_sure(sizes, roundings)
+        self._lengths = transform.metric.as_lengths(radii)
+        self._slack = math.ldexp(1.01 * ROUNDING * roundings, -transform.exponent) * sizes
+        error = 2 * transform.tolerance + (transform.d + 3) * ROUNDING
         with np.errstate(over="ignore"):
-            self._margin = (
-                np.minimum(self._lengths, frame.ceiling) * error + self._slack + 2 * frame.floor
+            moved = np.minimum(self._lengths, transform.ceiling) * error + self._slack
+            self._margin = moved + 2 * transform.floor
+            self._is_limited = (self._lengths + self._margin < transform.ceiling) & (
+                sizes <= 2.0**125
             )
-            self._is_limited = (self._lengths + self._margin < frame.ceiling) & (sizes <= 2.0**125)
 
     @property
     def is_blurred(self) -> Flags:
@@ -74,11 +71,11 @@ class Edges:
 
     def for_counts(self) -> tuple[Keys, Keys]:
         """The inner limits and the outer ones, as close as can be. Mostly the two are equal."""
-        frame, edge = self._frame, self._bits(self._lengths) - (1 << NEARBY_BITS)
+        transform, edge = self._transform, self._bits(self._lengths) - (1 << NEARBY_BITS)
         for bit in reversed(range(NEARBY_BITS + 1)):  # to the last value that is within
             values = (edge + (1 << bit)).clip(0, INFINITY).astype(np.int32).view(np.float32)
-            edge += (frame.metric.distances(values, frame.exponent) <= self._radii) << bit
-        sure = np.minimum(self._lengths, frame.ceiling) - self._margin
+            edge += (transform.distances(values) <= self._radii) << bit
+        sure = np.minimum(self._lengths, transform.ceiling) - self._margin
         inner = np.where(sure > 0, self._bits(sure.clip(0)) - (1 << NEARBY_BITS), -1).clip(-1)
         is_exact = np.broadcast_to(self._is_sure & self._is_limited, self._q)
         return np.where(is_exact, edge, inner) << 32, np.where(
@@ -86,5 +83,5 @@ class Edges:
         )
 
     def _bits(self, lengths: Doubles) -> Longs:
-        values = self._frame.metric.values(lengths, self._frame.exponent)
+        values = values_for(lengths, self._transform.metric.power, self._transform.exponent)
         return values.view(np.int32).astype(np.int64)

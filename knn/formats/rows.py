@@ -1,0 +1,55 @@
+"""The check of the masks and the row numbers that users bring."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from knn.arrays import Longs, Values
+from knn.errors import InputError
+
+
+def as_where(where: ArrayLike, issued: int, alive: int) -> Values:
+    """A flag for each of the rows that have been `issued`, or some rows by number."""
+    given = _unmasked(where)
+    if given.dtype != bool:
+        return _numbers(given, issued, alive, "where")
+    if given.shape != (issued,):
+        each = f"a flag for each of the {issued:,} rows"
+        if alive < issued:
+            each += ", the removed ones too"
+        raise InputError(f"where must have {each}, not the shape {given.shape}")
+    return given
+
+
+def as_distinct_rows(rows: ArrayLike, issued: int, alive: int) -> Longs:
+    return np.unique(_numbers(_unmasked(rows), issued, alive, "rows"))
+
+
+def _numbers(numbers: Values, issued: int, alive: int, name: str) -> Longs:
+    takes_masks = name == "where"
+    if numbers.ndim > 1 or (numbers.size and numbers.dtype.kind not in "iu"):
+        mask = "a mask, or " if takes_masks else ""
+        raise InputError(f"{name} must be {mask}a 1-D array of whole numbers")
+    if numbers.size in (issued, alive) and _are_flags(numbers):
+        advice = "give it as bool" if takes_masks else "give numpy.flatnonzero of it"
+        raise InputError(f"{name} looks like a mask of {numbers.dtype}, not rows: {advice}")
+    if (is_unknown := (numbers < 0) | (numbers >= issued)).any():
+        known = f"the rows are 0 to {issued - 1:,}"
+        raise InputError(f"there is no row {numbers[is_unknown][0]}: {known}")
+    return numbers.astype(np.int64, copy=False).reshape(-1)
+
+
+def _unmasked(given: ArrayLike) -> Values:
+    """A mask, or rows. What a masked array hides is left out."""
+    if hasattr(given, "recordmask") and isinstance(given, np.ma.MaskedArray) and given.ndim <= 1:
+        return np.asarray(given.filled(False) if given.dtype == bool else given.compressed())
+    try:
+        return np.asarray(given)
+    except ValueError:
+        return np.empty((0, 0))
+
+
+def _are_flags(numbers: Values) -> bool:
+    """Whether they repeat, and each is 0 or one other value, as 1 or 255."""
+    if numbers.size < 2 or not ((numbers == 0) | (numbers == numbers.max())).all():
+        return False
+    return numbers.size > 2 or bool(numbers[0] == numbers[1])

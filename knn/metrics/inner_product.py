@@ -1,0 +1,119 @@
+"""The largest inner products, from Euclidean searches.
+
+Take points y no longer than M. Lifted to the unit sphere as (y / M, sqrt(1 - |y / M|^2)), their
+squared distance from (t x / |x|, 0) is 1 + t^2 - 2t x.y / (|x| M), which falls as the product
+grows. So every kernel can find the largest products, and the filters' bounds apply.
+
+The points are cut into bands by length, each with its own M. That keeps the lift small, and a band
+whose M is below what a query has found so far is not searched at all.
+
+Distances lose the digits of a small product, so they only bound it. A score is a lower bound on
+-x.y / |x|: the upper half of that double's bits, in an order that is the same as the numbers'.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from knn.arrays import ROUNDING, Doubles, Floats, Longs, RowSource, Values, each_piece, to_24_bits
+from knn.metrics.base import Band, Metric
+from knn.metrics.formula import norms
+from knn.metrics.sphere import ZeroRows, unit_rows
+
+QUERY_LENGTH = 0.75  # t; so placed, the queries' coordinates are as wide as the points'
+NARROW, WIDE = 2**0.5, 8  # the ratio of a band's lengths: as a rule, and to get enough points
+FEWEST_POINTS = 2048  # that are worth a band
+LONGEST_VALUE = 9.0  # the formula gives none as large
+
+
+class InnerProduct(Metric):
+    name = "inner_product"
+    is_distance = False
+    is_scaled = False
+    zero_score = 0
+
+    def columns(self, d: int) -> int:
+        return d + 1
+
+    def convert(self, rows: Values) -> Doubles:
+        """For queries. Each point is in a band."""
+        return _turned(QUERY_LENGTH * unit_rows(rows), 0)
+
+    def bands(self, points: RowSource) -> list[tuple[Longs | None, Band | None]]:
+        n, d = points.shape
+        lengths = np.empty(n)
+
+        def measure(piece: slice) -> None:
+            lengths[piece] = norms(points[piece].astype(np.float64, copy=False))
+
+        each_piece(measure, n, d)
+        order = np.argsort(-lengths)
+        falling, first = -lengths[order], 0
+        bands: list[tuple[Longs | None, Band | None]] = []
+        while first < n:
+            longest = -float(falling[first])
+            narrow, wide = falling.searchsorted([-longest / NARROW, -longest / WIDE], "right")
+            last = int(max(narrow, min(first + max(FEWEST_POINTS, n // 16), wide)))
+            band = Lifted(longest * (1 + 2.0**-30), d) if longest else ZeroRows(self)
+            bands.append((None if last - first == n else np.sort(order[first:last]), band))
+            first = last
+        return bands
+
+    def width(self, d: int, k: int, is_rounded: bool) -> int:
+        return k + k // 8 + 2
+
+    def exact(self, points: Values, queries: Values) -> Doubles:
+        """The negated product of each point and the query beside it, rounded to 24 bits."""
+        with np.errstate(under="ignore"):
+            terms = points.astype(np.float64)
+            terms *= queries
+            return 0.0 - to_24_bits(terms.sum(axis=1))  # in the same order on every processor
+
+
+class Lifted(Band):
+    """Points no longer than `ceiling`."""
+
+    def __init__(self, ceiling: float, d: int) -> None:
+        self.rank, self._ceiling = -ceiling, ceiling
+        # More than the formula, the rounding of both vectors and that of a product can move one.
+        self._error = (2.2 * d + 20) * ROUNDING * ceiling + 4 * d * math.ulp(0)
+
+    def convert(self, rows: Values) -> Doubles:
+        with np.errstate(under="ignore"):
+            inside = np.divide(rows, self._ceiling, dtype=np.float64, casting="unsafe")
+            return _turned(inside, np.sqrt((1 - np.einsum("ij,ij->i", inside, inside)).clip(0)))
+
+    def scores(self, values: Floats) -> Longs:
+        shares = (values.astype(np.float64) - (1 + QUERY_LENGTH**2)) / (2 * QUERY_LENGTH)
+        with np.errstate(under="ignore"):
+            return _in_order((shares * self._ceiling - self._error).view(np.int64)) >> 32
+
+    def limits(self, scores: Longs) -> Floats:
+        with np.errstate(all="ignore"):
+            shares = (bounds_of(scores) + self._error) / self._ceiling
+            values = np.fmin(1 + QUERY_LENGTH**2 + 2 * QUERY_LENGTH * shares, LONGEST_VALUE)
+        return np.where(shares < -1, -1, values * (1 + 4 * ROUNDING)).astype(np.float32)
+
+
+def bounds_of(scores: Longs) -> Doubles:
+    """The numbers that scores stand for. An empty place's is NaN."""
+    return _in_order(scores << 32).view(np.float64)
+
+
+def _in_order(bits: Longs) -> Longs:
+    """Turns a double's bits into an integer that sorts as it does, and back."""
+    return bits ^ (bits >> 63 & np.int64(2**63 - 1))
+
+
+def _turned(rows: Doubles, last: Any) -> Doubles:
+    """Rows with one more coordinate, mirrored so that it is spread evenly over all of them.
+
+    Alone it would be far wider than the others, and a filter's codes would clamp it.
+    """
+    root = math.sqrt(rows.shape[1] + 1)
+    step = (last - (np.einsum("ij->i", rows) + last) / root) / (1 - 1 / root)
+    turned = np.empty((len(rows), rows.shape[1] + 1))
+    np.add(rows, step[:, None] / root, out=turned[:, :-1])
+    turned[:, -1] = last + step / root - step
+    return turned

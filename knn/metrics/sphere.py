@@ -1,0 +1,118 @@
+"""The metrics whose length is a chord of the unit sphere."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from knn.arrays import Distances, Doubles, Floats, Longs, RowSource, Values, each_piece, pieces
+from knn.errors import InputError
+from knn.metrics.base import Band, Metric
+from knn.metrics.formula import UNDERFLOWING_LENGTH
+
+SAME_DIRECTION = 2.0**-50  # a chord that only float64's own rounding tells from 0
+POLE = float(np.float32(math.pi / 2))  # a little above the double
+
+
+class Chords(Metric):
+    def exact(self, points: Values, queries: Values) -> Doubles:
+        chords = super().exact(points, queries)
+        chords[chords < SAME_DIRECTION] = 0
+        return chords
+
+
+class Cosine(Chords):
+    name = "cosine"
+    is_scaled = False
+    sensitivity = 2
+    zero_score = int(np.float32(2).view(np.int32))  # the formula's value for a right angle
+    note = """For the cosine metric, first divide each row by its length. The cosine distance is
+        then half that float. A row of zeros has no direction, and is left to the host."""
+
+    def convert(self, rows: Values) -> Doubles:
+        return unit_rows(rows)
+
+    def bands(self, points: RowSource) -> list[tuple[Longs | None, Band | None]]:
+        is_zero = np.empty(len(points), bool)
+        each_piece(
+            lambda piece: np.logical_not(points[piece].any(axis=1), out=is_zero[piece]),
+            *points.shape,
+        )
+        if not is_zero.any():
+            return [(None, None)]
+        return [(np.flatnonzero(~is_zero), None), (np.flatnonzero(is_zero), ZeroRows(self))]
+
+    def as_distances(self, lengths: Any) -> Any:
+        return lengths * lengths / 2
+
+    def as_lengths(self, distances: Doubles) -> Doubles:
+        return np.asarray(np.sqrt(2 * np.minimum(distances, 4)))
+
+    def distances(self, values: Floats, exponent: int) -> Distances:
+        return values * np.float32(0.5)
+
+
+class Haversine(Chords):
+    name = "haversine"
+    longest = 1.9995  # nearer to the antipode, a chord's last bits matter too much to the angle
+    takes_places = True
+    note = """For the haversine metric, a row is (cos lat cos lon, cos lat sin lon, sin lat). The
+        angle is then 2 asin(sqrt(that float) / 2)."""
+
+    def check(self, rows: RowSource, what: str) -> None:
+        if (d := rows.shape[1]) != 2:
+            raise InputError(f"{what} must have 2 columns, latitude and longitude, not {d}")
+        for piece in pieces(d, 0, len(rows)):
+            if (wrong := np.abs(latitudes := rows[piece][:, 0]) > POLE).any():
+                holds = f"row {piece.start + wrong.argmax()} has the latitude {latitudes[wrong][0]}"
+                raise InputError(f"{what}: {holds}; give latitude and then longitude, in radians")
+
+    def columns(self, d: int) -> int:
+        return 3
+
+    def convert(self, rows: Values) -> Doubles:
+        latitudes, longitudes = rows.T.astype(np.float64, order="C")
+        rings = np.cos(latitudes)
+        return np.column_stack(
+            [rings * np.cos(longitudes), rings * np.sin(longitudes), np.sin(latitudes)]
+        )
+
+    def as_distances(self, lengths: Any) -> Any:
+        return 2 * np.arcsin(np.minimum(lengths / 2, 1))
+
+    def as_lengths(self, distances: Doubles) -> Doubles:
+        return 2 * np.sin(np.minimum(distances, math.pi) / 2)
+
+
+class ZeroRows(Band):
+    """Rows of zeros, which have one score with every query. No place on the sphere has.
+
+    Kernels see them all at the centre, and so give them in the order of their rows.
+    """
+
+    rank = math.inf
+
+    def __init__(self, metric: Metric) -> None:
+        assert metric.zero_score is not None
+        self._score, self._columns = metric.zero_score, metric.columns
+
+    def convert(self, rows: Values) -> Values:
+        return np.zeros((len(rows), self._columns(rows.shape[1])), np.float32)
+
+    def scores(self, values: Floats) -> Longs:
+        return np.full(values.shape, self._score, np.int64)
+
+    def limits(self, scores: Longs) -> Floats:
+        return np.where(scores >= self._score, np.float32(np.inf), np.float32(-1))
+
+
+def unit_rows(rows: Values) -> Doubles:
+    """Rows divided by their length in float64. A zero row stays zero."""
+    precise = rows.astype(np.float64)
+    with np.errstate(under="ignore"):
+        lengths = np.sqrt(np.square(precise).sum(axis=1))
+        if len(small := np.flatnonzero(lengths < UNDERFLOWING_LENGTH)):
+            precise[small] *= 2.0**600
+            lengths[small] = np.sqrt(np.square(precise[small]).sum(axis=1))
+        precise /= np.where(lengths > 0, lengths, 1)[:, None]
+    return precise

@@ -1,0 +1,130 @@
+"""How the user's values become the kernels' floats, and how far that can move a distance."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from codegen.power import LARGEST_PLAIN
+from codegen.shape import EUCLIDEAN
+from knn.arrays import (
+    LARGEST_FLOAT,
+    ROUNDING,
+    SINGLE,
+    VALUES_IN_A_PIECE,
+    Distances,
+    Doubles,
+    Floats,
+    RowSource,
+    Values,
+    converted,
+    converted_lazily,
+)
+from knn.metrics.base import Metric
+from knn.metrics.formula import lengths_of, norms
+
+SAMPLE_POINTS = 255
+ORDINARY_BINADES = 24  # a spread within 2^-24..2^24 is left alone
+CUBES_BINADES = 6  # and for the other powers above 2 whose sums are plain floats
+FAR_SPREADS = 16  # a column whose middle is farther from 0 is centred, unless float32 holds it
+# The share of a kernel's distance that may be wrong. Twice this stays below the promised 0.01%.
+TOLERANCE = 4e-5
+
+
+class Transform:
+    """Kernels see `(metric.convert(values) - centre) * 2^exponent`, in float32 and kept finite.
+
+    `columns` counts the user's values in a row, and `d` the kernels' coordinates.
+    """
+
+    def __init__(
+        self, metric: Metric, columns: int, exponent: int = 0, centre: Values | None = None
+    ) -> None:
+        self.metric, self.exponent, self.centre = metric, exponent, centre
+        self.d = d = metric.columns(columns)
+        self.rounds = metric.converts or centre is not None  # even float32 values
+        self.is_plain = not (self.rounds or exponent)
+        self.tolerance = TOLERANCE / metric.sensitivity
+        # Between these lengths, underflow takes less than 2^-16 of a sum, and nothing overflows.
+        root = 1 / metric.power if metric.power <= LARGEST_PLAIN else 1
+        self.floor = math.ldexp((d * 2.0**-108) ** root, -exponent)
+        self.ceiling = min(math.ldexp(2.0 ** (120 * root), -exponent), metric.longest)
+        # Two float32 values that are this large, or 0, differ by enough to show in a sum.
+        self.tiny = math.ldexp(2.0 ** (25 - 125 * root), -exponent)
+        self.reach = d ** (1 / metric.power)  # a row's length at most, over its largest coordinate
+        self.most_sure = float(metric.as_distances(0.9999 * self.ceiling))
+
+    @classmethod
+    def of(cls, sample: Values, metric: Metric) -> "Transform":
+        """The one that brings a sample's typical spread near 1. Ordinary data is left alone.
+
+        A row's spread is its largest deviation from the columns' medians. The typical one is the
+        lower median of those that are not zero, so that outliers and duplicates have no say.
+        """
+        if not (metric.is_scaled and len(sample)):
+            return cls(metric, sample.shape[1])
+        precise = metric.convert(sample)
+        middle = np.sort(precise, axis=0)[(len(sample) - 1) // 2]
+        spreads = np.abs(precise - middle).max(axis=1)
+        spreads = np.sort(spreads[spreads > 0])
+        # Where the points are all alike, only their size says what to expect of the queries.
+        typical = float(spreads[(len(spreads) - 1) // 2] if len(spreads) else np.abs(middle).max())
+        exponent = math.frexp(typical)[1]
+        ordinary = CUBES_BINADES if EUCLIDEAN < metric.power <= LARGEST_PLAIN else ORDINARY_BINADES
+        centre = None
+        if metric.converts or sample.dtype != SINGLE:
+            is_far = np.abs(middle) > FAR_SPREADS * typical
+            centre = middle * is_far if is_far.any() else None
+        return cls(metric, sample.shape[1], -exponent if abs(exponent) > ordinary else 0, centre)
+
+    def apply(self, values: Values) -> Floats:
+        if self.is_plain and values.dtype == SINGLE:
+            return values
+        if values.size <= VALUES_IN_A_PIECE:
+            return self._moved(values).astype(SINGLE)
+        return converted(values, self._moved, self.d)
+
+    def apply_lazily(self, points: RowSource) -> RowSource:
+        if self.is_plain and points[:0].dtype == SINGLE:
+            return points
+        return converted_lazily(points, self._moved, self.d)
+
+    def lengths(self, values: Floats) -> Doubles:
+        """Those that the formula's values stand for."""
+        return lengths_of(values, self.metric.power, self.exponent)
+
+    def distances(self, values: Floats) -> Distances:
+        return self.metric.distances(values, self.exponent)
+
+    def slack(self, queries: Values, roundings: Values | int) -> Doubles:
+        """The most by which the transform changes each converted query's length to a point.
+
+        Rounding moves a query x by at most u |x - centre|, and a point y by u |y - centre|, which
+        is at most u |x - centre| + u |x - y|. The last term is far below the tolerance.
+        `roundings` counts those of the two that float32 does not hold. Clipping only shortens a
+        distance, and leaves it above the ceiling, unless the query is that far out as well.
+        """
+        offsets = queries if self.centre is None else queries - self.centre
+        sizes = norms(offsets.astype(np.float64, copy=False), self.metric.power)
+        slack = sizes * (ROUNDING * 1.001) * roundings
+        return np.where(sizes < math.ldexp(2.0**126, -self.exponent), slack, np.inf)
+
+    def least_sure(self, size: Any, roundings: int) -> Any:
+        """A distance from which on the kernels are right, for queries that they see as so long.
+
+        It is a little above what `slack` gives, and so passes nothing that is doubted there.
+        """
+        blur = math.ldexp(ROUNDING * roundings / self.tolerance, -self.exponent) * size
+        return self.metric.as_distances(1.1 * (blur + self.floor) + (size > 2.0**125) * 1e300)
+
+    def _moved(self, values: Values) -> Values:
+        if self.is_plain:
+            return values
+        moved = self.metric.convert(values)
+        if self.centre is not None:
+            moved = moved - self.centre
+        if self.exponent:
+            with np.errstate(over="ignore", under="ignore"):
+                moved = np.ldexp(moved, self.exponent)
+        may_overflow = self.exponent > 0 or self.centre is not None
+        return moved.clip(-LARGEST_FLOAT, LARGEST_FLOAT) if may_overflow else moved

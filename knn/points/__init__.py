@@ -1,0 +1,1 @@
+"""What an index holds, as an immutable snapshot."""

@@ -1,0 +1,105 @@
+"""An index's row numbers, which last for ever, and the slots in which their points are held."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from knn.arrays import Flags, Integers, Longs
+from knn.errors import InputError
+
+
+class Subset:
+    """The slots whose flag is set. The flags must not change while it is in use."""
+
+    def __init__(self, flags: Flags, count: int | None = None) -> None:
+        self.flags = flags
+        self.count = int(np.count_nonzero(flags)) if count is None else count
+        self._slots: Longs | None = None
+
+    @property
+    def slots(self) -> Longs:
+        if self._slots is None:
+            self._slots = np.flatnonzero(self.flags)
+        return self._slots
+
+
+class Numbering(NamedTuple):
+    """Slots are in the order of the rows. A removed row keeps its slot until a rebuild."""
+
+    slots: int
+    issued: int  # the next row's number
+    # The rows in the first slots, unless each is in the slot of its number. The others run on.
+    first_rows: Longs | None = None
+    live: Subset | None = None  # unless that is every slot
+    room: Flags | None = None  # what the live flags are the start of. The rest of it is set
+
+    @classmethod
+    def of(cls, slots: int, held: Flags | None) -> "Numbering":
+        """`held` has a flag for each row so far, if not all of them have a slot."""
+        return cls(slots, slots) if held is None else cls(slots, len(held), np.flatnonzero(held))
+
+    @property
+    def alive(self) -> int:
+        return self.live.count if self.live else self.slots
+
+    def rows_at(self, slots: Integers) -> Integers:
+        """-1 stays -1."""
+        if self.first_rows is None:
+            return slots
+        rows = np.where(slots < 0, -1, slots + np.int64(self.issued - self.slots))
+        is_early = (slots >= 0) & (slots < len(self.first_rows))
+        rows[is_early] = self.first_rows[slots[is_early]]
+        return rows
+
+    def live_slots(self, place: slice) -> Longs:
+        """Those of a range of the live rows."""
+        return self.live.slots[place] if self.live else np.arange(place.start, place.stop)
+
+    def held(self) -> Flags | None:
+        """A flag for each row so far that says if it is alive, unless all are."""
+        if self.alive == self.issued:
+            return None
+        flags = np.zeros(self.issued, bool)
+        flags[self.rows_at(self.live_slots(slice(0, self.alive)))] = True
+        return flags
+
+    def with_more(self, count: int) -> "Numbering":
+        slots, room, live = self.slots + count, self.room, None
+        if room is not None:
+            if len(room) < slots:
+                room = np.append(room, np.ones(slots + slots // 2 - len(room), bool))
+            live = Subset(room[:slots], self.alive + count)
+        return Numbering(slots, self.issued + count, self.first_rows, live, room)
+
+    def without(self, rows: Longs) -> "Numbering":
+        """They must be distinct, and alive."""
+        slots = self._slots_of(rows)
+        room = np.ones(self.slots, bool) if self.room is None else self.room.copy()
+        is_gone = slots < 0
+        is_gone[~is_gone] = ~room[slots[~is_gone]]
+        if is_gone.any():
+            raise InputError(f"row {rows[is_gone][0]} has already been removed")
+        room[slots] = False
+        return self._replace(live=Subset(room[: self.slots], self.alive - len(slots)), room=room)
+
+    def subset(self, where: Flags | Longs) -> Subset | None:
+        """The live slots among a flag for each row, or among some rows, unless that is all."""
+        if where.dtype != bool:
+            flags = np.zeros(self.slots + 1, bool)  # the last takes the rows that have no slot
+            flags[self._slots_of(where.astype(np.int64, copy=False))] = True
+            flags = flags[:-1]
+        elif self.first_rows is None:
+            flags = np.ascontiguousarray(where, bool)
+        else:
+            later = self.issued - (self.slots - len(self.first_rows))
+            flags = np.concatenate([where[self.first_rows], where[later:]])
+        subset = Subset(flags & self.live.flags if self.live else flags)
+        return subset if subset.count < self.alive else self.live
+
+    def _slots_of(self, rows: Longs) -> Longs:
+        """-1 for a row that has none."""
+        if (first := self.first_rows) is None:
+            return rows
+        later, slots = rows - (self.issued - self.slots), first.searchsorted(rows)
+        slots[first.searchsorted(rows, "right") == slots] = -1
+        return np.where(later >= len(first), later, slots)

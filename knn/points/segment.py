@@ -1,0 +1,62 @@
+"""Some of the points as kernels see them, and the way from their keys to everyone's."""
+
+import numpy as np
+
+from knn.arrays import Flags, Keys, Longs, RowSource, chosen
+from knn.metrics.base import Band
+from knn.runtime.keys import NO_NEIGHBOUR, pack, rows_of, values_of
+
+
+class Segment:
+    """It never changes, so a device keeps what it builds from one for as long as that lives.
+
+    `slots` says where its points are in the snapshot: the first of a run, or each in ascending
+    order. Kernels count the rows from 0.
+    """
+
+    def __init__(self, points: RowSource, slots: int | Longs = 0, band: Band | None = None) -> None:
+        self.points, self.slots, self.band = points, slots, band
+
+    def __len__(self) -> int:
+        return self.points.shape[0]
+
+    def part(self, first: int, last: int) -> "Segment":
+        slots = self.slots + first if isinstance(self.slots, int) else self.slots[first:last]
+        return Segment(chosen(self.points, slice(first, last)), slots, self.band)
+
+    def among(self, allowed: Flags) -> "Segment":
+        """Those of its points whose slots are allowed."""
+        rows = np.flatnonzero(self.own_flags(allowed))
+        slots = rows + self.slots if isinstance(self.slots, int) else self.slots[rows]
+        return Segment(chosen(self.points, rows), slots, self.band)
+
+    def own_flags(self, flags: Flags) -> Flags:
+        """Its share of a flag for each slot."""
+        if isinstance(self.slots, int):
+            return flags[self.slots : self.slots + len(self)]
+        return flags[self.slots]
+
+    def own_bounds(self, upper_bounds: Keys) -> Keys:
+        """As its kernels take them. One is negative if none of its points is within it."""
+        if self.band is None:
+            return upper_bounds
+        return pack(self.band.limits(upper_bounds >> 32), np.zeros(1, np.int64))
+
+    def shared_keys(self, keys: Keys) -> Keys:
+        """Its kernels' sorted keys, as those of all segments are: with slots, and with scores."""
+        if isinstance(self.slots, int):
+            if not (self.slots or self.band):
+                return keys
+            shared = keys + self.slots
+        else:
+            rows = rows_of(keys)
+            shared = keys + (self.slots.take(rows) - rows)
+        if self.band:
+            shared = self.band.scores(values_of(keys)) << 32 | shared & 0xFFFFFFFF
+        np.putmask(shared, keys == NO_NEIGHBOUR, NO_NEIGHBOUR)
+        if self.band:  # two values may have one score
+            shared.sort()
+        return shared
+
+
+Segments = tuple[Segment, ...]

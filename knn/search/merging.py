@@ -1,0 +1,92 @@
+"""One batch in several blocks, which have n points between them, and the merge of their keys."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from knn.arrays import Keys
+from knn.plan.batch import Batch, ResultMode
+from knn.runtime.keys import NO_NEIGHBOUR, merge_into
+from knn.search.block import Block, HostBlock
+
+
+def one_by_one(blocks: Iterable[Block | HostBlock], n: int, batch: Batch) -> Keys:
+    """Each block starts from the best so far."""
+    best, k = None, batch.shape.k
+    for block in blocks:
+        if best is not None and best.shape[1] == k and batch.mode is not ResultMode.COUNT:
+            limits, bounds = batch.upper_bounds, best[:, -1]
+            bounds = bounds if limits is None else np.minimum(limits, bounds)
+            # A band may well have nearer points than those before it.
+            batch = batch._replace(upper_bounds=bounds, is_continued=block.segment.band is None)
+        found = _in_block(block, n, batch)
+        best = found if best is None else _merged(best, found, batch)
+    assert best is not None
+    return best
+
+
+def two_at_once(blocks: Iterable[Block], n: int, batch: Batch) -> Keys:
+    """One block is read and copied while another is searched."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    def results() -> Iterator[Keys]:
+        running: deque[Future[Keys]] = deque()
+        for block in blocks:
+            running.append(threads.submit(_in_block, block, n, batch))
+            if len(running) > 2:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+    with ThreadPoolExecutor(2) as threads:
+        best = next(rest := results())
+        for found in rest:
+            best = _merged(best, found, batch)
+    return best
+
+
+def nothing(batch: Batch) -> Keys:
+    """What a batch finds among no points."""
+    if batch.mode is ResultMode.COUNT:
+        return np.zeros((len(batch.queries), 1), np.int64)
+    return np.full((len(batch.queries), batch.shape.k), NO_NEIGHBOUR)
+
+
+def _merged(best: Keys, found: Keys, batch: Batch) -> Keys:
+    if batch.mode is ResultMode.COUNT:
+        return best + found
+    return merge_into(best, found, batch.shape.k)
+
+
+def _in_block(block: Block | HostBlock, n: int, batch: Batch) -> Keys:
+    """Puts the batch in a block's terms, and its keys back in everyone's."""
+    segment, shape, on_progress = block.segment, batch.shape, batch.on_progress
+    if (size := len(segment)) < n or batch.allowed is not None:
+        batch = batch._replace(
+            shape=replace(shape, k=size) if size < shape.k else shape,
+            on_progress=lambda done: on_progress(done * size / n),
+            allowed=None if batch.allowed is None else segment.own_flags(batch.allowed),
+            share=size / n,
+        )
+    if segment.band and batch.upper_bounds is not None:
+        keys = _within_reach(
+            block, batch._replace(upper_bounds=segment.own_bounds(batch.upper_bounds))
+        )
+    else:
+        keys = block.search(batch)
+    return keys if batch.mode is ResultMode.COUNT else segment.shared_keys(keys)
+
+
+def _within_reach(block: Block | HostBlock, batch: Batch) -> Keys:
+    """Leaves out the queries whose bound is negative."""
+    assert batch.upper_bounds is not None
+    some = np.flatnonzero(batch.upper_bounds >= 0)
+    if len(some) == len(batch.queries):
+        return block.search(batch)
+    keys = nothing(batch)
+    if len(some):
+        keys[some] = block.search(batch.part(some))
+    batch.on_progress(len(keys) - len(some))
+    return keys

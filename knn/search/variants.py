@@ -1,0 +1,72 @@
+"""Runs one variant to the end: a query that defeats its bound goes to its fallback."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from codegen.family import Family
+from knn.arrays import Floats, Keys
+from knn.plan.batch import UNCOUNTED, Batch, ResultMode, no_progress
+from knn.plan.planner import by_name
+from knn.plan.tiers import in_best_tier
+from knn.runtime.device import Device
+from knn.runtime.keys import GAVE_UP, HIGHEST_ROW, NO_NEIGHBOUR
+from knn.search import launchers
+from knn.search.launchers.run import BoundSearch
+from knn.search.resident import Resident
+
+
+def search(variant: Family, resident: Resident, batch: Batch) -> Keys:
+    """The sorted keys of at least one query, for k <= n."""
+    if batch.mode is ResultMode.COUNT and variant.shape.k:
+        return _counted_in_lists(variant, resident, batch)
+    keys = launchers.search(variant, resident, batch)
+    if variant.fallback and (is_left := keys[:, 0] == GAVE_UP).any():
+        rest = batch.part(np.flatnonzero(is_left))._replace(on_progress=no_progress)
+        shape, device = replace(variant.shape, general=False), resident.device
+        plan = by_name(variant.fallback, device, shape, len(resident.points), len(rest.queries))
+        keys[is_left] = search(in_best_tier(plan, shape, device).variant, resident, rest)
+    return keys
+
+
+def prepared(variant: Family, resident: Resident, first: Batch) -> Callable[[Batch], Keys]:
+    """`search` for batches like the first, up to a power of two as large. Threads may share it."""
+    most = 1 << (len(first.queries) - 1).bit_length()
+    bind = partial(launchers.bind, variant, resident, most)
+    is_listed = first.mode is ResultMode.COUNT and variant.shape.k
+    if is_listed or (bound := bind()) is None:
+        return partial(search, variant, resident)
+    idle: list[BoundSearch | None] = [bound]  # each has buffers of its own
+
+    def run(batch: Batch) -> Keys:
+        try:
+            own = idle.pop()
+        except IndexError:
+            own = bind()
+        assert own is not None
+        keys = own(batch.queries, batch.upper_bounds, batch.allowed)
+        idle.append(own)
+        batch.on_progress(len(keys))
+        return keys
+
+    return run
+
+
+def timed(device: Device, variant: Family, points: Floats, queries: Floats) -> tuple[Keys, float]:
+    """One search by itself: the keys, and the seconds of all launches, the layout's included."""
+    before = device.usage.kernel_s
+    keys = search(variant, Resident(device, points), Batch(queries, variant.shape))
+    return keys, device.usage.kernel_s - before
+
+
+def _counted_in_lists(variant: Family, resident: Resident, batch: Batch) -> Keys:
+    """For a kernel that can only list the nearest."""
+    assert batch.upper_bounds is not None
+    beyond = np.minimum(batch.upper_bounds, NO_NEIGHBOUR - (1 << 32)) + (1 << 32)  # by one bit
+    keys = search(variant, resident, batch._replace(upper_bounds=beyond, mode=ResultMode.NEAREST))
+    counts: Keys = (keys < (batch.upper_bounds | HIGHEST_ROW)[:, None]).sum(axis=1, keepdims=True)
+    if variant.shape.k < len(resident.points):
+        counts[counts == variant.shape.k] = UNCOUNTED
+    return counts
