@@ -17,7 +17,7 @@ from knn.plan.tuned import preferred
 from knn.points.segment import Segment
 from knn.runtime.device import Device
 from knn.runtime.devices import Selection
-from knn.search.executor import Executor
+from knn.search.executor import Executor, Route
 
 TARGET = 1.15
 HOPELESS = 2.5  # a kernel that is this far behind is timed only once
@@ -63,7 +63,7 @@ def measure(job: Job, device: Device, rounds: int) -> dict[str, Any]:
 
     def search(name: str | None) -> None:
         executor = Executor(job.d, shape.power, Selection(), kernel=name)
-        answers[name] = executor.search((Segment(points),), Batch(queries, shape))
+        answers[name] = Route(executor, (Segment(points),)).search(Batch(queries, shape))
         if name is None:
             chosen.extend(executor.used.kernels)
 

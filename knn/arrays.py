@@ -28,6 +28,7 @@ ROUNDING = 2.0**-24  # the most by which float32 moves a number, as a share of i
 LARGEST_FLOAT = np.finfo(np.float32).max
 ALIGNMENT = 128  # bytes; what OpenCL asks of memory that a device uses in place
 VALUES_IN_A_PIECE = 1 << 17  # they stay in cache
+FEW_VALUES = 10_000  # for more, BLAS would wake its threads
 VALUES_PER_THREAD = 3 << 20
 MOST_THREADS = 8  # the memory is no faster for more
 
@@ -99,8 +100,7 @@ def aligned_empty(
     """A new array that a kernel may read as whole vectors."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = allocate(size + ALIGNMENT, np.uint8)
-    start = -raw.__array_interface__["data"][0] % ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
 
 
 def pieces(d: int, first: int, last: int) -> Iterator[slice]:
@@ -171,6 +171,15 @@ def to_24_bits(values: Doubles) -> Doubles:
     mantissas, exponents = np.frexp(values)
     with np.errstate(all="ignore"):
         return np.asarray(np.ldexp(mantissas.astype(np.float32), exponents, dtype=np.float64))
+
+
+def is_small_and_sound(values: Any) -> bool:
+    """Whether it is an array that needs no other check, as most small calls bring."""
+    if type(values) is not np.ndarray or not 0 < values.size < FEW_VALUES:
+        return False
+    if not (values.dtype in (SINGLE, DOUBLE) and values.flags.carray):
+        return False
+    return float(np.vdot(values, values)) < 1e38  # so all are finite
 
 
 def is_single(values: Values) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from knn.arrays import SINGLE, Floats, LazyRows, Longs, RowSource, is_mapped
+from knn.arrays import SINGLE, Floats, LazyRows, Longs, RowSource, is_mapped, is_small_and_sound
 from knn.errors import InputError
 from knn.formats.stored import Stored
 from knn.limits import MAX_POINTS
@@ -96,7 +96,7 @@ class Index:
         )
 
         require_memory(12 * q * k, "the result")
-        distances, rows = np.empty((q, k), np.float32), np.empty((q, k), np.int64)
+        distances, rows = np.empty((q, k), SINGLE), np.empty((q, k), np.int64)
         most = min(k, max(numbering.slots - 1, 0) if asked is None else numbering.slots)
         if most < k:
             distances[:, most:], rows[:, most:] = metric.nowhere, -1
@@ -259,9 +259,14 @@ class Index:
 
     def _checked(self, values: ArrayLike, what: str) -> tuple[RowSource, bool]:
         """A user's rows, and whether they were a single one in one dimension."""
-        from knn.formats.arrays import as_queries
+        rows: Any = values
+        if is_small_and_sound(rows) and 1 <= rows.ndim <= 2:
+            is_one = rows.ndim == 1
+            rows = rows[None] if is_one else rows
+        else:
+            from knn.formats.arrays import as_queries
 
-        rows, is_one = as_queries(values, self._columns, what)
+            rows, is_one = as_queries(values, self._columns, what)
         if rows.shape[1] != (d := self._search.snapshot.values.shape[1]):
             theirs = "the points have" if what == "queries" else "the index has"
             raise InputError(f"{what} have {rows.shape[1]} columns, but {theirs} {d}")

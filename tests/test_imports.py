@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 
 import pytest
 
+from knn.metrics import metric_classes
 from tests.support.faults import EXAMPLE, NO_DRIVERS
 from tests.support.programs import ROOT
 
@@ -98,6 +99,24 @@ def test_a_package_is_imported_only_where_it_belongs(package, importers):
     found = {module for module in MODULES if any(within(n, package) for n in imports(module))}
     assert found
     assert [m for m in found if not any(within(m, allowed) for allowed in importers)] == []
+
+
+def test_launchers_make_no_plans():
+    planning = {"knn.plan.planner", "knn.plan.tiers"}
+    assert [m for m in GRAPH if within(m, "knn.search.launchers") and GRAPH[m] & planning] == []
+    assert "knn.search.launchers.mark" in GRAPH["knn.search.launchers.__init__"]
+
+
+def test_only_a_metric_knows_its_name():
+    """The others are the defaults that users see, and one user of an Index."""
+    found = {
+        module
+        for module, path in MODULES.items()
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Constant) and node.value in metric_classes()
+    }
+    others = {module for module in found if not within(module, "knn.metrics")}
+    assert others == {"knn.index", "knn.sklearn.base", "knn.text.classifier"}
 
 
 @pytest.mark.parametrize("asked", [[], ["--kernel", "filter8"]])

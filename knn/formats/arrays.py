@@ -9,8 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from knn.arrays import (
-    DOUBLE,
-    SINGLE,
     LazyRows,
     RowSource,
     Values,
@@ -26,8 +24,6 @@ from knn.formats.columns import Names, names_of, places_of
 from knn.formats.digits import with_every_digit
 from knn.limits import MAX_DIMENSIONS
 from knn.system.memory import require_memory
-
-FEW_VALUES = 10_000  # for more, BLAS would wake its threads
 
 
 def as_points(values: ArrayLike, *, is_ours: bool = False) -> RowSource:
@@ -57,8 +53,6 @@ def as_queries(values: Any, wanted: Names, what: str = "queries") -> tuple[Value
 
     A table's columns are put in the order of the points' own, `wanted`.
     """
-    if _is_small_and_sound(values):
-        return (values[None], True) if values.ndim == 1 else (values, False)
     values, is_one = _as_rows(values)
     array, names = _numeric(values, what), names_of(values)
     dtype = _sufficient(array.dtype)
@@ -110,16 +104,6 @@ def in_range(values: Values) -> NDArray[np.bool_]:
         with np.errstate(over="ignore", under="ignore"):
             values = values.astype(np.float32)
     return np.asarray(np.isfinite(values))
-
-
-def _is_small_and_sound(values: Any) -> bool:
-    """Whether it is an array that needs no more than this look, as most small calls bring."""
-    if type(values) is not np.ndarray or not (0 < values.ndim < 3 and 0 < values.size < FEW_VALUES):
-        return False
-    flags = values.flags
-    if not (values.dtype in (SINGLE, DOUBLE) and flags.c_contiguous and flags.aligned):
-        return False
-    return bool(np.vdot(values, values) < 1e38)  # so all are finite
 
 
 def _sufficient(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -14,6 +14,8 @@ from knn.errors import file_error
 from knn.system.cleanup import on_abort
 from knn.system.files import open_bytes, open_without_waiting
 
+DRAFT = ".knn-{}.tmp"
+LARGE_BYTES = 1 << 20  # of output, beside which listing a folder takes no time
 MAX_LINKS = 40  # what Linux follows
 # A file may be writable where its name is not: a foreign or sticky folder, or a mount point.
 NAME_IS_FIXED = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EROFS)
@@ -91,13 +93,15 @@ class _Stream:
 class _Replacement(_Stream):
     """A draft beside the file, renamed over it at the end.
 
-    Where the system allows, the draft has no name until then, so not even a kill leaves litter.
+    Where the system allows, the draft has no name until then, so a kill seldom leaves it.
+    If a large one is left, the next large output to that folder removes it.
     """
 
     def __init__(self, name: str, stack: ExitStack, old: os.stat_result | None) -> None:
         self.path = os.path.realpath(name)
         folder = os.path.dirname(self.path)
-        self.draft = os.path.join(folder, f".knn-{os.urandom(6).hex()}.tmp")
+        self.draft = os.path.join(folder, DRAFT.format(os.urandom(6).hex()))
+        self.size, self.stack = 0, stack
         stack.enter_context(on_abort(self.discard))
         stack.callback(self.discard)
         nameless = _open_nameless(folder)
@@ -110,6 +114,16 @@ class _Replacement(_Stream):
                     os.fchown(self.opened(), *owner)
             with suppress(OSError):  # not every file system has modes
                 os.fchmod(self.opened(), stat.S_IMODE(old.st_mode))
+
+    def write(self, data: bytes) -> None:
+        if self.size < LARGE_BYTES <= self.size + len(data):
+            from knn.formats import drafts
+
+            drafts.remove_abandoned(os.path.dirname(self.path), DRAFT.format("?" * 12), LARGE_BYTES)
+            if drafts.lock(self.opened()) and os.name == "posix":
+                self.stack.callback(os.close, os.dup(self.opened()))  # keeps it until the rename
+        self.size += len(data)
+        super().write(data)
 
     def finish(self) -> None:
         if not self.named:

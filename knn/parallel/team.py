@@ -4,15 +4,17 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Protocol
 
 import numpy as np
 
 from codegen.shape import ceil_div, clamp
 from knn.arrays import Keys, Span
-from knn.plan.batch import Batch, OnProgress
-from knn.points.segment import Segments
+from knn.errors import DeviceError
+from knn.plan.batch import Batch, OnProgress, ResultMode
 from knn.runtime.device import Device
+from knn.runtime.faults import MemberError
 from knn.runtime.keys import merge
 
 QUERIES_PER_CORE = 64  # fill a device, so they are the least that it takes
@@ -21,46 +23,64 @@ GROWTH = 8  # of a device's shares, as its speed becomes known
 
 
 class Member(Protocol):
-    """A device that can search all of the points, or some: a knn.search.shard.Shard."""
+    """A device that can search all of the points, or some: a knn.search.shard.Placement."""
 
     device: Device
+    stays: bool  # whether the points do, on that device
 
-    def search(self, segments: Segments, batch: Batch, span: Span | None = None) -> Keys: ...
+    def search(self, batch: Batch, span: Span | None = None) -> Keys: ...
 
 
 class Team:
-    def __init__(self, members: Sequence[Member]) -> None:
-        # A thread each: a device that is still busy with an old search holds up only itself.
-        self._threads = {member: ThreadPoolExecutor(1) for member in members}
+    """It shares out the queries if the n points stay on the devices, and else the points."""
 
-    def share_queries(self, segments: Segments, batch: Batch) -> Keys:
-        q, size = len(batch.queries), len(self._threads)
+    def __init__(
+        self, members: Sequence[Member], n: int, threads: dict[Device, ThreadPoolExecutor]
+    ) -> None:
+        """Each device keeps one of the `threads`, so one that is still busy delays only itself."""
+        self._members, self._n = members, n
+        self._threads = {m: threads.setdefault(m.device, ThreadPoolExecutor(1)) for m in members}
+
+    def search(self, batch: Batch) -> Keys:
+        first = self._members[0]
+        if batch.mode is ResultMode.COUNT:
+            return first.search(batch)
+        return self._share_queries(batch) if first.stays else self._share_points(batch)
+
+    def _share_queries(self, batch: Batch) -> Keys:
+        q, size = len(batch.queries), len(self._members)
         keys = np.empty((q, batch.shape.k), np.int64)
         batch = batch._replace(expected=batch.expected // size)
 
         def work(member: Member, span: slice, on_progress: OnProgress) -> Keys:
-            return member.search(segments, batch.part(span)._replace(on_progress=on_progress))
+            return self._search_on(member, batch.part(span)._replace(on_progress=on_progress))
 
-        least = [min(QUERIES_PER_CORE * m.device.cores, ceil_div(q, size)) for m in self._threads]
+        least = [min(QUERIES_PER_CORE * m.device.cores, ceil_div(q, size)) for m in self._members]
         _Sharing(q, batch.on_progress, work, keys.__setitem__).run(self._threads, least)
         return keys
 
-    def share_points(self, segments: Segments, batch: Batch) -> Keys:
-        n = sum(map(len, segments))
+    def _share_points(self, batch: Batch) -> Keys:
         best = np.empty((len(batch.queries), 0), np.int64)
 
         def work(member: Member, span: slice, on_progress: OnProgress) -> Keys:
-            return member.search(
-                segments, batch._replace(on_progress=on_progress), (span.start, span.stop)
-            )
+            watched = batch._replace(on_progress=on_progress)
+            return self._search_on(member, watched, (span.start, span.stop))
 
         def collect(span: slice, found: Keys) -> None:
             nonlocal best
             best = merge([best, found], batch.shape.k)
 
-        least = [max(POINTS_PER_SHARE, batch.shape.k)] * len(self._threads)
-        _Sharing(n, batch.on_progress, work, collect).run(self._threads, least)
+        least = [max(POINTS_PER_SHARE, batch.shape.k)] * len(self._members)
+        _Sharing(self._n, batch.on_progress, work, collect).run(self._threads, least)
         return best
+
+    def _search_on(self, member: Member, batch: Batch, span: Span | None = None) -> Keys:
+        try:
+            return member.search(batch, span)
+        except (DeviceError, MemoryError) as error:
+            with suppress(DeviceError):  # only this thread can wait for its launches
+                member.device.wait()
+            raise MemberError(self._members.index(member), error) from error
 
 
 class _OvertakenError(Exception):

@@ -25,11 +25,11 @@ PATIENCE_SECONDS = 120  # after which it gives up, on a machine that is never id
 MOST_REQUESTS = 16  # the latest
 
 
-def start(requests: list[tuple[Device, Family]]) -> bool:
-    """False if it is worth asking again. It never fails."""
+def start(requests: list[tuple[Device, Family]]) -> None:
+    """It never fails."""
     folder, cache = temporary_folder(), own_folder()
     if folder is None or cache is None:
-        return True
+        return
     path = os.path.join(folder, "background-build")  # holds the requests, and serves as the lock
     with suppress(OSError):
         if abs(time.time() - os.path.getmtime(path)) > PATIENCE_SECONDS:
@@ -40,11 +40,10 @@ def start(requests: list[tuple[Device, Family]]) -> bool:
             pickle.dump([(d.address, d.target.isa, variant) for d, variant in latest], file)
         _spawn(path, cache)
     except FileExistsError:
-        return False
+        return
     except OSError:
         with suppress(OSError):
             os.unlink(path)
-    return True
 
 
 def serve(path: str) -> None:

@@ -26,6 +26,8 @@ class Plan(NamedTuple):
     reason: str
     seconds: float = 0  # expected of one search
     named: bool = False  # whether no other kernel may take its place
+    is_unweighed: bool = False  # whether the job is too small to compare kernels for
+    is_provisional: bool = False  # whether the next such batch should be planned anew
 
 
 def kernel_named(name: str | None, power: float = EUCLIDEAN) -> Kernel | None:
@@ -80,14 +82,14 @@ def choose(
 
     seconds, reason = next(estimates(BASELINE))
     if seconds < TINY_BATCH_SECONDS or (is_only_job and seconds * repeats < TINY_JOB_SECONDS):
-        return Plan(BASELINE, reason, seconds)
+        return Plan(BASELINE, reason, seconds, is_unweighed=True)
 
     weighed = _weighed(shape, device, mode)
     if not (is_only_job or resident):
         plain = next(kernel for kernel in weighed if kernel.brute_force)
         seconds, _ = next(estimates(plain))
         if seconds * repeats < WEIGHING_SECONDS:
-            return Plan(plain, reason, seconds)
+            return Plan(plain, reason, seconds, is_unweighed=True)
 
     closer = {kernel: estimates(kernel) for kernel in weighed}
     latest = {kernel: next(rest) for kernel, rest in closer.items()}
@@ -119,6 +121,7 @@ class Planner:
         self._is_only_job = is_only_job  # of the process
         self.served = 0  # queries
         self._chosen: set[str] = set()  # no other can have a layout on the device
+        self._for_many: Kernel | None = None  # chosen for the latest large batch
         self._recent: dict[object, tuple[int, Plan]] = {}  # and until how many queries it holds
 
     def plan(
@@ -139,14 +142,21 @@ class Planner:
         )
         key = batch.shape, q.bit_length(), resident, batch.mode
         until, plan = self._recent.get(key, (0, None))
-        if plan is None or volume > until or not returning:
+        if plan is None and returning and self._for_many in resident:
+            # A few queries of a new kind, as those in doubt are, seldom come again.
+            assert self._for_many is not None
+            plan = Plan(self._for_many, "its layout is built", is_provisional=True)
+            self._recent[key] = 0, plan
+        elif plan is None or volume > until or not returning:
             plan = choose(
                 self._device, batch.shape, self.n, q,
                 data=data, resident=resident, repeats=volume / q, returning=returning,
                 mode=batch.mode, is_only_job=self._is_only_job,
             )  # fmt: skip
-            self._recent[key] = 2 * volume * returning, plan
-            if self._layouts(plan.kernel, batch.shape)[0].buffers:
+            self._recent[key] = 2 * volume if returning else 0, plan
+            if expected > FEW_QUERIES:
+                self._for_many = plan.kernel
+            if not (plan.kernel.brute_force and self._device.target.kind == "cpu"):
                 self._chosen.add(plan.kernel.name)
         return plan
 

@@ -121,5 +121,7 @@ class SampleStats:
 
 @one_thread()
 def distances(queries: Doubles, points: Doubles) -> Doubles:
-    squared = squares(queries)[:, None] + squares(points) - 2 * (queries @ points.T)
-    return np.asarray(np.sqrt(np.maximum(squared, 0)))
+    result: Doubles = (-2 * queries) @ points.T
+    result += squares(queries)[:, None]
+    result += squares(points)
+    return np.sqrt(np.maximum(result, 0, out=result), out=result)

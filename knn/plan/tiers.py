@@ -81,6 +81,5 @@ def specialise_later() -> None:
     if requests := list(_requests):
         from knn.plan import background
 
-        if background.start(requests):
-            for request in requests:
-                _requests.pop(request, None)
+        _requests.clear()  # if it is busy, the next plan asks again
+        background.start(requests)

@@ -4,7 +4,7 @@ import numpy as np
 
 from knn.arrays import Flags, Keys, Longs, RowSource, chosen
 from knn.metrics.base import Band
-from knn.runtime.keys import NO_NEIGHBOUR, pack, rows_of, values_of
+from knn.runtime.keys import HIGHEST_ROW, NO_NEIGHBOUR, pack, rows_of, values_of
 
 
 class Segment:
@@ -16,6 +16,9 @@ class Segment:
 
     def __init__(self, points: RowSource, slots: int | Longs = 0, band: Band | None = None) -> None:
         self.points, self.slots, self.band = points, slots, band
+        self.is_plain = (
+            band is None and isinstance(slots, int) and slots == 0
+        )  # its keys are everyone's
 
     def __len__(self) -> int:
         return self.points.shape[0]
@@ -43,20 +46,19 @@ class Segment:
         return pack(self.band.limits(upper_bounds >> 32), np.zeros(1, np.int64))
 
     def shared_keys(self, keys: Keys) -> Keys:
-        """Its kernels' sorted keys, as those of all segments are: with slots, and with scores."""
-        if isinstance(self.slots, int):
-            if not (self.slots or self.band):
-                return keys
-            shared = keys + self.slots
-        else:
-            rows = rows_of(keys)
-            shared = keys + (self.slots.take(rows) - rows)
+        """Turns its kernels' sorted keys into ones with slots and scores, and with no fillers."""
+        rows = rows_of(keys)
+        is_empty = rows.view(np.uint32) >= HIGHEST_ROW
+        if not isinstance(self.slots, int):
+            rows[...] = self.slots.take(rows, mode="clip")
+        elif self.slots:
+            keys += self.slots
         if self.band:
-            shared = self.band.scores(values_of(keys)) << 32 | shared & 0xFFFFFFFF
-        np.putmask(shared, keys == NO_NEIGHBOUR, NO_NEIGHBOUR)
+            values_of(keys).view(np.int32)[...] = self.band.scores(values_of(keys))
+        np.putmask(keys, is_empty, NO_NEIGHBOUR)
         if self.band:  # two values may have one score
-            shared.sort()
-        return shared
+            keys.sort()
+        return keys
 
 
 Segments = tuple[Segment, ...]

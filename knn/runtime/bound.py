@@ -45,7 +45,8 @@ class BoundLaunch:
         device.refill(self._source, self._queries)
         if self._is_limited or upper_bounds is not None:
             self._limit(upper_bounds)
-        self.update(last=q, allowed=None if allowed is None else device.upload(allowed))
+        if allowed is not None or q != self._values["last"] or self._values["allowed"]:
+            self.update(last=q, allowed=None if allowed is None else device.upload(allowed))
         if self._prepared is None:
             self._prepared = device.prepare(self._launch, self._values)
         self._prepared()

@@ -10,6 +10,13 @@ from knn.system import log
 REST_SECONDS = 60  # for what has failed in two calls running, since each try takes time
 
 
+class MemberError(DeviceError):
+    """Says which of several devices an error has come from. No user meets it."""
+
+    def __init__(self, member: int, error: DeviceError | MemoryError) -> None:
+        self.member, self.error = member, error
+
+
 class Faults:
     """Those of one index or one program. The next call tries again what has failed in this one."""
 

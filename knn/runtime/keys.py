@@ -32,12 +32,6 @@ def rows_of(keys: Keys) -> NDArray[np.int32]:
     return keys.view(np.int32)[..., 1 - _HIGH :: 2]
 
 
-def without_fillers(keys: Keys) -> Keys:
-    """Empties the places that no point has taken."""
-    np.putmask(keys, rows_of(keys) == HIGHEST_ROW, NO_NEIGHBOUR)
-    return keys
-
-
 def padded(keys: Keys, k: int) -> Keys:
     """With empty places added up to k."""
     if keys.shape[1] == k:

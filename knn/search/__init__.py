@@ -1,1 +1,1 @@
-"""From arrays to neighbours, in three steps: engine, shard, launcher."""
+"""From a snapshot and some queries to their neighbours. docs/architecture.md has the path."""

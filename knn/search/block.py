@@ -17,7 +17,6 @@ from knn.plan.tiers import KernelChoice, with_fallbacks
 from knn.points.segment import Segment
 from knn.runtime.device import Device
 from knn.runtime.faults import Faults, warn_once
-from knn.runtime.keys import without_fillers
 from knn.search import variants
 from knn.search.resident import Resident
 from knn.system import log
@@ -30,13 +29,24 @@ SMALL_CALL_BYTES = 1 << 20  # of queries and keys
 CALLS_PER_PLAN = 1024  # after which a small call may find its specialised tier built
 MOST_STEPS = 16
 
+Kind = tuple[int, int, ResultMode]  # of batch: its k, the bits of its q, and its mode
 
-class Choices(NamedTuple):
-    """What all the blocks of an executor go by."""
 
-    kernel: Kernel | None  # that was asked for by name
-    faults: Faults
-    is_only_job: bool  # of the process
+class Site:
+    """What an executor's blocks on one device share."""
+
+    def __init__(
+        self, device: Device, kernel: Kernel | None, faults: Faults, is_only_job: bool
+    ) -> None:
+        self.device, self.faults = device, faults
+        self.kernel = kernel  # that was asked for by name
+        self.is_only_job = is_only_job  # of the process
+        self.room_per_point = 0.0  # bytes, for one that stays: itself, layouts and queries
+        self.used: KernelChoice | None = None  # by the latest search, for its first block
+        # For the first small call on a block, by its kind and the bits of its size, where planning
+        # took longer than brute force. Each `add` makes such a block.
+        self.shortcuts: dict[tuple[Kind, int], KernelChoice] = {}
+        self.told: Kernel | None = None  # to the user, last
 
 
 class _Step(NamedTuple):
@@ -48,29 +58,25 @@ class _Step(NamedTuple):
 
 
 class Block:
-    """Its rows count from 0. Threads may share it."""
+    """It takes batches with its own flags and bounds. Threads may share it."""
 
-    def __init__(
-        self, segment: Segment, device: Device, choices: Choices, codings: "Codings | None" = None
-    ) -> None:
+    def __init__(self, segment: Segment, site: Site, codings: "Codings | None" = None) -> None:
         """A block that only passes through the device is given the codings of its segment."""
-        self.segment, self._device, self._choices = segment, device, choices
-        self.room = 0  # bytes for its points, its layouts and its share of a batch
+        self.segment, self._site, self._device = segment, site, site.device
         self.plan: Plan | None = None  # that a passing block has made, or is given
-        self.used: KernelChoice | None = None  # by the latest search
         self._codings, self._stays = codings, codings is None
         self._planner = Planner(
-            device, len(segment), choices.kernel, is_only_job=choices.is_only_job
+            site.device, len(segment), site.kernel, is_only_job=site.is_only_job
         )
-        self._steps: dict[tuple[int, int, ResultMode], _Step] = {}  # by k, q's bits and the mode
+        self._steps: dict[Kind, _Step] = {}
         self._resident: Resident | None = None
         self._loading = new_lock()
 
     def search(self, batch: Batch) -> Keys:
-        """The keys or the counts, for k <= n."""
+        """The counts, or else the keys as all segments share them, for k <= n."""
         q = len(batch.queries)
-        step = self._steps.get(kind := (batch.shape.k, (q - 1).bit_length(), batch.mode))
-        keys = None
+        kind = batch.shape.k, (q - 1).bit_length(), batch.mode
+        step, keys = self._steps.get(kind) or self._shortcut(kind, batch), None
         if step and self._planner.served < step.until:
             self._planner.served += q
             try:
@@ -78,16 +84,29 @@ class Block:
             except DeviceError:  # a new plan will meet it again, and get round it
                 self._steps = {}
         if step is None or keys is None:
-            step, keys = self._plan_and_search(batch, step)
+            step, keys = self._plan_and_search(batch, kind)
             self._keep(kind, step)
-        self.used = step.used
-        has_fillers = batch.upper_bounds is not None and batch.mode is not ResultMode.COUNT
-        return without_fillers(keys) if has_fillers and step.used.variant.keeps_fillers else keys
+        if not batch.is_continued:
+            self._site.used = step.used
+        if batch.mode is ResultMode.COUNT:
+            return keys
+        has_fillers = batch.upper_bounds is not None and step.used.variant.keeps_fillers
+        return self.segment.shared_keys(keys) if has_fillers or not self.segment.is_plain else keys
 
-    def _plan_and_search(self, batch: Batch, old: _Step | None) -> tuple[_Step, Keys]:
+    def release(self) -> None:
+        self._steps, self._resident = {}, None
+
+    def _shortcut(self, kind: Kind, batch: Batch) -> _Step | None:
+        used = self._site.shortcuts.get((kind, len(self.segment).bit_length()))
+        if used is None or self._planner.served or not _is_small(batch):
+            return None
+        return _Step(used, partial(variants.search, used.variant, self._loaded()), 1)
+
+    def _plan_and_search(self, batch: Batch, kind: Kind) -> tuple[_Step, Keys]:
         """By the plan, or else by ever plainer programs."""
-        resident, faults, q = self._loaded(), self._choices.faults, len(batch.queries)
-        resident.limit_to(self.room - int(batch.share * q * query_bytes(batch.shape)))
+        resident, faults, q = self._loaded(), self._site.faults, len(batch.queries)
+        room = self._site.room_per_point * len(self.segment) if self._stays else 0
+        resident.limit_to(int(room - batch.share * q * query_bytes(batch.shape)))
         plan = self.plan or self._planned(batch, resident)
         searches = max(batch.expected / q, 1) / batch.share  # like this one, in the whole job
         errors: list[DeviceError] = []
@@ -97,12 +116,12 @@ class Block:
                 continue
             self._tell(used, plan)
             try:
-                step = self._step(used, batch, resident, old)
+                step = self._step(used, plan, batch, kind)
                 keys = step.search(batch)
             except DeviceMemoryError:
                 raise
             except DeviceError as fault:
-                self._steps, old = {}, None
+                self._steps = {}
                 with suppress(DeviceError):  # a launch holds its buffers until it is waited for
                     self._device.wait()
                 faults.note(self._device, fault, used.variant.identity)
@@ -110,15 +129,19 @@ class Block:
                 continue
             if errors:
                 warn_once(f"{errors[0]}; going on with {used.kernel.name}")
+            elif plan.is_unweighed and _is_small(batch):
+                self._site.shortcuts[kind, len(self.segment).bit_length()] = used
             return step, keys
         raise errors[0]
 
     def _loaded(self) -> Resident:
-        if self._resident is None:
+        if (resident := self._resident) is None:
             with self._loading:
-                if self._resident is None:
-                    self._resident = Resident(self._device, self.segment.points[:], self._codings)
-        return self._resident
+                resident = self._resident or Resident(
+                    self._device, self.segment.points[:], self._codings
+                )
+                self._resident = resident
+        return resident
 
     def _planned(self, batch: Batch, resident: Resident) -> Plan:
         shape, share = batch.shape, batch.share
@@ -132,22 +155,18 @@ class Block:
         self.plan = self._planner.plan(batch._replace(expected=0), stats, resident.holds)
         return self.plan
 
-    def _step(
-        self, used: KernelChoice, batch: Batch, resident: Resident, old: _Step | None
-    ) -> _Step:
+    def _step(self, used: KernelChoice, plan: Plan, batch: Batch, kind: Kind) -> _Step:
         """Small calls that come again get one that lasts."""
-        q, served = len(batch.queries), self._planner.served
-        is_small = max(q, batch.expected) <= FEW_QUERIES
-        is_small &= q * query_bytes(batch.shape) <= SMALL_CALL_BYTES
+        q, served, resident = len(batch.queries), self._planner.served, self._loaded()
         self._device.programs.build(used.variant.programs)  # together, if they must be compiled
-        if not (self._stays and is_small and served > q):
+        if plan.is_provisional or not (self._stays and _is_small(batch) and served > q):
             return _Step(used, partial(variants.search, used.variant, resident), 0)
         until = served + min(served, CALLS_PER_PLAN * q)
-        if old and old.used == used:
+        if (old := self._steps.get(kind)) and old.used == used:
             return old._replace(until=until)
         return _Step(used, variants.prepared(used.variant, resident, batch), until)
 
-    def _keep(self, kind: tuple[int, int, ResultMode], new: _Step) -> None:
+    def _keep(self, kind: Kind, new: _Step) -> None:
         """A step holds its layout, and must not outlive it."""
         steps = [(other, step) for other, step in self._steps.copy().items() if other != kind]
         if new.until:
@@ -160,7 +179,8 @@ class Block:
         }
 
     def _tell(self, used: KernelChoice, plan: Plan) -> None:
-        if self.used is None or used.kernel is not self.used.kernel:
+        if used.kernel is not self._site.told:
+            self._site.told = used.kernel
             tier = "specialised" if used.variant.specialised else "general"
             log.info("%s on %s: %s (%s)", used.kernel.name, self._device.name, plan.reason, tier)
 
@@ -175,4 +195,12 @@ class HostBlock(NamedTuple):
 
         search = reference.count if batch.mode is ResultMode.COUNT else reference.search
         limits = batch.upper_bounds, batch.allowed
-        return search(self.segment.points, batch.queries, batch.shape, batch.on_progress, *limits)
+        keys = search(self.segment.points, batch.queries, batch.shape, batch.on_progress, *limits)
+        return keys if batch.mode is ResultMode.COUNT else self.segment.shared_keys(keys)
+
+
+def _is_small(batch: Batch) -> bool:
+    q = len(batch.queries)
+    return (
+        max(q, batch.expected) <= FEW_QUERIES and q * query_bytes(batch.shape) <= SMALL_CALL_BYTES
+    )

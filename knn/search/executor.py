@@ -1,14 +1,16 @@
 """The one owner of an index's devices: their budget, the size of a batch, and recovery."""
 
-from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from threading import Lock
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from codegen.shape import Shape
 from knn.arrays import Keys
 from knn.errors import DeviceError, DeviceMemoryError
-from knn.plan.batch import Batch, ResultMode
+from knn.plan.batch import Batch
 from knn.plan.budget import (
     Budget,
     byte_count,
@@ -23,15 +25,12 @@ from knn.plan.planner import kernel_named
 from knn.points.segment import Segments
 from knn.runtime.device import Device
 from knn.runtime.devices import Selection
-from knn.runtime.faults import warn_once
+from knn.runtime.faults import MemberError, warn_once
 from knn.search import merging
-from knn.search.block import Choices, HostBlock
-from knn.search.shard import Shard, ShardError
+from knn.search.block import HostBlock, Site
+from knn.search.shard import Shard
 from knn.system import log
 from knn.system.forks import new_lock
-
-if TYPE_CHECKING:
-    from knn.parallel.team import Team
 
 LEAST_BUDGET_BYTES = 1 << 20  # a device that cannot spare this much is given up
 MANY_POINTS = 1 << 20  # beside which a layout's padding does not count
@@ -45,12 +44,37 @@ class Used(NamedTuple):
     specialised: list[bool]  # for each device, whether its kernel was built for that d and k
 
 
-class _Crew(NamedTuple):
-    """The devices that are at work. It is replaced whole."""
+class _Way(NamedTuple):
+    """What a route has found. It is good until the executor has other shards."""
 
     shards: list[Shard]
-    team: "Team | None"
-    turn: AbstractContextManager[object]  # of a batch
+    budgets: list[Budget]  # that each has for the segments
+    search: Callable[[Batch], Keys]
+
+
+class Route:
+    """Takes batches to some segments, on whichever of an executor's devices work."""
+
+    def __init__(self, executor: "Executor", segments: Segments) -> None:
+        self.segments, self.n = segments, sum(map(len, segments))
+        self._executor, self._way = executor, executor.way_to(segments)
+
+    def batch_size(self, shape: Shape) -> int:
+        """The most queries that the host and every device have room for."""
+        sizes = (budget.batch(self.n, shape) for budget in self._way.budgets)
+        return min([largest_batch(self.n, shape, self._executor.memory), *sizes])
+
+    def search(self, batch: Batch) -> Keys:
+        """Each query's sorted keys, for k <= n, or its count."""
+        way, executor = self._way, self._executor
+        if way.shards is executor.shards:
+            try:
+                return way.search(batch)
+            except (DeviceError, MemoryError) as error:
+                executor.recover(way.shards, error, self.n, batch)
+        self._way = executor.way_to(self.segments)
+        spans = even_parts(0, len(batch.queries), self.batch_size(batch.shape))
+        return np.concatenate([self.search(batch.part(slice(*span))) for span in spans])
 
 
 class Executor:
@@ -72,18 +96,18 @@ class Executor:
         self._kernel = kernel_named(kernel, power)
         self._devices = devices.for_kernel(self._kernel)
         self.memory = None if memory is None else byte_count(memory)
-        self._choices = Choices(self._kernel, self._devices.faults, devices.is_for_one_job)
         self._searching, self._mending = new_lock(), new_lock()
-        self._crew = self._gathered([])
+        self._threads: dict[Device, Any] = {}  # of a team
+        self.shards = self._gathered([])  # a change replaces the list
 
     @property
     def used(self) -> Used:
-        if not (shards := self._crew.shards):
+        if not self.shards:
             return Used([], ["reference"], [])
-        used = {shard.device.name: shard.used for shard in shards if shard.used}
+        used = {shard.device.name: shard.site.used for shard in self.shards if shard.site.used}
         kernels = [each.kernel for each in used.values()] or filter(None, [self._kernel])
         return Used(
-            list(used) or [shard.device.name for shard in shards],
+            list(used) or [shard.device.name for shard in self.shards],
             list(dict.fromkeys(kernel.name for kernel in kernels)),
             [each.variant.specialised for each in used.values()],
         )
@@ -92,74 +116,69 @@ class Executor:
         """Gives another try to what failed in an earlier call."""
         if self._devices.faults.forget_if_due():
             with self._mending:
-                self._crew = self._gathered(self._crew.shards)
+                self.shards = self._gathered(self.shards)
 
-    def batch_size(self, segments: Segments, shape: Shape) -> int:
-        """The most queries that the host and every device have room for."""
-        sizes = (shard.batch_size(segments, shape) for shard in self._crew.shards)
-        return min([largest_batch(sum(map(len, segments)), shape, self.memory), *sizes])
-
-    def search(self, segments: Segments, batch: Batch) -> Keys:
-        """Each query's sorted keys or its count, among at least k points."""
-        shards, team, turn = self._crew
-        try:
-            with turn:
-                if not shards:
-                    n = sum(map(len, segments))
-                    return merging.one_by_one(map(HostBlock, segments), n, batch)
-                if team is None or batch.mode is ResultMode.COUNT:
-                    return shards[0].search(segments, batch)
-                if shards[0].holds(segments):
-                    return team.share_queries(segments, batch)
-                return team.share_points(segments, batch)
-        except ShardError as failure:
-            self._recover(failure, segments, batch)
-        spans = even_parts(0, len(batch.queries), self.batch_size(segments, batch.shape))
-        return np.concatenate([self.search(segments, batch.part(slice(*span))) for span in spans])
-
-    def _recover(self, failure: ShardError, segments: Segments, batch: Batch) -> None:
-        """Halves the shard's budget if that may help, or else gives up its device."""
-        shard, error = failure.shard, failure.error
-        with self._mending:
-            if shard not in self._crew.shards:  # another thread has seen to it
-                return
-            shards = [each for each in self._crew.shards if each is not shard]
-            needed = sum(map(len, segments)) * shard.budget.point
-            needed += len(batch.queries) * query_bytes(batch.shape)
-            half = min(shard.budget.total, needed) // 2
-            is_enough = half >= max(LEAST_BUDGET_BYTES, least_bytes(batch.shape))
-            if is_enough and isinstance(error, DeviceMemoryError | MemoryError):
-                shards.append(Shard(shard.device, shard.budget._replace(total=half), self._choices))
-                cause = error if isinstance(error, DeviceError) else "out of memory"
-                log.warning("%s; going on with smaller blocks, in %s", cause, in_words(half))
-            elif isinstance(error, MemoryError) or (
-                self._kernel and len(self._devices.working) < 2
-            ):
-                raise error from error.__cause__
-            else:
-                self._devices.give_up(shard.device, error)
-            self._crew = self._gathered(shards)
-
-    def _gathered(self, earlier: list[Shard]) -> _Crew:
-        """The devices that work now. One that had a shard keeps it."""
-        devices = self._devices.working[: None if self._devices.together else 1]
-        known = {shard.device: shard for shard in earlier}
-        shards = [known.get(device) or self._shard(device, len(devices)) for device in devices]
-        team = None
-        if len(devices) > 1:
+    def way_to(self, segments: Segments) -> _Way:
+        shards = self.shards
+        placements = [shard.place(segments) for shard in shards if segments]
+        n = sum(map(len, segments))
+        search: Callable[[Batch], Keys]
+        if not placements:
+            search = partial(merging.one_by_one, [*map(HostBlock, segments)], n)
+        elif len(placements) == 1:
+            search = placements[0].searcher()
+        else:
             from knn.parallel.team import Team
 
+            search = Team(placements, n, self._threads).search
+        # Batches side by side would exceed a cap, or the memory of a card.
+        if self.memory or not all(shard.device.shares_memory for shard in shards):
+            search = partial(_in_turn, self._searching, search)
+        return _Way(shards, [placement.budget for placement in placements], search)
+
+    def recover(
+        self, tried: list[Shard], error: DeviceError | MemoryError, n: int, batch: Batch
+    ) -> None:
+        """After a failure among n points: halves the device's budget, or else gives that device up.
+
+        It raises the error if neither can help.
+        """
+        if not tried:
+            raise error
+        shard = tried[0]
+        if isinstance(error, MemberError):
+            shard, error = tried[error.member], error.error
+        shard.release()
+        with self._mending:
+            if shard not in self.shards:  # another thread has seen to it
+                return
+            shards = [each for each in self.shards if each is not shard]
+            needed = n * shard.budget.point + len(batch.queries) * query_bytes(batch.shape)
+            half = min(shard.budget.total, needed) // 2
+            is_enough = half >= max(LEAST_BUDGET_BYTES, least_bytes(batch.shape))
+            is_needed = self._kernel is not None and len(self._devices.working) < 2
+            if is_enough and isinstance(error, DeviceMemoryError | MemoryError):
+                shards.append(Shard(shard.site, shard.budget._replace(total=half)))
+                cause = error if isinstance(error, DeviceError) else "out of memory"
+                log.warning("%s; going on with smaller blocks, in %s", cause, in_words(half))
+            elif isinstance(error, MemoryError) or is_needed:
+                raise error
+            else:
+                self._devices.give_up(shard.device, error)
+            self.shards = self._gathered(shards)
+
+    def _gathered(self, earlier: list[Shard]) -> list[Shard]:
+        """One for each device that is to work now. One that had a shard keeps it."""
+        devices = self._devices.working[: None if self._devices.together else 1]
+        if len(devices) > 1:
             log.info("sharing the work among %d devices", len(devices))
-            team = Team(shards)
         elif not devices and self._kernel:
-            raise DeviceError(
-                f"the kernel {self._kernel.name} cannot run: {self._devices.why_none}"
-            )
+            cause = self._devices.why_none
+            raise DeviceError(f"the kernel {self._kernel.name} cannot run: {cause}")
         elif not devices and not self._devices.on_host:
             warn_once(f"searching slowly with NumPy, because {self._devices.why_none}")
-        # Batches side by side would exceed a cap, or the memory of a card.
-        are_free = not (self.memory or team) and all(device.shares_memory for device in devices)
-        return _Crew(shards, team, nullcontext() if are_free else self._searching)
+        known = {shard.device: shard for shard in earlier}
+        return [known.get(device) or self._shard(device, len(devices)) for device in devices]
 
     def _shard(self, device: Device, sharers: int) -> Shard:
         point = point_bytes(self.d)
@@ -167,4 +186,10 @@ class Executor:
             layout = self._kernel.default(Shape(self.d, 1), device.target).recipe.layout
             point = max(point, 4 * self.d + layout.size(MANY_POINTS) // MANY_POINTS)
         cap = self.memory and self.memory // sharers
-        return Shard(device, Budget.of(device, cap, point), self._choices)
+        site = Site(device, self._kernel, self._devices.faults, self._devices.is_for_one_job)
+        return Shard(site, Budget.of(device, cap, point))
+
+
+def _in_turn(lock: Lock, search: Callable[[Batch], Keys], batch: Batch) -> Keys:
+    with lock:
+        return search(batch)

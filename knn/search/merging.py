@@ -23,7 +23,9 @@ def one_by_one(blocks: Iterable[Block | HostBlock], n: int, batch: Batch) -> Key
             batch = batch._replace(upper_bounds=bounds, is_continued=block.segment.band is None)
         found = _in_block(block, n, batch)
         best = found if best is None else _merged(best, found, batch)
-    assert best is not None
+    if best is None:
+        batch.on_progress(len(batch.queries))
+        return nothing(batch)
     return best
 
 
@@ -61,22 +63,21 @@ def _merged(best: Keys, found: Keys, batch: Batch) -> Keys:
 
 
 def _in_block(block: Block | HostBlock, n: int, batch: Batch) -> Keys:
-    """Puts the batch in a block's terms, and its keys back in everyone's."""
-    segment, shape, on_progress = block.segment, batch.shape, batch.on_progress
-    if (size := len(segment)) < n or batch.allowed is not None:
-        batch = batch._replace(
-            shape=replace(shape, k=size) if size < shape.k else shape,
-            on_progress=lambda done: on_progress(done * size / n),
-            allowed=None if batch.allowed is None else segment.own_flags(batch.allowed),
-            share=size / n,
-        )
-    if segment.band and batch.upper_bounds is not None:
-        keys = _within_reach(
-            block, batch._replace(upper_bounds=segment.own_bounds(batch.upper_bounds))
-        )
-    else:
-        keys = block.search(batch)
-    return keys if batch.mode is ResultMode.COUNT else segment.shared_keys(keys)
+    """Puts the batch in a block's terms."""
+    queries, shape, expected, on_progress, bounds, allowed, mode, is_continued, _ = batch
+    segment, size = block.segment, len(block.segment)
+    own = Batch(
+        queries,
+        replace(shape, k=size) if size < shape.k else shape,
+        expected,
+        lambda done: on_progress(done * size / n),
+        None if bounds is None else segment.own_bounds(bounds),
+        None if allowed is None else segment.own_flags(allowed),
+        mode,
+        is_continued,
+        share=size / n,
+    )
+    return _within_reach(block, own) if segment.band and bounds is not None else block.search(own)
 
 
 def _within_reach(block: Block | HostBlock, batch: Batch) -> Keys:

@@ -1,6 +1,6 @@
 """A snapshot on an executor: from queries as kernels see them to their keys."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -8,11 +8,10 @@ from codegen.shape import Shape, ceil_div
 from knn.arrays import Floats, Keys, Longs
 from knn.plan.batch import Batch, OnProgress, ResultMode, no_progress
 from knn.points.numbering import Subset
-from knn.points.segment import Segments
 from knn.points.snapshot import Snapshot
 from knn.runtime.keys import padded
 from knn.search import merging
-from knn.search.executor import Executor
+from knn.search.executor import Executor, Route
 
 HOST_COPIES = 3  # of a batch that is converted or restricted, as a share of what kernels need
 
@@ -28,28 +27,28 @@ class PreparedSearch:
     ) -> None:
         self.executor, self.snapshot = executor, snapshot
         self.subset = subset or snapshot.numbering.live
-        self._copy: Segments | None = None  # of the subset, once that has been worth it
         self.without_copies: dict[int, PreparedSearch | None] = {}  # by k; see knn.search.ties
+        self._route: Route | None = None  # to all the points
+        self._copy: Route | None = None  # to a copy of the subset, once that has been worth it
         self._shapes: dict[int, Shape] = {}  # by k
         self._batch_sizes: dict[int, int] = {}  # by k, when they were last asked for
 
     def among(self, subset: Subset | None) -> "PreparedSearch":
-        is_same = subset is self.subset
-        return self if is_same else PreparedSearch(self.executor, self.snapshot, subset)
+        if subset is self.subset:
+            return self
+        other = PreparedSearch(self.executor, self.snapshot, subset)
+        other._route, other._shapes = self._whole(), self._shapes
+        return other
 
     def slots(self) -> Longs:
         """Those of the points that it searches."""
         return self.subset.slots if self.subset else np.arange(self.snapshot.numbering.slots)
 
-    def batches(self, q: int, k: int) -> Iterator[slice]:
+    def batches(self, q: int, k: int) -> Iterable[slice]:
         """Cuts q queries into batches that have room for k keys each."""
-        first = 0
-        while left := q - first:
-            if left > self._batch_sizes.get(k, 0):
-                self._batch_sizes[k] = self._batch_size(k)
-            last = first + ceil_div(left, ceil_div(left, self._batch_sizes[k]))
-            yield slice(first, last)
-            first = last
+        if 0 < q <= self._batch_sizes.get(k, 0):
+            return [slice(0, q)]
+        return self._cut(q, k)
 
     def keys(
         self,
@@ -66,38 +65,35 @@ class PreparedSearch:
         """
         shape = self._shapes.get(k) or self._shapes.setdefault(k, self._shape(k))
         batch = Batch(queries, shape, len(queries) + later, on_progress, upper_bounds, None, mode)
+        search = self._among_subset if self.subset else self._whole().search
         if self.snapshot.metric.zero_score is None or queries.any(axis=1).all():
-            return self._searched(batch)
-        is_zero = ~queries.any(axis=1)
-        keys, others = self._of_zero_rows(batch), np.flatnonzero(~is_zero)
+            return search(batch)
+        keys, others = self._of_zero_rows(batch), np.flatnonzero(queries.any(axis=1))
         if len(others):
-            keys[others] = self._searched(batch.part(others))
+            keys[others] = search(batch.part(others))
         on_progress(len(queries) - len(others))
         return keys
 
-    def _searched(self, batch: Batch) -> Keys:
-        segments, subset, k = self.snapshot.segments, self.subset, batch.shape.k
-        n = subset.count if subset else self.snapshot.numbering.slots
-        if not n:
-            batch.on_progress(len(batch.queries))
-            return merging.nothing(batch)
-        if subset and (copy := self._copied(subset, batch)):
-            segments = copy
-        elif subset:
-            batch, n = batch._replace(allowed=subset.flags), len(subset.flags)
-        if k <= n:
-            return self.executor.search(segments, batch)
-        keys = self.executor.search(segments, batch._replace(shape=self._shape(n)))
-        return keys if batch.mode is ResultMode.COUNT else padded(keys, k)
+    def _whole(self) -> Route:
+        if self._route is None:
+            self._route = Route(self.executor, self.snapshot.segments)
+        return self._route
 
-    def _copied(self, subset: Subset, batch: Batch) -> Segments | None:
-        """The subset's points as segments of their own, if those are quicker to search."""
+    def _among_subset(self, batch: Batch) -> Keys:
+        """With the other points masked, or in a copy if that is quicker."""
         from knn.plan.subset import is_worth_copying
 
-        segments = self.snapshot.segments
-        if not self._copy and is_worth_copying(subset, segments[0], batch):
-            self._copy = tuple(filter(len, (segment.among(subset.flags) for segment in segments)))
-        return self._copy
+        whole, subset, k = self._whole(), self.subset, batch.shape.k
+        assert subset is not None
+        if self._copy is None:
+            if subset.count and not is_worth_copying(subset, whole.segments[0], batch):
+                return whole.search(batch._replace(allowed=subset.flags))
+            segments = (segment.among(subset.flags) for segment in whole.segments)
+            self._copy = Route(self.executor, tuple(filter(len, segments)))
+        if k <= subset.count:
+            return self._copy.search(batch)
+        keys = self._copy.search(batch._replace(shape=self._shape(max(subset.count, 1))))
+        return keys if batch.mode is ResultMode.COUNT else padded(keys, k)
 
     def _of_zero_rows(self, batch: Batch) -> Keys:
         """What queries of zeros find. They have the same score with every point."""
@@ -119,7 +115,13 @@ class PreparedSearch:
     def _shape(self, k: int) -> Shape:
         return Shape(self.executor.d, k, self.executor.power)
 
-    def _batch_size(self, k: int) -> int:
-        most = self.executor.batch_size(self.snapshot.segments, self._shape(k))
-        needs_room = self.executor.memory and (self.snapshot.is_rounded or self.subset)
-        return ceil_div(most, HOST_COPIES) if needs_room else most
+    def _cut(self, q: int, k: int) -> Iterator[slice]:
+        """A failure may make the later batches smaller."""
+        first = 0
+        while left := q - first:
+            most = self._whole().batch_size(self._shape(k))
+            if self.executor.memory and (self.snapshot.is_rounded or self.subset):
+                most = ceil_div(most, HOST_COPIES)
+            self._batch_sizes[k], last = most, first + ceil_div(left, ceil_div(left, most))
+            yield slice(first, last)
+            first = last

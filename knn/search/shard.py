@@ -1,21 +1,20 @@
 """One device's part in a search: which points stay on it, and which pass through in blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from codegen.shape import Shape
+from codegen.shape import ceil_div
 from knn.arrays import Keys, Span, sample_rows
 from knn.errors import DeviceError
 from knn.plan.batch import Batch
 from knn.plan.budget import Budget, even_parts, in_words
-from knn.plan.tiers import KernelChoice
 from knn.points.segment import Segment, Segments
-from knn.runtime.device import Device
 from knn.search import merging
-from knn.search.block import Block, Choices
+from knn.search.block import Block, Site
 from knn.system import log
 from knn.system.forks import new_lock
 
@@ -25,110 +24,89 @@ if TYPE_CHECKING:
 WORTH_A_PLAN_BYTES = 64 << 20  # smaller blocks that pass through follow the first one's plan
 
 
-class ShardError(Exception):
-    """Says which shard an error has come from."""
-
-    def __init__(self, shard: "Shard", error: DeviceError | MemoryError) -> None:
-        self.shard, self.error = shard, error
-
-
 class Shard:
     """Segments that fit in the budget stay, for as long as they live. Threads may share it."""
 
-    def __init__(self, device: Device, budget: Budget, choices: Choices) -> None:
-        self.device, self.budget, self._choices = device, budget, choices
-        self.used: KernelChoice | None = None  # by the latest search, for its first block
+    def __init__(self, site: Site, budget: Budget) -> None:
+        self.site, self.device, self.budget = site, site.device, budget
         self._held: WeakKeyDictionary[Segment, list[Block]] = WeakKeyDictionary()
-        self._codings: WeakKeyDictionary[Segment, Codings] = WeakKeyDictionary()
         self._placing = new_lock()
-        self._told: tuple[int, bool] | None = None  # the blocks, and whether they stay
 
-    def holds(self, segments: Segments) -> bool:
-        return self._budget_for(segments).holds(sum(map(len, segments)))
-
-    def batch_size(self, segments: Segments, shape: Shape) -> int:
-        return self._budget_for(segments).batch(sum(map(len, segments)), shape)
-
-    def search(self, segments: Segments, batch: Batch, span: Span | None = None) -> Keys:
-        """The keys among the segments, or among a span of them, which may be shorter than k."""
-        n = sum(map(len, segments))
-        try:
-            if span is None and (blocks := self._staying(segments)):
-                keys = merging.one_by_one(blocks, n, batch)
-                self.used = blocks[0].used or self.used
-                return keys
-            passing = self._passing(segments, span or (0, n))
-            if self.budget.in_flight > 1:
-                return merging.two_at_once(passing, n, batch)
-            return merging.one_by_one(passing, n, batch)
-        except (DeviceError, MemoryError) as error:
-            with suppress(DeviceError):  # a launch holds its buffers until it is waited for
-                self.device.wait()
-            with self._placing:
-                self._held.clear()
-            raise ShardError(self, error) from error
-
-    def _staying(self, segments: Segments) -> list[Block] | None:
-        """Their blocks, if the budget has room for all."""
-        blocks = []
-        for segment in segments:
-            if (own := self._held.get(segment)) is None:
-                return self._placed(segments)
-            blocks += own
-        return blocks
-
-    def _placed(self, segments: Segments) -> list[Block] | None:
-        budget, n = self._budget_for(segments), sum(map(len, segments))
-        size = budget.block(n, segments[0].points.shape[1])
-        self._tell(segments, size, stay := budget.holds(n))
+    def place(self, segments: Segments) -> "Placement":
+        """Makes room for some segments beside the others that stay, if there is enough."""
+        n, d = sum(map(len, segments)), segments[0].points.shape[1]
         with self._placing:
+            others = sum(len(segment) for segment in self._held if segment not in segments)
+            budget = self.budget._replace(total=self.budget.total - others * self.budget.point)
+            size, stay = budget.block(n, d), budget.holds(n)
+            blocks = []
             for segment in segments:
                 if not stay:
                     self._held.pop(segment, None)
-                elif segment not in self._held:
+                    continue
+                if (own := self._held.get(segment)) is None:
                     parts = even_parts(0, len(segment), size)
-                    self._held[segment] = [self._block(segment.part(*part)) for part in parts]
-            every = [*chain(*self._held.values())]
-            points = sum(len(block.segment) for block in every)
-            for block in every:
-                block.room = self.budget.total * len(block.segment) // points
-            return [*chain(*map(self._held.__getitem__, segments))] if stay else None
+                    own = [Block(segment.part(*part), self.site) for part in parts]
+                blocks += self._held.setdefault(segment, own)
+            if stay:
+                self.site.room_per_point = self.budget.total / (n + others)
+        count = sum(ceil_div(len(segment), size) for segment in segments)
+        if count > len(segments) or not stay:
+            where = in_words(budget.total), self.device.name
+            how = "stay in" if stay else "pass through"
+            log.info("the points %s %s on %s, in %d blocks", how, *where, count)
+        return Placement(self, segments, budget, blocks)
 
-    def _passing(self, segments: Segments, span: Span) -> Iterator[Block]:
-        d, start, plan = segments[0].points.shape[1], 0, None
-        size = self._budget_for(segments).block(sum(map(len, segments)), d)
-        for segment in segments:
+    def release(self) -> None:
+        """Frees all that the device holds, after a failure."""
+        with suppress(DeviceError):  # a launch holds its buffers until it is waited for
+            self.device.wait()
+        with self._placing:
+            for block in chain(*self._held.values()):
+                block.release()
+
+
+class Placement:
+    """Some segments on one device. `blocks` are theirs if they stay, and else there are none."""
+
+    def __init__(
+        self, shard: Shard, segments: Segments, budget: Budget, blocks: list[Block]
+    ) -> None:
+        self.shard, self.device, self.budget, self.stays = shard, shard.device, budget, bool(blocks)
+        self._segments, self._n = segments, sum(map(len, segments))
+        self._blocks = blocks
+        self._codings: dict[Segment, Codings] = {}
+
+    def searcher(self) -> Callable[[Batch], Keys]:
+        """`search` for all the points, with no more steps than these blocks need."""
+        if len(self._blocks) == 1 and self._blocks[0].segment.is_plain:
+            return self._blocks[0].search
+        if self.stays:
+            return partial(merging.one_by_one, self._blocks, self._n)
+        return self.search
+
+    def search(self, batch: Batch, span: Span | None = None) -> Keys:
+        """The keys among the segments, or among a span of them, which may be shorter than k."""
+        if span is None and self.stays:
+            return merging.one_by_one(self._blocks, self._n, batch)
+        in_flight = merging.two_at_once if self.budget.in_flight > 1 else merging.one_by_one
+        return in_flight(self._passing(span or (0, self._n)), self._n, batch)
+
+    def _passing(self, span: Span) -> Iterator[Block]:
+        d, start, plan = self._segments[0].points.shape[1], 0, None
+        size = self.budget.block(self._n, d)
+        for segment in self._segments:
             first, last = max(span[0] - start, 0), min(span[1] - start, len(segment))
             start += len(segment)
             for part in even_parts(first, last, size) if first < last else ():
-                block = self._block(segment.part(*part), self._codings_of(segment))
+                block = Block(segment.part(*part), self.shard.site, self._codings_of(segment))
                 block.plan = plan
                 yield block
-                self.used = block.used or self.used
                 plan = block.plan if 4 * d * size < WORTH_A_PLAN_BYTES else None
 
-    def _block(self, part: Segment, codings: "Codings | None" = None) -> Block:
-        block = Block(part, self.device, self._choices, codings)
-        block.used = self.used  # so that only a change of kernel is told
-        return block
-
     def _codings_of(self, segment: Segment) -> "Codings":
-        """Blocks that pass through share one choice of codes."""
+        """Its blocks share one choice of codes."""
         from knn.plan.coding import BASIS_POINTS, Codings
 
-        points = segment.points
-        new = Codings(lambda: points[sample_rows(len(points), BASIS_POINTS)])
+        new = Codings(lambda: segment.points[sample_rows(len(segment), BASIS_POINTS)])
         return self._codings.setdefault(segment, new)
-
-    def _budget_for(self, segments: Segments) -> Budget:
-        """What the other segments that stay leave to these."""
-        with self._placing:
-            others = sum(len(segment) for segment in self._held if segment not in segments)
-        return self.budget._replace(total=self.budget.total - others * self.budget.point)
-
-    def _tell(self, segments: Segments, size: int, stay: bool) -> None:
-        blocks = sum(-(-len(segment) // size) for segment in segments)
-        if (blocks > len(segments) or not stay) and self._told != (blocks, stay):
-            self._told, how = (blocks, stay), "stay in" if stay else "pass through"
-            where = in_words(self.budget.total), self.device.name
-            log.info("the points %s %s on %s, in %d blocks", how, *where, blocks)

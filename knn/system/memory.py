@@ -1,7 +1,7 @@
 """How much memory the process has, and living under `ulimit -v`."""
 
 import sys
-from collections.abc import Iterator
+from functools import cache
 
 from knn.errors import InputError
 from knn.system import groups
@@ -44,11 +44,14 @@ def free_memory() -> int:
     return max(free, 0)
 
 
-def _group_limits() -> Iterator[int]:
+@cache
+def _group_limits() -> list[int]:
+    limits = []
     for folder in groups.folders("memory"):
         for name in LIMIT_FILES:
             if (limit := groups.content(f"{folder}/{name}")).isdecimal():
-                yield int(limit)
+                limits.append(int(limit))
+    return limits
 
 
 def require_memory(size: int, what: str) -> None:

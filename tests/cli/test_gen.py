@@ -11,7 +11,7 @@ from codegen.shape import Shape
 from codegen.target import TARGETS
 from knn.cli.gen import command
 from knn.plan import precompile
-from knn.search.executor import Executor
+from knn.search.executor import Route
 from tests.support.faults import BROKEN_COMPILERS, NO_DEVICES, python
 from tests.support.searching import KERNELS
 
@@ -50,7 +50,7 @@ def test_emit_says_what_a_metric_leaves_to_the_host():
     assert "d, k = 3, 7" in source and "cos lat cos lon" in source
     with pytest.raises(knn.InputError, match="no program of its own"):
         gen(f"{emit} inner_product")
-    with pytest.raises(knn.InputError, match="takes 2 columns"):
+    with pytest.raises(knn.InputError, match="must have 2 columns"):
         gen("--d 3 --k 7 --metric haversine")
 
 
@@ -60,13 +60,13 @@ def test_a_build_is_for_the_shape_that_the_metrics_search_has(device, monkeypatc
     monkeypatch.setattr(precompile, "for_shapes", lambda some, *_: shapes.extend(some) or [])
     gen(f"--d 2 --k 9 --metric {metric}")
     gen(f"warm --d 2 --k 9 --metric {metric}")
-    real = Executor.search
+    real = Route.search
 
-    def noted(executor, segments, batch):
+    def noted(route, batch):
         shapes.append(batch.shape)
-        return real(executor, segments, batch)
+        return real(route, batch)
 
-    monkeypatch.setattr(Executor, "search", noted)
+    monkeypatch.setattr(Route, "search", noted)
     knn.Index(points, metric=metric).search(points, 9)
     assert shapes[0] == shapes[1] == shapes[2]
 

@@ -13,7 +13,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_the_files_that_are_named_exist(page):
-    text = page.read_text(encoding="utf-8").partition("## Adding a kernel")[0]
+    text = page.read_text(encoding="utf-8").partition("## Adding a metric")[0]
     for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text):
         target = page.parent / file if file else page
         assert target.exists()

@@ -168,6 +168,7 @@ def test_a_control_groups_limit_counts(entry, file, tmp_path, monkeypatch):
     (tmp_path / file).write_text("123456\n")
     monkeypatch.setattr(groups, "OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(groups, "GROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_group_limits", memory._group_limits.__wrapped__)
     assert memory.free_memory() == 123456
 
 

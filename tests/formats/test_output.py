@@ -5,11 +5,13 @@ import shlex
 import signal
 import stat
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from knn import Index
 from knn.formats import output
 from tests.support.programs import command_line
 
@@ -100,6 +102,30 @@ def test_nothing_shows_until_all_is_written(nameless, monkeypatch):
     with output.open_output("out") as file:
         file.write(b"whole")
     assert (Path("out").read_text(), stat.S_IMODE(os.stat("out").st_mode)) == ("whole", 0o640)
+
+
+def test_the_large_draft_of_a_killed_writer_goes_and_that_of_a_living_one_stays():
+    code = """
+import os, sys
+from knn import Index
+from knn.formats.output import open_output
+del os.O_TMPFILE  # as on NFS
+with open_output("saved") as file:
+    file.write(bytes(2 << 20))
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+    def drafts_after_a_save():
+        Index(np.zeros((100_000, 3))).save("index")
+        return len(list(Path().glob(".knn-*")))
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as writer:
+        writer.stdout.readline()
+        assert drafts_after_a_save() == 1
+        writer.kill()
+    assert drafts_after_a_save() == 0
 
 
 @pytest.mark.parametrize(

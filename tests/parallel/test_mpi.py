@@ -199,12 +199,12 @@ def test_a_device_that_fails_on_one_rank_stops_the_others_in_mid_search(mpiexec,
     patch = """
 import time
 from knn.errors import DeviceError
-from knn.search.executor import Executor
-def search(executor, segments, batch):
+from knn.search.executor import Route
+def search(route, batch):
     while rank == 0:
         batch.on_progress(0), time.sleep(0.01)
     raise DeviceError("the card has gone")
-Executor.search = search
+Route.search = search
 """
     line = refused(mpiexec(2, *patched(patch)), tmp_path)
     assert line.startswith("knn: the card has gone (rank 1, on ")
@@ -215,9 +215,9 @@ def test_a_rank_that_dies_leaves_the_old_output(mpiexec, tmp_path, end):
     write_job(tmp_path / "in", *tied(20, 700))
     (tmp_path / "out").write_text("old")
     patch = f"""
-from knn.search.executor import Executor
-search = Executor.search
-Executor.search = lambda *given: {end} if rank and given[2].expected < 150 else search(*given)
+from knn.search.executor import Route
+search = Route.search
+Route.search = lambda *given: {end} if rank and given[1].expected < 150 else search(*given)
 """
     done = mpiexec(2, *patched(patch), "--memory", "16K", "--split", "queries")
     assert done.returncode != 0 and "TIMED OUT" not in (done.stdout + done.stderr).upper()

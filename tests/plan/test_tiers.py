@@ -92,7 +92,7 @@ def requests(monkeypatch, tmp_path, trio):
     asked = []
     monkeypatch.setenv("KNN_SPECIALISE", "auto")
     monkeypatch.setenv("KNN_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr("knn.plan.background.start", lambda new: not asked.extend(new))
+    monkeypatch.setattr("knn.plan.background.start", asked.extend)
     monkeypatch.setattr(tiers, "_requests", {})
     return asked
 

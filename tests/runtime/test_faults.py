@@ -103,6 +103,15 @@ def test_what_fails_twice_is_left_alone_for_a_while(spoil, monkeypatch):
     assert used(index)[1] == "tree"
 
 
+def test_all_the_bands_of_a_call_share_one_try(spoil):
+    mend, index = spoil(VectorTree), knn.Index(POINTS - 0.5, metric="inner_product")
+    index.search(POINTS, 9)
+    assert len(index._search.snapshot.segments) > 2 and len(spoil.tries) == 1
+    mend()
+    index.search(POINTS, 9)
+    assert not index.executor.shards[0].site.faults.programs
+
+
 def test_a_named_kernel_that_fails_leaves_the_device_to_others(spoil):
     spoil(Simd)
     with pytest.raises(knn.DeviceError, match="cannot build"):

@@ -1,6 +1,10 @@
 """An index that is added to and removed from answers as a fresh one of its live rows would."""
 
+import gc
+import itertools
 import pickle
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +13,7 @@ import pytest
 
 import knn
 from knn.arrays import is_mapped
+from knn.points.snapshot import Snapshot
 from knn.search.resident import Resident
 from tests.support.searching import KERNELS
 from tests.support.truth import check, true_distances
@@ -165,6 +170,80 @@ def test_bad_input_changes_nothing(rng, change, cause):
         change(index)
     assert len(index) == 3 and index.search([0, 0], 3)[1].tolist() == [0, 1, 2]
     assert index.add([9, 9]).tolist() == [4]
+
+
+@pytest.mark.parametrize("count", [3, 150], ids=["appended", "built again"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+def test_a_change_that_is_interrupted_at_any_call_changes_nothing(rng, metric, count):
+    points = rng.normal(size=(100 + count + 3, 3))
+    index, alive = knn.Index(points[:100], metric=metric), np.arange(len(points)) < 100
+    index.remove(5)
+    alive[5] = False
+
+    def until_done(change):
+        """Runs it again and again, each time with one more call before Ctrl-C."""
+        before = index._search
+        for allowed in itertools.count():
+            calls = itertools.count()
+
+            def trace(*_, calls=calls, allowed=allowed):
+                if next(calls) == allowed:
+                    raise KeyboardInterrupt
+
+            sys.settrace(trace)
+            try:
+                return change()
+            except KeyboardInterrupt:
+                assert index._search is before
+            finally:
+                sys.settrace(None)
+            if allowed % 16 == 0:
+                like_fresh(index, points, alive, points[:4], 3, metric=metric)
+
+    assert until_done(lambda: index.add(points[100:-3]))[0] == 100
+    alive[100:-3] = True
+    until_done(lambda: index.remove([0, 101]))
+    assert index.add(points[-3:]).tolist() == [*range(len(points) - 3, len(points))]
+    alive[[0, 101]], alive[-3:] = False, True
+    like_fresh(index, points, alive, points, 3, metric=metric)
+
+
+def test_neither_a_search_nor_a_change_waits_for_a_search(rng, device, monkeypatch):
+    points, inside, done = rng.random((300, 2)), threading.Event(), threading.Event()
+    index, launch = knn.Index(points, kernel="simd"), device.launch
+
+    def held(*given, **values):
+        if not inside.is_set():
+            inside.set()
+            assert done.wait(30)
+        return launch(*given, **values)
+
+    monkeypatch.setattr(device, "launch", held)
+    with ThreadPoolExecutor(1) as thread:
+        first = thread.submit(index.search, [7, 7], 1)
+        inside.wait(30)
+        before = index.search([7, 7], 1)[1]
+        index.add([7, 7])
+        assert index.search([7, 7], 1)[1] == 300
+        done.set()
+    assert first.result()[1] == before
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+def test_a_dropped_index_is_freed_without_the_collector(rng, metric):
+    points = rng.integers(0, 3, (9000, 4))
+    knn.Index(points, metric=metric).search(points[:900], 3)  # for the imports
+    gc.collect()
+    gc.disable()
+    try:
+        index = knn.Index(points, metric=metric)
+        index.remove(0)
+        for queries in (points[:900], points[:1], points[:1]):
+            index.search(queries, 3)
+        del index
+        assert not any(isinstance(each, Resident | Snapshot) for each in gc.get_objects(0))
+    finally:
+        gc.enable()
 
 
 def test_a_search_sees_a_change_whole_or_not_at_all(rng):

@@ -49,6 +49,14 @@ def test_a_radius_beside_huge_points(rng):
     assert index.search_radius([[0, 0]], 1.5)[1].tolist() == [0, 1]
 
 
+def test_a_distance_does_not_depend_on_k(rng):
+    grid = np.indices((100, 100)).reshape(2, -1).T + np.array([500_000, 4_000_000])
+    index, query = knn.Index(grid), [500_040, 4_000_013.03]
+    (distance,) = {index.search(query, k)[0][0] for k in (1, 2, 9, 60, 600)}
+    assert distance == pytest.approx(0.03)
+    assert len(index.search_radius(query, distance)[1]) == index.count_radius(query, distance) == 1
+
+
 def survey(rng, count):
     return rng.random((count, 3)) * [100, 100, 10] + [500_000, 5_400_000, 300]
 
@@ -103,6 +111,14 @@ def test_any_mix_of_offsets_scales_fill_values_and_types(device, seed):
         alone = index.search(queries[row : row + 1], k)
         np.testing.assert_array_equal(alone[1][0], found[1][row])
         np.testing.assert_array_equal(alone[0][0], found[0][row])
+    wider = index.search(queries, min(n, 3 * k + 40))
+    for (distances, rows), (all_distances, all_rows) in zip(
+        zip(*found, strict=True), zip(*wider, strict=True), strict=True
+    ):
+        _, here, there = np.intersect1d(rows, all_rows, return_indices=True)
+        np.testing.assert_allclose(
+            distances[here], all_distances[there], 2e-6 * (metric.get("p") == 1.5)
+        )
     capped = knn.Index(points, **metric, memory="200K").search(queries, k)
     np.testing.assert_array_equal(capped, found)
 

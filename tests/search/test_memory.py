@@ -29,7 +29,7 @@ from tests.support.cutting import (
 )
 from tests.support.devices import copying
 from tests.support.programs import ROOT
-from tests.support.searching import KERNELS, search_for, shard_for
+from tests.support.searching import KERNELS, placement_for, search_for
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -230,8 +230,8 @@ def test_no_kernel_meets_2_to_the_31_neighbours(monkeypatch):
 def test_rows_near_2_to_the_31_keep_their_numbers(device):
     n, queries = 2_000_000_000, tied(0, 4)[1]
     points = np.broadcast_to(np.zeros(D, np.float32), (n, D))
-    shard, segments = shard_for(device, points, "simd", 48 << 10)
-    keys = shard.search(segments, Batch(queries, Shape(D, K)), (n - 1000, n))
+    placement = placement_for(device, points, "simd", 48 << 10)
+    keys = placement.search(Batch(queries, Shape(D, K)), (n - 1000, n))
     assert rows_of(keys).tolist() == [list(range(n - 1000, n - 1000 + K))] * 4
 
 

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import knn
+from knn.metrics.inner_product import InnerProduct
+from tests.support.cutting import peak_bytes
 from tests.support.searching import KERNELS
 from tests.support.truth import check
 
@@ -45,6 +47,39 @@ def test_products_that_are_negative_tied_or_zero(rng):
     has_largest_products(np.eye(40)[rng.integers(0, 40, 900)], np.eye(40), 60)
     has_largest_products(np.zeros((20, 3)), rng.random((4, 3)), 20)
     has_largest_products(rng.normal(size=(50, 1)), rng.normal(size=(9, 1)), 50)
+
+
+TIED = {
+    "one-hot": lambda rng, count: np.eye(16)[rng.integers(0, 16, count)],
+    "copies": lambda rng, count: rng.normal(size=(3, 16))[rng.integers(0, 3, count)],
+    "zero": lambda rng, count: rng.normal(size=(count, 16)) * ((np.arange(16) < 8) ^ (count < 99)),
+    "signs": lambda rng, count: rng.choice([-1, 0, 0, 0, 0, 0, 0, 0, 1], (count, 16)),
+    "flags": lambda rng, count: rng.random((count, 16)) < 0.15,
+}
+
+
+@pytest.mark.parametrize("scale", [1, 1e-310])
+@pytest.mark.parametrize("kind", TIED)
+def test_tied_products_are_not_multiplied_one_by_one(rng, kind, scale, monkeypatch):
+    points, queries = TIED[kind](rng, 20_000) * scale, TIED[kind](rng, 40)
+    pairs, exact = [], InnerProduct.exact
+    monkeypatch.setattr(InnerProduct, "exact", lambda *a: pairs.append(len(a[1])) or exact(*a))
+    if scale == 1:
+        has_largest_products(points, queries, 5)
+        assert sum(pairs) < 400 * len(queries)
+        has_largest_products(points, queries, 5, where=rng.random(len(points)) < 0.5)
+    else:  # where products underflow, their own rounding is all that there is to go by
+        index = knn.Index(points[:3000], metric="inner_product")
+        every = index.search(queries, 3000)[1]
+        np.testing.assert_array_equal(index.search(queries, 5)[1], every[:, :5])
+
+
+def test_products_under_a_cap_name_their_kernel_and_keep_within_it(rng):
+    points, queries = unequal(rng, 60_000, 16), unequal(rng, 300, 16)
+    index = knn.Index(points, metric="inner_product", memory="1M", kernel="simd")
+    assert peak_bytes(lambda: index.search(queries, 5)) < 3 << 20 < points.nbytes
+    index = has_largest_products(points, queries[:9], 5, memory="1M")
+    assert len(index.executor.used.kernels) == 1
 
 
 def test_products_that_float32_would_lose(rng):

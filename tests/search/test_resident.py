@@ -16,7 +16,7 @@ from knn.plan.batch import Batch
 from knn.runtime import reference
 from knn.search import variants
 from knn.search.resident import Resident
-from tests.support.searching import KERNELS, search_for, shard_for
+from tests.support.searching import KERNELS, placement_for, search_for
 
 SHAPE = Shape(37, 20)
 
@@ -116,7 +116,7 @@ def test_the_budget_holds_when_the_plan_changes(crowded, following):
             assert search.snapshot.values.nbytes + tracemalloc.get_traced_memory()[0] < 32 << 20
     finally:
         tracemalloc.stop()
-    assert search.executor._crew.shards[0].holds(search.snapshot.segments)
+    assert search.executor.shards[0].place(search.snapshot.segments).stays
 
 
 def test_the_planner_knows_which_layouts_were_forced_out(crowded, following):
@@ -134,5 +134,4 @@ def test_the_planner_knows_which_layouts_were_forced_out(crowded, following):
 def test_a_named_kernel_with_a_large_layout_gets_smaller_blocks(device):
     points = np.zeros((10_000, 3), np.float32)
     for kernel, stay in [("tree", True), ("project128", False)]:
-        shard, segments = shard_for(device, points, kernel, 1 << 20)
-        assert shard.holds(segments) == stay
+        assert placement_for(device, points, kernel, 1 << 20).stays == stay

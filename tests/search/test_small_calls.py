@@ -9,6 +9,7 @@ import knn
 from codegen.shape import Shape
 from knn.runtime import reference
 from knn.runtime.keys import rows_of, values_of
+from knn.search.launchers import cells
 from tests.support.devices import copying
 from tests.support.searching import KERNELS
 
@@ -47,6 +48,15 @@ def test_later_calls_make_no_plan_and_no_buffer(device, monkeypatch):
     assert made == []
 
 
+def test_cells_are_made_anew_for_far_more_queries(device, monkeypatch):
+    points = np.random.default_rng(0).random((40_000, 8), np.float32)
+    index, made, build = knn.Index(points, kernel="cells"), [], cells._build
+    monkeypatch.setattr(cells, "_build", lambda run, cells: made.append(cells) or build(run, cells))
+    for q in (1, 30, 3000, 3100, 1):
+        assert (index.search(points[:q], 1)[1][:, 0] == np.arange(q)).all()
+    assert len(made) == 2 and made[0] < 80 <= made[1]
+
+
 def test_a_repeated_call_is_still_checked(device):
     index, query = knn.Index(POINTS), QUERIES[:1].copy()
     for _ in range(9):
@@ -74,5 +84,5 @@ def test_one_query_over_many_points_reads_codes_on_every_core(device):
     for row in range(4):
         assert index.search(points[row : row + 1], 10)[1][0, 0] == row
     if device.target.isa == "x86":
-        kernel, variant = index.executor._crew.shards[0].used
+        kernel, variant = index.executor.shards[0].site.used
         assert kernel.name == "sweep8" and variant.shares(len(points), 1, 4) == 4

@@ -23,10 +23,10 @@ def search_for(points, *, p=None, device=None, **options):
     return PreparedSearch(executor, snapshot)
 
 
-def shard_for(device, points, kernel=None, cap=None):
-    """The one shard of an executor, and the points as its segments."""
+def placement_for(device, points, kernel=None, cap=None):
+    """The points' placement on one device."""
     search = search_for(points, kernel=kernel, memory=cap, device=device.address)
-    return search.executor._crew.shards[0], search.snapshot.segments
+    return search.executor.shards[0].place(search.snapshot.segments)
 
 
 def launch(device, variant, points, queries, on_progress=float):

@@ -21,6 +21,8 @@ from knn.runtime.programs import Usage
 from knn.system.cores import cores
 from knn.system.memory import physical_memory
 
+REAL = float, np.floating
+
 
 class NativeDevice(Device):
     name = address = "native"
@@ -72,15 +74,15 @@ class NativeDevice(Device):
 
     def _run(self, library: CDLL, order: bytes, groups: int) -> None:
         start = perf_counter()
-        team.launch(library, order, min(groups, cores()) if groups > 1 else 1)
+        team.launch(library, order, groups)
         self.usage.kernel_s += perf_counter() - start
 
 
 def _launch_order(fields: list[Argument]) -> bytes:
     """The struct of that name in templates/native/launch.mako."""
-    codes = "".join("d" if isinstance(field, float | np.floating) else "q" for field in fields)
-    words = (field.handle if isinstance(field, Buffer) else field for field in fields)
-    return struct.pack(codes, *(0 if word is None else word for word in words))
+    words = [field.handle if type(field) is Buffer else field or 0 for field in fields]
+    codes = ["d" if isinstance(field, REAL) else "q" for field in fields]
+    return struct.pack("".join(codes), *words)
 
 
 @cache

@@ -9,6 +9,8 @@ import os
 from ctypes import c_char_p, c_int, c_size_t, c_ulong, c_void_p
 from typing import Any
 
+from codegen.shape import clamp
+from knn.system.cores import cores
 from knn.system.forks import in_each_child
 
 STACK_BYTES = 2 << 20  # four of the largest frames
@@ -60,18 +62,22 @@ class Team:
 
 
 _idle: list[Team] = []
+_busy: set[Team] = set()
 in_each_child(_idle.clear)  # their threads are not inherited
+in_each_child(_busy.clear)
 
 
-def launch(library: ctypes.CDLL, order: bytes, members: int) -> None:
-    """Has an idle team carry out a LaunchOrder."""
+def launch(library: ctypes.CDLL, order: bytes, groups: int) -> None:
+    """Has an idle team carry out a LaunchOrder. Launches that overlap divide the cores."""
     try:
         team = _idle.pop()
     except IndexError:
         team = Team(library)
     try:
-        team.launch(order, members)
+        _busy.add(team)
+        team.launch(order, clamp(cores() // len(_busy), 1, groups) if groups > 1 else 1)
     finally:
+        _busy.discard(team)
         _idle.append(team)
 
 

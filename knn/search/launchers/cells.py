@@ -41,15 +41,15 @@ def attempt(run: Run[Cells], queries: Floats, *, guess: bool) -> Attempt:
     order, cells = _places(run, built, asked), int(built["cells"])  # type: ignore[arg-type]
 
     most = min(variant.most_queries, family.PAIRS_IN_A_BLOCK // cells)
-    per_block = clamp(ceil_div(q, BLOCKS_PER_CORE * device.cores), 1, most)
-    items = min(device.cores, ceil_div(q, per_block))
+    per_block = clamp(ceil_div(q, BLOCKS_PER_CORE * run.cores), 1, most)
+    items = min(run.cores, ceil_div(q, per_block))
     counts = {"queries_at_once": items * per_block, "pairs": items * per_block * cells}
     keys, outcomes = aligned_empty((q, run.k), np.int64), aligned_empty((q,), np.int8)
     results = {"keys": device.output(keys), "outcomes": device.output(outcomes)}
     values = {**built, **results, "order": device.upload(order)}
     values |= {name: run.empty(name, **counts) for name in ("scratch", "bounds", "visits")}
     values["fillers"] = run.fillers(q)
-    for first, last in run.paced(q, BLOCKS_PER_CORE * per_block * device.cores):
+    for first, last in run.paced(q, BLOCKS_PER_CORE * per_block * run.cores):
         run.launch(
             "search", **values, points=run.resident.buffer, queries=source, query_codes=asked.codes,
             summaries=asked.summaries, first=first, last=last, work_items=items,

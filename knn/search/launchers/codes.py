@@ -81,7 +81,7 @@ def encode(
     run: Run[Coded], count: int, values: Arguments, group: int, *, are_queries: bool = False
 ) -> None:
     products = run.d * max(run.variant.components, 16)
-    step = max(1, PRODUCTS_PER_LAUNCH * run.device.cores // products)
+    step = max(1, PRODUCTS_PER_LAUNCH * run.cores // products)
     for first in range(0, count, step):
         span = {"first": first, "last": min(first + step, count)}
         run.launch("encode", **values, **span, group=group, are_queries=int(are_queries))

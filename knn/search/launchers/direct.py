@@ -16,7 +16,7 @@ def search(run: Run[Direct], queries: Floats) -> Keys:
     buffers = {"queries": device.upload(queries), "keys": device.output(keys)}
     buffers["fillers"] = run.fillers(len(queries))
     span = _span(run)
-    for first, last in run.paced(len(queries), run.variant.group * GROUPS_PER_CORE * device.cores):
+    for first, last in run.paced(len(queries), run.variant.group * GROUPS_PER_CORE * run.cores):
         for begin in range(0, run.n, span):
             ranges = {"begin": begin, "end": min(begin + span, run.n), "first": first, "last": last}
             run.launch("search", points=run.resident.buffer, **ranges, **buffers)

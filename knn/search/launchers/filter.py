@@ -35,15 +35,13 @@ def attempt(run: Run[Filter], queries: Floats, *, guess: bool) -> Attempt:
     device, variant, q = run.device, run.variant, len(queries)
     built = run.layout(codes.encode_points)
     values = built | codes.encode_queries(run, built, queries)
-    per_item = min(
-        variant.queries_per_item, round_up(ceil_div(q, device.cores), variant.query_panel)
-    )
-    items = min(device.cores, ceil_div(q, per_item))
+    per_item = min(variant.queries_per_item, round_up(ceil_div(q, run.cores), variant.query_panel))
+    items = min(run.cores, ceil_div(q, per_item))
     scratch = run.empty("scratch", queries_at_once=items * min(per_item, q))
     keys, outcomes = aligned_empty((q, run.slots), np.int64), aligned_empty((q,), np.int8)
     results = {"keys": device.output(keys), "outcomes": device.output(outcomes)}
     values["fillers"] = run.fillers(q)
-    for first, last in run.paced(q, per_item * device.cores):
+    for first, last in run.paced(q, per_item * run.cores):
         run.launch(
             "search", **values, **results, points=run.resident.buffer, first=first, last=last,
             work_items=items, per_block=per_item, blocks_taken=device.zeros(4), scratch=scratch,

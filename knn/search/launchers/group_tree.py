@@ -20,7 +20,7 @@ PARTS = 4  # of the queries; the keys of each come down while the next is search
 
 def search(run: Run[GroupTree], queries: Floats) -> Keys:
     device, tree = run.device, run.layout(build)
-    quantum, leaves = QUERIES_PER_CORE * device.cores, ceil_div(run.n, run.variant.leaf)
+    quantum, leaves = QUERIES_PER_CORE * run.cores, ceil_div(run.n, run.variant.leaf)
     uncounted = Run(run.variant, run.resident)
 
     def bring(part: Floats) -> Arguments:

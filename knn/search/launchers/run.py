@@ -41,10 +41,10 @@ class Run(Generic[F]):
     ) -> None:
         self.upper_bounds, self.allowed, self.is_continued = upper_bounds, allowed, is_continued
         self.variant, self.resident, self.on_progress = variant, resident, on_progress
-        self.device = resident.device
+        self.device, self.cores = resident.device, resident.device.cores
         self.n, self.d, self.k = len(resident.points), variant.shape.d, variant.shape.k
         self.slots = max(self.k, 1)  # of a query's result: its keys, or a count where k is 0
-        self.longest_launch = SAFE_COORDINATES_PER_CORE * self.device.cores
+        self.longest_launch = SAFE_COORDINATES_PER_CORE * self.cores
         flags = None if allowed is None else self.device.upload(allowed)
         self._usual: Arguments = {"n": self.n, "d": self.d, "k": self.k, "allowed": flags}
 

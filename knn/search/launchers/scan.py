@@ -17,7 +17,7 @@ POINTS_PER_NEIGHBOUR = 128
 
 def search(run: Run[Scan], queries: Floats) -> Keys:
     variant, n, k, built = run.variant, run.n, run.k, run.layout(panels.arrange_points)
-    groups = GROUPS_PER_CORE * run.device.cores  # fill the device, and shares never overfill it
+    groups = GROUPS_PER_CORE * run.cores  # fill the device, and shares never overfill it
     most, lists = groups * variant.query_panel, run.empty("lists", work_groups=groups)
     most_shares = n // max(POINTS_PER_NEIGHBOUR * k, variant.tile) if variant.split else 1
     # A work-group is no faster for having the device to itself, and any point may be inserted.

@@ -18,11 +18,11 @@ MOST_BOUND_POINTS = 2 * FEWEST_POINTS_PER_CORE  # one core takes them all
 def search(run: Run[Simd], queries: Floats) -> Keys:
     device, q, per_item = run.device, len(queries), run.variant.queries_per_item
     most_shares = run.n // max(FEWEST_POINTS_PER_CORE, run.k) if run.k else 1
-    shares = clamp(device.cores // ceil_div(q, per_item), 1, most_shares)
+    shares = clamp(run.cores // ceil_div(q, per_item), 1, most_shares)
     keys = aligned_empty((shares, q, run.slots), np.int64)
     panels, result = device.upload(in_panels(queries, run.variant.query_panel)), device.output(keys)
     fillers = run.fillers(q)
-    for first, last in run.paced(q, per_item * device.cores):
+    for first, last in run.paced(q, per_item * run.cores):
         run.launch(
             "search", points=run.resident.buffer, shares=shares, span=ceil_div(run.n, shares),
             queries=panels, q=q, first=first, last=last, fillers=fillers, keys=result,

@@ -12,7 +12,7 @@ from knn.search.launchers.run import BoundSearch, Run
 
 
 def search(run: Run[Sweep], queries: Floats) -> Keys:
-    most = min(len(queries), run.variant.queries_per_item * run.device.cores)
+    most = min(len(queries), run.variant.queries_per_item * run.cores)
     some, upper_bounds, found = bind(run, most), run.upper_bounds, []
     for part in starmap(slice, run.paced(len(queries), most, fixed=True)):
         found.append(
@@ -23,7 +23,7 @@ def search(run: Run[Sweep], queries: Floats) -> Keys:
 
 def bind(run: Run[Sweep], most: int) -> BoundSearch:
     variant, k, built = run.variant, run.k, run.layout(codes.encode_points)
-    shares = variant.shares(run.n, most, run.device.cores)
+    shares = variant.shares(run.n, most, run.cores)
     scratch = {name: run.empty(name, lists=most * shares) for name in variant.recipe.scratch}
     launch = run.bind(
         most, shares, **built, **scratch, points=run.resident.buffer, shares=shares,

@@ -28,7 +28,7 @@ def search(run: Run[Tree], queries: Floats) -> Keys:
     source, result = device.upload(queries), device.output(keys)
     order = device.upload(_by_home(run, tree["cuts"], source, q))
     values = {"queries": source, "order": order, "fillers": run.fillers(q), "keys": result}
-    for first, last in run.paced(q, QUERIES_PER_CORE * device.cores):
+    for first, last in run.paced(q, QUERIES_PER_CORE * run.cores):
         run.launch("search", **tree, **values, first=first, last=last)
     device.download(keys, result)
     return keys if run.variant.sorts else in_order(keys)
@@ -64,7 +64,7 @@ def _split(run: Run[Tree], values: Arguments) -> Buffer:
     span = max(1 << (run.n - 1).bit_length(), 2 * leaf)
     while span > leaf:
         nodes = ceil_div(run.n, span)
-        plenty = nodes >= SUBTREES_PER_CORE * run.device.cores and span <= MOST_SUBTREE_POINTS
+        plenty = nodes >= SUBTREES_PER_CORE * run.cores and span <= MOST_SUBTREE_POINTS
         stop = leaf if plenty else span // 2
         sizes = {"span": np.int64(span), "stop": np.int64(stop)}
         run.launch("split", **values, **sizes, nodes=nodes, order=order)
