@@ -43,6 +43,7 @@ fuzz: test-tools
 	$(IN_SOURCE) -m tests.fuzz $(ARGS)
 
 registers: test-tools
+	$(IN_SOURCE) -m bench.nvidia
 	$(IN_SOURCE) -m bench.registers $(ARGS)
 
 counts:
@@ -60,7 +61,8 @@ report:
 
 dist:
 	$(INSTALL) --extra core
-	$(IN_SOURCE) -m tools.dist --login "$(LOGIN)" $(if $(filter-out 0,$(WHEELS)),--wheels)
+	$(IN_SOURCE) -m tools.dist --login "$(LOGIN)" $(if $(filter 0,$(WHEELS)),--no-wheels) \
+		$(if $(LAB_PYTHON),--python "$(LAB_PYTHON)")
 
 clean:
 	$(INSTALL) --clean

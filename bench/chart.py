@@ -1,4 +1,4 @@
-"""Draws the ladder's speed-ups for the report."""
+"""Draws the ladder's speed-ups."""
 
 from pathlib import Path
 from typing import Any

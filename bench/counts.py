@@ -16,7 +16,6 @@ import click
 
 from bench import report
 from bench.jobs import JOBS, Job
-from bench.ladder import RUNGS
 from bench.timing import markdown, save
 from codegen.kernels import kernels
 from codegen.shape import Shape
@@ -28,13 +27,15 @@ from knn.search.resident import Resident
 from knn.system.cores import cores
 
 NAMES = "d3", "d16"
+RUNGS = [kernel.name for kernel in kernels("gpu") if kernel.name != "sweep-gpu"]  # for batches
 N, Q = 16_384, 256  # the simulator is slow; these queries fill the largest work-group
 # Oclgrind would call the helpers that a driver inlines.
 OCLGRIND = "oclgrind", "--inst-counts", "--build-options", "-Dinline=__attribute__((always_inline))"
 LINE = re.compile(r"^ *(\d+) - (.*?)(?: \((\d+) bytes\))?$", re.MULTILINE)
 COLUMNS = {
     "instructions": "instructions", "fma": "float multiply-adds", "loads": "loads and stores",
-    "global": "global bytes", "local": "local bytes", "layout": "layout, per point",
+    "global": "global bytes", "local": "local bytes", "merge": "instructions of `merge`",
+    "layout": "layout, per point",
 }  # fmt: skip
 BUILT = "The layout is built."
 
@@ -69,6 +70,9 @@ def summed(report: str) -> Counter[str]:
         if size and (space := what.split()[1]) != "private":
             totals["loads"] += int(count)
             totals[space] += int(size)
+    for launch in report.split("Instructions executed for kernel "):
+        if launch.startswith("'merge'"):
+            totals["merge"] += sum(int(n) for n, what, _ in LINE.findall(launch) if what != "phi")
     return totals
 
 
@@ -112,9 +116,8 @@ def main() -> None:
         with ThreadPoolExecutor(cores()) as pool:
             found = dict(zip(RUNGS, pool.map(partial(counted, job), RUNGS), strict=True))
         figures["jobs"].append({"n": N, "q": Q, "d": job.d, "k": job.k, "kernels": found})
-    save("counts", figures)
-    print(table({"device": Selection().best.name, "figures": figures}))
-    report.refill(report.REPORT)
+    print(table(save("counts", figures)))
+    report.refill(report.GPU_PAGE)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
 """Runs the contract's suite, the ladder and the benchmark on a GPU, and refills the report.
 
+A kernel that fails a test is not timed, and the others are.
+
 On a CPU it is a rehearsal: the same steps on smaller jobs, whose times count for nothing.
 It needs no network. PyTorch, FAISS and cuVS are the peers, where they are installed.
 """
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -15,18 +18,19 @@ import click
 import numpy as np
 
 import knn
-from bench import gpu_peers, ladder, report
+from bench import gpu_peers, ladder, report, techniques
 from bench.jobs import JOBS, Job
 from bench.timing import hold_to, interleaved, markdown, save
 from examples import fashion_mnist
 from knn.runtime.device import Device
-from knn.runtime.devices import Selection
 
 NAMES = ("d3", "d5", "d8", "d16", "d30", "clusters", "k100", "d96", "d128", "fashion")
 SUITE = (
-    sys.executable, "-m", "pytest", "-q", "-k", " or ".join([*ladder.RUNGS, "test_gpu_kernels"]),
+    sys.executable, "-m", "pytest", "-q", "-rfE",
+    "-k", " or ".join([*ladder.RUNGS, "test_gpu_kernels"]),
     "tests/search/test_contract.py", "tests/codegen/test_gpu_kernels.py",
 )  # fmt: skip
+TESTS_FAILED = 1  # as the status of pytest
 REHEARSAL = 20_000, 256  # n and q
 PATIENCE = 2  # seconds; a search that takes longer is timed only once
 PEAK_FROM = 96  # dimensions, from which half of the peak is a target
@@ -34,15 +38,20 @@ PEAK_FROM = 96  # dimensions, from which half of the peak is a target
 LANES = {(3, 0): 192, (3, 5): 192, (3, 7): 192, (6, 0): 64, (7, 0): 64, (7, 5): 64, (8, 0): 64}
 
 
-def contract() -> str:
-    """pytest's summary of the GPU kernels' tests. They build for minutes, so progress is shown."""
-    line = ""
+def contract() -> tuple[str, set[str]]:
+    """pytest's summary of the GPU kernels' tests, and the kernels that a failure names.
+
+    They build for minutes, so progress is shown.
+    """
+    line, failed = "", set()
     with subprocess.Popen(SUITE, cwd=report.ROOT, stdout=subprocess.PIPE, text=True) as suite:
         for line in suite.stdout or ():
             print(line, end="", flush=True)
-    if suite.returncode:
-        raise click.ClickException("the contract's suite failed, so nothing was timed")
-    return line.split(",")[0].split(" in ")[0]
+            if test := re.match(r"(?:FAILED|ERROR) (\S+)", line):
+                failed |= {name for name in ladder.RUNGS if name in test[1]}
+    if suite.returncode not in (0, TESTS_FAILED) or "naive" in failed or "passed" not in line:
+        raise click.ClickException("the suite failed for the baseline, so nothing was timed")
+    return ", ".join(re.findall(r"\d+ (?:passed|failed|errors?)", line)), failed
 
 
 def float32_peak(device: Device) -> float | None:
@@ -54,18 +63,22 @@ def float32_peak(device: Device) -> float | None:
     return 2e6 * lanes * device.cores * card.max_clock_frequency
 
 
-def measure(job: Job, device: Device, peers: dict[str, gpu_peers.Search]) -> dict[str, Any]:
+def measure(
+    job: Job, device: Device, peers: dict[str, gpu_peers.Search], failed: set[str]
+) -> dict[str, Any]:
     """Seconds from arrays on the host to answers on the host, and those of our kernels alone."""
     points, queries = job.arrays()
     if device.target.kind != "gpu":
         points, queries = points[: REHEARSAL[0]], queries[: REHEARSAL[1]]
     figures: dict[str, Any] = {"n": len(points), "q": len(queries), "d": job.d, "k": job.k}
-    for name in (None, "matrix"):
+    for name in (None,) if "matrix" in failed else (None, "matrix"):
         for _ in range(2):  # the first run builds
             before, index = device.usage.kernel_s, knn.Index(points, kernel=name)
             index.search(queries, job.k)
         figures[f"{name or 'kernel'}_s"] = device.usage.kernel_s - before
         figures.setdefault("kernel", index.executor.used.kernels[0])
+    if figures["kernel"] in failed:
+        raise click.ClickException(f"its kernel, {figures['kernel']}, failed a test")
 
     def ours() -> Any:
         return knn.Index(points).search(queries, job.k)
@@ -100,7 +113,8 @@ def no_farther(points: Any, queries: Any, ours: Any, theirs: Any) -> bool:
 
 def rates(job: dict[str, Any]) -> list[float]:
     """The operations a second of the planner's kernel and of `matrix`, as brute force counts."""
-    return [2 * job["n"] * job["q"] * job["d"] / job[key] for key in ("kernel_s", "matrix_s")]
+    operations = 2 * job["n"] * job["q"] * job["d"]
+    return [operations / job[key] for key in ("kernel_s", "matrix_s") if key in job]
 
 
 def lead(job: dict[str, Any]) -> float:
@@ -154,22 +168,28 @@ def table(record: dict[str, Any]) -> str:
 @click.option("--peak", type=float, metavar="TFLOPS", help="The card's float32 peak.")
 def main(spec: str | None, peak: float | None) -> None:
     start = time.perf_counter()
-    if not Selection(spec).working:
-        raise click.ClickException("there is no OpenCL device; see `knn-gen devices`")
-    device = Selection(spec).best
+    device = ladder.device(spec)
     kind, os.environ["KNN_DEVICE"] = device.target.kind, device.address
     print(
         f"{'Checking' if kind == 'gpu' else 'No GPU, so rehearsing on'} {device.name}", flush=True
     )
 
     peak = 1e12 * peak if peak else float32_peak(device)
-    figures = {"kind": kind, "peak": peak, "contract": contract(), "jobs": {}}
-    ladder.run()
+    summary, failed = contract()
+    figures = {"kind": kind, "peak": peak, "contract": summary, "jobs": {}}
+    ladder.run(failed)
+    techniques.run(failed)
     peers = gpu_peers.installed(kind)
     for name in NAMES:
         if name != "fashion" or fashion_mnist.FOLDER.exists():
             print(f"the job {name}", file=sys.stderr)
-            figures["jobs"][name] = measure(JOBS[name], device, peers)
+            try:
+                found = measure(JOBS[name], device, peers, failed)
+            except (knn.KnnError, click.ClickException) as error:
+                print(f"{name} is left out: {error}", file=sys.stderr)
+                summary += f", {name} left out"
+                continue
+            figures["jobs"][name] = found
             save("gpu_check", figures)
     print(results(figures))
     if kind == "gpu":
@@ -177,6 +197,8 @@ def main(spec: str | None, peak: float | None) -> None:
 
     report.renew_report()
     print(f"Done in {time.perf_counter() - start:.0f} s. The figures are in bench/results.")
+    if not re.fullmatch(r"\d+ passed", summary):
+        raise click.ClickException(f"{summary}; not timed: {', '.join(sorted(failed)) or 'none'}")
 
 
 if __name__ == "__main__":

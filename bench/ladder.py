@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ import click
 from bench.jobs import JOBS, Job
 from bench.timing import markdown, save
 from codegen.kernels import kernels
+from knn.plan.planner import kernel_named
+from knn.runtime.device import Device
 from knn.runtime.devices import Selection
 
 ROOT = Path(__file__).parent.parent
@@ -41,11 +44,16 @@ def jobs(kind: str) -> list[Job]:
     ]
 
 
+def device(spec: str | None = None) -> Device:
+    """The best that runs a GPU's kernels."""
+    return Selection(spec).for_kernel(kernel_named("blocked")).best
+
+
 def classify(file: Path, name: str) -> tuple[dict[str, Any], bytes]:
     """One run's statistics, with the seconds of the whole process, and its output."""
     with tempfile.TemporaryDirectory() as folder:
         output, stats = Path(folder, "out"), Path(folder, "stats")
-        options = ["--device", Selection().best.address, "--stats", str(stats)]
+        options = ["--device", device().address, "--stats", str(stats)]
         options += [] if name == PLANNED else ["--kernel", name]
         start = time.perf_counter()
         specialised = os.environ | {"KNN_SPECIALISE": "now"}
@@ -57,17 +65,17 @@ def classify(file: Path, name: str) -> tuple[dict[str, Any], bytes]:
         return json.loads(stats.read_text()) | {"program_s": seconds}, output.read_bytes()
 
 
-def warm(job: Job) -> None:
+def warm(job: Job, rungs: list[str]) -> None:
     """Builds and launches all that the timed runs need."""
     small = replace(job, n=1000, q=100).file()
-    for name in RUNGS:
+    for name in rungs:
         classify(small, name)
     classify(job.file(), PLANNED)
 
 
-def measure(job: Job) -> dict[str, Any]:
+def measure(job: Job, rungs: list[str]) -> dict[str, Any]:
     """Each kernel's median times. They take turns, and all must write the same labels."""
-    runs: dict[str, list[dict[str, Any]]] = {name: [] for name in (*RUNGS, PLANNED)}
+    runs: dict[str, list[dict[str, Any]]] = {name: [] for name in (*rungs, PLANNED)}
     expected = None
     for _ in range(ROUNDS):
         for name, done in runs.items():
@@ -116,18 +124,16 @@ def table(record: dict[str, Any]) -> str:
     return "\n\n".join(parts)
 
 
-def run() -> None:
-    if not Selection().working:
-        raise click.ClickException("there is no OpenCL device; see `knn-gen devices`")
-    kind = Selection().best.target.kind
+def run(left_out: Collection[str] = ()) -> None:
+    rungs = [name for name in RUNGS if name not in left_out]
+    kind = device().target.kind
     figures: dict[str, Any] = {"kind": kind, "jobs": []}
     for job in jobs(kind):  # all first, since small files use the parser only once it is built
-        warm(job)
+        warm(job, rungs)
     for job in jobs(kind):
         print(f"the ladder at d = {job.d}, k = {job.k}", file=sys.stderr)
-        figures["jobs"].append(measure(job))
-    save("ladder", figures)
-    print(table({"device": Selection().best.name, "figures": figures}))
+        figures["jobs"].append(measure(job, rungs))
+    print(table(save("ladder", figures, device())))
 
 
 main = click.command(help=__doc__)(run)

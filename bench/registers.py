@@ -1,164 +1,161 @@
-"""Compiles the default GPU kernels for NVIDIA, and prints registers, local memory and spills.
+"""Compiles the default GPU kernels with NVIDIA's own compiler, and prints what each takes.
 
-It needs no GPU: clang and libclc make PTX, and NVIDIA's ptxas assembles it. The driver has
-another front end, so take the figures as a guide. The exit status is 1 if a kernel keeps any
-private data in memory for d and k up to 32.
+It needs no card. The exit status is 1 if a kernel spills, keeps a private array in memory for d
+and k up to 32, or has too many registers for two work-groups on a multiprocessor.
 """
 
-import os
 import re
-import shutil
-import subprocess
-import sys
-import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from glob import glob
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
-from bench.timing import markdown, save
+from bench import nvidia, sass
+from bench.timing import hold_to, markdown, save
 from codegen.kernels import kernels
 from codegen.program import Program
 from codegen.shape import Shape
 from codegen.target import TARGETS
+from knn.system.cores import cores
 
-SPILL_FREE = 32  # the largest d and k that must not spill
-SHAPES = ((3, 5), (8, 16), (32, 32), (128, 100))
+ARCHITECTURES = "sm_61", "sm_70", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90"
+SHAPES = (3, 5), (20, 10), (32, 32), (128, 10), (784, 100)
+LONGEST_IN_REGISTERS = 32  # of rows and lists
+CORE_REGISTERS = 65_536  # of a multiprocessor
+SEARCHES = "search", "mark"  # the functions that compare queries with points
+MIXED = {"d": 128, "k": 10, "tier": "specialised"}  # where the hot loops are read
 # One entry of `ptxas -v`.
 FIGURES = re.compile(
     r"entry function '(?P<function>\w+)'.*?(?P<stack>\d+) bytes stack frame, "
-    r"(?P<spills>\d+) bytes spill stores.*?Used (?P<registers>\d+) registers(?P<rest>[^\n]*)",
+    r"(?P<spills>\d+) bytes spill stores.*?Used (?P<registers>\d+) registers"
+    r"(?:[^\n]*?(?P<local>\d+) bytes smem)?",
     re.DOTALL,
 )
+Row = dict[str, Any]
 
 
-class Usage(NamedTuple):
-    """What one kernel function takes. All but the registers are bytes."""
-
-    function: str
-    registers: int
-    local: int  # of a work-group
-    spills: int  # registers that did not fit
-    stack: int  # private arrays that did not become registers, and the spills
-
-
-class Tools(NamedTuple):
-    clang: str
-    libclc: str
-    ptxas: str
-
-
-def find_tools() -> Tools:
-    folders = [os.environ.get("PATH", ""), "/usr/local/cuda/bin"]
-    folders += [found for root in sys.path for found in glob(f"{root}/nvidia/*/bin")]
-    clang = shutil.which("clang-15") or shutil.which("clang")
-    libclc = next(iter(glob("/usr/*/clc/nvptx64--nvidiacl.bc")), None)
-    ptxas = shutil.which("ptxas", path=os.pathsep.join(folders))
-    if not (clang and libclc):
-        raise click.ClickException("clang or libclc is missing: apt install clang-15 libclc-15")
-    if not ptxas:
-        raise click.ClickException("ptxas is missing: pip install nvidia-cuda-nvcc")
-    return Tools(clang, libclc, ptxas)
+def measure(shapes: Iterable[Shape], architectures: Iterable[str]) -> list[Row]:
+    """A row for each function and architecture. A program that is shared appears once."""
+    programs: dict[str, tuple[Row, Program, dict[str, int]]] = {}
+    for name, variant in _variants(shapes):
+        tier = "general" if variant.shape.general else "specialised"
+        opening = {"kernel": name, "d": variant.shape.d, "k": variant.shape.k, "tier": tier}
+        for program in variant.programs:
+            own = (launch for launch in variant.recipe.launches if launch.program == program)
+            groups = {launch.function: launch.group for launch in own}
+            programs.setdefault(program.identity, (opening, program, groups))
+    jobs = [(*each, architecture) for each in programs.values() for architecture in architectures]
+    with ThreadPoolExecutor(cores()) as pool:
+        return [row for rows in pool.map(lambda job: _rows(*job), jobs) for row in rows]
 
 
-def to_ptx(source: str) -> str:
-    tools = find_tools()
-    return _run(
-        tools.clang, "-x", "cl", "-cl-std=CL1.2", "-O3", "-w", "-target", "nvptx64-nvidia-nvcl",
-        "-march=sm_70", "-Xclang", "-finclude-default-header", "-Xclang", "-mlink-builtin-bitcode",
-        "-Xclang", tools.libclc, "-S", "-", "-o", "-", source=source,
-    ).stdout  # fmt: skip
-
-
-def assemble(ptx: str, architecture: str) -> list[Usage]:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "kernel.ptx")
-        path.write_text(ptx)
-        command = find_tools().ptxas, "-v", f"-arch={architecture}", str(path), "-o", f"{path}.o"
-        log = _run(*command).stderr
-    usages = []
-    for match in FIGURES.finditer(log):
-        local = re.search(r"(\d+) bytes smem", match["rest"])
-        registers, spills, stack = (int(match[name]) for name in ("registers", "spills", "stack"))
-        usages.append(
-            Usage(match["function"], registers, int(local[1]) if local else 0, spills, stack)
-        )
-    if len(usages) != ptx.count(".entry "):
-        raise click.ClickException(f"cannot read the figures that ptxas printed:\n{log}")
-    return usages
-
-
-def measure(shapes: Iterable[Shape], architecture: str) -> list[dict[str, Any]]:
-    """A row for each function of each default GPU kernel. One that is shared appears once."""
-    programs: dict[str, tuple[str, Shape, Program]] = {}
+def _variants(shapes: Iterable[Shape]) -> Iterator[tuple[str, Any]]:
     for shape in shapes:
         for kernel in kernels("gpu"):
-            for program in kernel.default(shape, TARGETS["nvidia"]).programs:
-                programs.setdefault(program.identity, (kernel.name, shape, program))
-    sources = [program.render() for _, _, program in programs.values()]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = pool.map(lambda source: assemble(to_ptx(source), architecture), sources)
-    return [
-        {"kernel": name, "d": shape.d, "k": shape.k, **usage._asdict()}
-        for (name, shape, _), usages in zip(programs.values(), results, strict=True)
-        for usage in usages
-    ]
+            yield kernel.name, kernel.default(shape, TARGETS["nvidia"])
+            if kernel.has_general_tier:
+                yield kernel.name, kernel.general(shape, TARGETS["nvidia"])
 
 
-def spilling(rows: list[dict[str, Any]]) -> list[str]:
-    """The functions that use memory for private data where they must not."""
-    return [
-        f"{row['kernel']} {row['function']} at d = {row['d']}, k = {row['k']}"
-        for row in rows
-        if max(row["d"], row["k"]) <= SPILL_FREE and (row["spills"] or row["stack"])
-    ]
+def _rows(opening: Row, program: Program, groups: dict[str, int], architecture: str) -> list[Row]:
+    ptx = nvidia.to_ptx(program.render(), architecture)
+    # nvdisasm no longer reads what is older.
+    is_mixed = MIXED.items() <= opening.items() and architecture >= "sm_75"
+    log, listing = nvidia.assembled(ptx, architecture, with_listing=is_mixed)
+    rows = []
+    for match in FIGURES.finditer(log):
+        function = match["function"]
+        row = opening | {"function": function, "architecture": architecture}
+        row |= {name: int(match[name] or 0) for name in ("registers", "local", "spills", "stack")}
+        row["group"] = groups.get(function, 1)
+        if is_mixed and function in SEARCHES:
+            row["loop"] = dict(sass.hot_loop(listing, function))
+        rows.append(row)
+    if len(rows) != ptx.count(".entry "):
+        raise click.ClickException(f"cannot read the figures that ptxas printed:\n{log}")
+    return rows
+
+
+def fault(row: Row) -> str | None:
+    if row["spills"]:
+        return f"spills {row['spills']} bytes"
+    if row["stack"] and max(row["d"], row["k"]) <= LONGEST_IN_REGISTERS:
+        return "keeps a private array in memory"
+    if 2 * row["group"] * row["registers"] > CORE_REGISTERS:
+        return f"takes {row['registers']} registers"
+    return None
+
+
+def share(row: Row, kind: str) -> float:
+    return row["loop"].get(kind, 0) / sum(row["loop"].values())
+
+
+def worst(rows: list[Row]) -> list[Row]:
+    """For each function, the most that it takes on any architecture."""
+    names, found = ("kernel", "d", "k", "tier", "function"), {}
+    for row in rows:
+        own = found.setdefault(tuple(map(row.get, names)), {name: row[name] for name in names})
+        for name in ("registers", "local", "spills", "stack"):
+            own[name] = max(own.get(name, 0), row[name])
+    return list(found.values())
 
 
 def table(record: dict[str, Any]) -> str:
-    """The function that does each kernel's search, by shape."""
     figures = record["figures"]
-    cells: dict[str, dict[str, str]] = {}
-    for row in figures["rows"]:
-        if row["function"] in ("search", "mark"):
-            cell = f"{row['registers']} / {row['local']:,} / {row['spills']}"
-            cells.setdefault(f"`{row['kernel']}`", {})[f"d = {row['d']}, k = {row['k']}"] = cell
-    shapes = list(dict.fromkeys(shape for line in cells.values() for shape in line))
-    lines = [[name, *(line.get(shape, "same") for shape in shapes)] for name, line in cells.items()]
-    return (
-        f"{markdown(['kernel', *shapes], lines)}\n\n"
-        "Registers of a work-item / bytes of local memory / bytes spilled, "
-        f"from {figures['tools']} for {figures['architecture']}. "
-        f"Compiled on {record['device']}; nothing was run."
-    )
-
-
-def _run(*command: str, source: str | None = None) -> subprocess.CompletedProcess[str]:
-    done = subprocess.run(command, input=source, capture_output=True, text=True)
-    if done.returncode:
-        raise click.ClickException(f"{command[0]} failed:\n{done.stderr}")
-    return done
+    most: dict[str, dict[str, tuple[int, int, int]]] = {}
+    for row in figures["searches"]:
+        is_general = row["tier"] == "general"
+        column = "general" if is_general else f"d = {row['d']}, k = {row['k']}"
+        line, own = (
+            most.setdefault(row["kernel"], {}),
+            (row["registers"], row["local"], row["spills"]),
+        )
+        line[column] = max(line.get(column, own), own)
+    columns = sorted({name: None for line in most.values() for name in line}, key="general".__eq__)
+    usages = [
+        [f"`{kernel}`", *("{} / {:,} / {}".format(*line[c]) if c in line else "" for c in columns)]
+        for kernel, line in most.items()
+    ]
+    kinds = [*sass.KINDS, sass.OTHER]
+    loops = [
+        [f"`{row['kernel']}`", sum(row["loop"].values()), *(f"{share(row, k):.0%}" for k in kinds)]
+        for row in figures["loops"]
+        if row["architecture"] == "sm_86"
+    ]
+    return "\n\n".join([
+        markdown(["kernel", *columns], usages),
+        "Registers of a work-item / bytes of local memory / bytes spilled: the most on any of "
+        f"{', '.join(figures['architectures'])}. These are the hot loops at d = {MIXED['d']}, on "
+        "sm_86. A `dp4a` counts as a multiply-add.",
+        markdown(["kernel", "instructions", *kinds], loops),
+        f"Compiled by {figures['tools']}, on {record['device']}; nothing was run.",
+    ])  # fmt: skip
 
 
 @click.command(help=__doc__)
 @click.option(
     "--shape", "shapes", type=(click.IntRange(1), click.IntRange(1)), multiple=True, metavar="D K"
 )
-@click.option("--arch", default="sm_86", show_default=True, help="The architecture for ptxas.")
+@click.option("--arch", "architectures", multiple=True, default=ARCHITECTURES, show_default=True)
 @click.option("--keep", is_flag=True, help="Keep the figures for docs/gpu.md.")
-def main(shapes: tuple[tuple[int, int], ...], arch: str, keep: bool) -> None:
-    rows = measure([Shape(d, k) for d, k in shapes or SHAPES], arch)
-    for line in (rows[0], *(row.values() for row in rows)):
-        print("{:<11}{:>5}{:>5}  {:<12}{:>10}{:>8}{:>8}{:>8}".format(*line))
+def main(shapes: tuple[tuple[int, int], ...], architectures: tuple[str, ...], keep: bool) -> None:
+    rows = measure([Shape(d, k) for d, k in shapes or SHAPES], architectures)
+    functions, loops = worst(rows), [row for row in rows if "loop" in row]
+    for line in (functions[0], *(row.values() for row in functions)):
+        print("{:<11}{:>5}{:>5}  {:<12}{:<15}{:>10}{:>8}{:>8}{:>8}".format(*line))
+    for row in loops:
+        what, own = f"{row['kernel']} on {row['architecture']}", share(row, "multiply-adds")
+        print(f"{what}: {own:.0%} of the hot loop is multiply-adds")
+        if row["kernel"] in ("matrix", "filter-gpu"):
+            hold_to(0.85, f"the share of multiply-adds in {what}", own)
     if keep:
-        tools = find_tools()
-        release = re.findall(r"release ([\d.]+)", _run(tools.ptxas, "--version").stdout)[0]
-        names = f"{Path(tools.clang).name} and ptxas {release}"
-        save("registers", {"tools": names, "architecture": arch, "rows": rows})
-    if faults := spilling(rows):
-        raise click.ClickException(f"private data in memory: {'; '.join(faults)}")
+        searches = [row for row in functions if row["function"] in SEARCHES]
+        tools = {"tools": nvidia.versions(), "architectures": architectures}
+        save("registers", tools | {"searches": searches, "loops": loops})
+    place = "{kernel} {function} ({tier}) at d = {d}, k = {k} on {architecture}"
+    if faults := [f"{place.format(**row)} {fault(row)}" for row in rows if fault(row)]:
+        raise click.ClickException("\n".join(faults))
 
 
 if __name__ == "__main__":

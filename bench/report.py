@@ -1,4 +1,4 @@
-"""Measures the ladder, and renews the report's tables and chart from bench/results."""
+"""Measures the ladder and its techniques, and renews the tables and the chart that show them."""
 
 import json
 import re
@@ -14,6 +14,7 @@ from bench.timing import RESULTS
 ROOT = Path(__file__).parent.parent
 # A hand-in has it beside the source, and not within.
 REPORT = (ROOT if (ROOT / "report.md").exists() else ROOT.parent) / "report.md"
+GPU_PAGE = ROOT / "docs" / "gpu.md"
 TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -49,7 +50,7 @@ def refill(*paths: Path) -> None:
 
 
 def renew_report() -> None:
-    refill(REPORT)
+    refill(REPORT, GPU_PAGE)
     if not find_spec("matplotlib"):
         print("The chart is out of date: with matplotlib, run `make report ARGS=--kept`.")
     elif record := load("ladder"):
@@ -66,6 +67,7 @@ def main(tables: bool, kept: bool) -> None:
         return refill(*sorted({REPORT, *ROOT.glob("*.md"), *ROOT.glob("docs/*.md")}))
     if not kept:
         import_module("bench.ladder").run()
+        import_module("bench.techniques").run()
     renew_report()
 
 

@@ -11,7 +11,9 @@ KINDS = {
     "global memory": ("LDG", "STG"),
 }
 OTHER = "other"
-LINE = re.compile(r"^(?P<label>\.L_\w+):|/\*\w+\*/\s+(?:@\S+\s+)?(?P<name>[A-Z]\w*)(?P<rest>.*)", re.M)
+LINE = re.compile(
+    r"^(?P<label>\.L_\w+):|/\*\w+\*/\s+(?:@\S+\s+)?(?P<name>[A-Z]\w*)(?P<rest>.*)", re.M
+)
 
 
 def hot_loop(listing: str, function: str) -> Counter[str]:

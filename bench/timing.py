@@ -40,11 +40,11 @@ def interleaved(
     return {name: statistics.median(times) for name, times in seconds.items()}
 
 
-def machine() -> str:
-    """The default device, in words."""
+def machine(device: Any = None) -> str:
+    """A device in words, or else the default one."""
     from knn.runtime.devices import Selection
 
-    device = Selection().best
+    device = device or Selection().best
     name = processor() if device.name == "native" else device.name
     text = f"{name}, {device.cores} compute units"
     if device.target.kind == "cpu":
@@ -71,8 +71,9 @@ def hold_to(target: float, what: str, value: float, *, at_most: bool = False) ->
         print(f"missed: {what} is {value:.2f}, and the target {target:g}", file=sys.stderr)
 
 
-def save(name: str, figures: Any) -> None:
+def save(name: str, figures: Any, device: Any = None) -> dict[str, Any]:
     """Keeps a run's figures in bench/results, from which the documents' tables are made."""
-    record = {"device": machine(), "date": str(datetime.date.today()), "figures": figures}
+    record = {"device": machine(device), "date": str(datetime.date.today()), "figures": figures}
     os.makedirs(RESULTS, exist_ok=True)
     (RESULTS / f"{name}.json").write_text(json.dumps(record, indent=1) + "\n")
+    return record

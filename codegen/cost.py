@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from codegen.dots import Dot
 
 GPU_LANES = 128  # instructions that a compute unit starts in a nanosecond, roughly
+LAUNCH_SECONDS = 3e-5  # of the host, for one launch on a GPU
 
 
 class Estimate(NamedTuple):

@@ -10,7 +10,7 @@ from codegen.target import Target
 
 # The modules of codegen.families that have kernels for each kind of device.
 FAMILIES = {
-    "gpu": ["direct", "scan", "matrix", "filter_gpu", "tree_gpu"],  # in the order of the ladder
+    "gpu": ["direct", "scan", "matrix", "filter_gpu", "tree_gpu", "sweep_gpu"],  # the ladder
     "cpu": ["tree", "simd", "filter", "cells", "sweep"],
 }
 BASELINE = NAIVE  # its one binary serves every d and k, so a tiny job compiles nothing

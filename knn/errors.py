@@ -17,6 +17,10 @@ class DeviceMemoryError(DeviceError):
     """A device ran out of memory. Smaller blocks may still fit."""
 
 
+class ContextLostError(DeviceError):
+    """A kernel has faulted or was killed, and all that the device held is gone."""
+
+
 class BuildError(DeviceError):
     """A program does not compile. `log` is all that the compiler said."""
 

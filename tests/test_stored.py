@@ -106,7 +106,7 @@ def test_a_pickle_of_a_later_format_is_refused(name, monkeypatch, device):
         *(
             (name, Shape(37, 20))
             for name in KERNELS
-            if name not in ("naive", "cells", "sweep8", "sweep16")
+            if name not in ("naive", "cells", "sweep8", "sweep16", "sweep-gpu")
         ),
         ("blocked", Shape(37, 40, 1.0)),
     ],

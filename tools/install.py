@@ -12,11 +12,14 @@ import shlex
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parent.parent
 VENV = SOURCE / ".venv"
-WHEELS = SOURCE / "wheels"  # only in a hand-in, and only with WHEELS=1
+WHEELS = SOURCE / "wheels"  # of a hand-in, in a folder named for their Python's version
+UNPACKED = SOURCE / "build" / "packages"  # an environment that holds those
+PREBUILT = SOURCE / "build" / "kernels"  # of a hand-in, for whichever account runs it
 IS_HAND_IN = not (SOURCE / "Makefile").exists()
 PROJECT = (SOURCE / "pyproject.toml").read_text(encoding="utf-8")
 PROGRAMS = re.findall(r'^(\S+) = "knn\.cli\.start:', PROJECT, re.MULTILINE)
@@ -27,9 +30,11 @@ LONGEST_SHEBANG = 127
 PROGRAM = """\
 {shebang}
 # Written by make.
+import os
 import sys
 
 sys.path[0] = {source!r}
+os.environ["KNN_PREBUILT"] = {prebuilt!r}
 from knn.cli import start
 
 start.{entry}()
@@ -54,7 +59,9 @@ def main() -> None:
     if sys.version_info < (3, 10):  # noqa: UP036
         raise SetupError("knn needs Python 3.10 or later; name one with `make PYTHON=python3.12`")
 
-    python = get_packages(asked.extra, asked.borrow or (IS_HAND_IN and not VENV.exists()))
+    if IS_HAND_IN:
+        os.umask(0o022)  # another account may run what is made
+    python = get_packages(asked.extra, asked.borrow)
     set_up(folder, python)
     if asked.example:
         show_example(folder)
@@ -66,7 +73,7 @@ def set_up(folder: Path, python: Path) -> None:
     write_programs(folder, python)
     for package in ("knn", "codegen"):
         compileall.compile_dir(SOURCE / package, quiet=2)
-    if not run(folder / "knn-gen", "warm"):  # builds all that no d or k changes
+    if not warm(folder):
         if not python.is_relative_to(VENV) and install("core"):
             return set_up(folder, VENV / "bin" / "python")  # which has the CPU's compiler
         if run(folder / "knn-gen", "devices"):
@@ -76,11 +83,26 @@ def set_up(folder: Path, python: Path) -> None:
     say(f"the programs are ready: {', '.join(shown(folder / name) for name in PROGRAMS)}")
 
 
+def warm(folder: Path) -> bool:
+    """Builds all that no d or k changes."""
+    if not IS_HAND_IN:
+        return run(folder / "knn-gen", "warm")
+    PREBUILT.mkdir(parents=True, exist_ok=True)
+    return run("env", f"KNN_CACHE_DIR={PREBUILT}", folder / "knn-gen", "warm")
+
+
 def get_packages(extra: "str | None", borrow: bool) -> Path:
-    """Returns a Python that has the packages: that of .venv, or else the running one."""
+    """Returns a Python that has the packages. A hand-in uses the network last."""
     present = Path(sys.executable)
     if borrow and has_packages(present, extra):
         return present
+    if IS_HAND_IN and not (VENV / ".installed-core").exists():
+        if extra == "plot":
+            return get_packages(None, borrow)
+        if unpack_wheels() and has_packages(UNPACKED / "bin" / "python", extra):
+            return UNPACKED / "bin" / "python"
+        if has_packages(present, extra):
+            return present
     wishes = [extra] if extra else ["core"] if IS_HAND_IN else ["tables", "core"]
     if any(map(install, wishes)):
         return VENV / "bin" / "python"
@@ -96,6 +118,26 @@ def has_packages(python: Path, extra: "str | None") -> bool:
     return run(python, "-c", f"import {REQUIRED}{ALSO_REQUIRED.get(extra or '', '')}", quiet=True)
 
 
+def unpack_wheels() -> bool:
+    """That takes neither pip nor python3-venv, which a lab machine may lack."""
+    version = "{}.{}".format(*sys.version_info)
+    done = UNPACKED / f".unpacked-{version}"
+    if done.exists():
+        return True
+    if not (WHEELS / version).is_dir():
+        for other in WHEELS.glob("3.*"):
+            say(f"the packages here are for Python {other.name}; try PYTHON=python{other.name}")
+        return False
+    if not run(sys.executable, "-m", "venv", "--clear", "--without-pip", UNPACKED):
+        return False
+    for wheel in (WHEELS / version).glob("*.whl"):
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(UNPACKED / "lib" / f"python{version}" / "site-packages")
+    compileall.compile_dir(UNPACKED / "lib", quiet=2, workers=0)  # another account could not
+    done.touch()
+    return True
+
+
 def install(extra: str) -> bool:
     """Installs the project into .venv, with an extra or as "core", unless that has been done."""
     state = hashlib.sha256(bytes(SOURCE) + PROJECT.encode()).hexdigest()
@@ -104,8 +146,7 @@ def install(extra: str) -> bool:
         return True
     say(f"installing Python packages ({extra}) into {shown(VENV)}")
     project = str(SOURCE) if extra == "core" else f"{SOURCE}[{extra}]"
-    offline = WHEELS.is_dir() and pip("--no-index", "--find-links", WHEELS.as_uri(), "-e", project)
-    if not offline and not pip("-e", project):
+    if not pip("-e", project):
         return False
     done.write_text(state)
     return True
@@ -123,8 +164,6 @@ def make_venv() -> None:
     create = (sys.executable, "-m", "venv", "--clear", VENV)
     python = VENV / "bin" / "python"
     get_pip = [sys.executable, "-m", "pip", "--python", str(python), "install", "pip"]
-    for wheel in WHEELS.glob("pip-*.whl"):
-        get_pip = [str(python), f"{wheel}/pip", "install", "--no-index", str(wheel)]
     if not (
         run(*create, quiet=True)
         or (run(*create, "--without-pip") and run(*get_pip, quiet=True))
@@ -141,7 +180,8 @@ def write_programs(folder: Path, python: Path) -> None:
         shebang = f"#!/bin/sh\n'''exec' {shlex.quote(str(python))} \"$0\" \"$@\"\n'''"
     folder.mkdir(exist_ok=True)
     for name in PROGRAMS:
-        text = PROGRAM.format(shebang=shebang, source=str(SOURCE), entry=name.replace("-", "_"))
+        places = {"source": str(SOURCE), "prebuilt": str(PREBUILT) if IS_HAND_IN else ""}
+        text = PROGRAM.format(shebang=shebang, entry=name.replace("-", "_"), **places)
         (folder / name).write_text(text, encoding="utf-8")
         (folder / name).chmod(0o755)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from codegen.cost import GPU_LANES, Estimate, Workload
+from codegen.cost import GPU_LANES, LAUNCH_SECONDS, Estimate, Workload
 from codegen.family import MOST_KEYS_IN_REGISTERS, Family, Kernel
 from codegen.recipe import Amount, Launch, Recipe
 from codegen.shape import Shape, ceil_div
@@ -64,7 +64,7 @@ def naive(shape: Shape, target: Target) -> Iterator[Naive]:
 def estimates(work: Workload) -> Iterator[Estimate]:
     query = work.n * (0.7 * work.shape.d + 1) + work.insertions * (10 + work.shape.k / 2)
     if work.target.kind == "gpu":  # a work-item waits for each of its loads
-        seconds = 20e-9 * query * ceil_div(work.q, 4 * GPU_LANES * work.cores)
+        seconds = LAUNCH_SECONDS + 20e-9 * query * ceil_div(work.q, 4 * GPU_LANES * work.cores)
     else:
         seconds = 1e-9 * query * ceil_div(work.q, work.cores)
     yield Estimate(0, seconds, "the job is too small to gain from anything cleverer")

@@ -8,6 +8,7 @@ from codegen.cost import Estimate, Workload
 from codegen.dots import native_dot, portable_dot
 from codegen.families.codes import Coded, closer_estimates
 from codegen.families.matrix import MATRIX, Product, tilings
+from codegen.families.panels import marking_seconds
 from codegen.family import Kernel
 from codegen.recipe import Recipe
 from codegen.shape import Shape, ceil_div
@@ -48,9 +49,10 @@ def estimates(work: Workload) -> Iterator[Estimate]:
 
 
 def _cost(work: Workload, survivors: float, lost: float) -> Estimate:
-    pairs = work.n * (work.variant().words + 5) + 50 * (work.shape.d + 5) * survivors
-    pairs += lost * work.n * (work.shape.d + 5)
-    return Estimate(PREPARING_SECONDS, work.on_gpu(pairs))
+    d = work.shape.d
+    measuring = work.on_gpu(50 * (d + 5) * survivors)
+    seconds = marking_seconds(work, work.variant().words + 5) + measuring
+    return Estimate(PREPARING_SECONDS, seconds + lost * marking_seconds(work, d + 5))
 
 
 def suits(shape: Shape, target: Target) -> bool:

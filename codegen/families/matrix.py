@@ -74,7 +74,8 @@ def tilings(words: int, target: Target, general: bool) -> Iterator[tuple[int, in
 
 
 def estimates(work: Workload) -> Iterator[Estimate]:
-    yield Estimate(0, work.on_gpu(work.n * (work.shape.d + 5)), "nothing that prunes would pay")
+    seconds = panels.marking_seconds(work, work.shape.d + 5)
+    yield Estimate(0, seconds, "nothing that prunes would pay")
 
 
 MATRIX = Kernel(

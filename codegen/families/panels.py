@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
+from codegen.cost import LAUNCH_SECONDS, Workload
 from codegen.family import MOST_KEYS_IN_REGISTERS, Family
 from codegen.program import Shaped
 from codegen.recipe import Amount, Launch, Layout, Recipe
-from codegen.shape import EUCLIDEAN, Shape
+from codegen.shape import EUCLIDEAN, Shape, ceil_div, clamp
+from codegen.target import WARP
 
 # Rows are padded to whole panels, so very long rows get narrow ones.
 LARGEST_PANEL_FLOATS = 1 << 22
 # A pair costs about d + 5 instructions as a dot product and 2d + 2 by the formula. From here
 # on, the difference also pays for measuring the marked points.
 FEWEST_MATRIX_DIMENSIONS = 10
+MARK_BYTES_PER_CORE = 2 << 20  # of a compute unit; with more, a large job takes fewer stages
 MARKS_PER_WORD = 64  # that `merge` reads at once
 
 
@@ -56,11 +59,11 @@ class Merge(Shaped):
     template = "gpu/merge"
 
     group: int  # work-items of a query, and candidates in a batch
+    is_short: bool  # whether a list has no more keys than that
 
     @property
     def width(self) -> int:
-        """Floats in the widest load that is aligned in every row."""
-        return 1 if self.shape.general else math.gcd(self.shape.d, 4)
+        return aligned_width(self.shape)
 
     @property
     def launches(self) -> list[Launch]:
@@ -88,8 +91,10 @@ class Marking(Panelled):
 
     @property
     def merge(self) -> Merge:
-        # A stage marks about k points for each query.
-        return Merge(self.shape, min(self.group, 64 if self.shape.k <= 64 else 256))
+        k = self.shape.k
+        group = min(self.group, next((size for size in (WARP, 128) if k <= size), 256))
+        is_short = k <= min(group, 128)  # so that the general tier has three of them
+        return Merge(self.shape, group, is_short)
 
     @property
     def stage_unit(self) -> int:
@@ -113,6 +118,28 @@ class Marking(Panelled):
     def recipe(self) -> Recipe:
         scratch = {"query_panels": self.panels("q", self.query_panel)}
         return self.marked(self.arrange, "point_panels query_panels", scratch)
+
+
+def aligned_width(shape: Shape) -> int:
+    """Floats in the widest load that is aligned in every row."""
+    return 1 if shape.general else math.gcd(shape.d, 4)
+
+
+def stage_growth(k: int) -> int:
+    """A stage is so many times as long as all before it, and marks so many times k points."""
+    return clamp(3 * WARP // k, 1, 3)
+
+
+def marking_seconds(work: Workload, instructions: float) -> float:
+    """Those of `mark`, with so many instructions for a pair, and of its merges and launches."""
+    n, q, d, k = work.n, work.q, work.shape.d, work.shape.k
+    stages = 1 + math.log(max(n / max(k, 128), 1), 1 + stage_growth(k))
+    passes = n * q / (8 * MARK_BYTES_PER_CORE * work.cores)  # over a full buffer of marks
+    marking = work.on_gpu(n * instructions) * 128 * ceil_div(q, 128) / q  # a panel is padded
+    measured = 128 + stages * stage_growth(k) * k
+    merging = measured * (3 * d + 4 * min(max(k, WARP), 256) + 200) + n / 4
+    merging += (stages + passes) * 100 * max(k, WARP)
+    return marking + work.on_gpu(merging) + (1 + 2 * (stages + passes)) * LAUNCH_SECONDS
 
 
 def is_for_matrix(shape: Shape) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-from codegen.cost import Estimate, Workload
+from codegen.cost import LAUNCH_SECONDS, Estimate, Workload
 from codegen.families import panels
 from codegen.family import MOST_KEYS_IN_REGISTERS, Kernel
 from codegen.power import Power
@@ -129,7 +129,12 @@ def _fitted(
 
 
 def estimates(work: Workload) -> Iterator[Estimate]:
-    yield Estimate(0, work.on_gpu(work.n * (2 * work.shape.d + 2)), "nothing that prunes would pay")
+    instructions = 2 * work.shape.d + 2
+    if work.shape.k > MOST_KEYS_IN_REGISTERS:
+        seconds = panels.marking_seconds(work, instructions)
+    else:  # a panel of queries is padded
+        seconds = work.on_gpu(work.n * instructions) * max(256 / work.q, 1) + 3 * LAUNCH_SECONDS
+    yield Estimate(0, seconds, "nothing that prunes would pay")
 
 
 BLOCKED = Kernel(

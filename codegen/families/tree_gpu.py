@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from codegen.cost import Estimate, Workload
+from codegen.cost import LAUNCH_SECONDS, Estimate, Workload
+from codegen.families.scan import BLOCKED
 from codegen.families.tree import LEAF_POINTS, Tree, TreeBuild, estimates
 from codegen.family import Kernel
 from codegen.recipe import Amount, Launch, Recipe
@@ -13,6 +14,7 @@ from codegen.target import WARP, Target
 
 GENERAL_LOCAL_KEYS = 128  # for which the general walk has room in local memory
 PLACES_PER_ITEM = 8  # in a work-group's chunk of the points, while the tree is built
+WALK_WORK = 1 << 25  # coordinates, which one work-group compares in about a tenth of a second
 TALLY_BYTES = 4 * (4 * 256 + 4 * 2 + 4)  # the size of the build's struct Tally
 
 
@@ -21,12 +23,22 @@ class GroupTree(Tree):
     """A work-group walks the tree for one query. Boxes and points are work-items."""
 
     template = "gpu/tree_gpu"
+    fallback = BLOCKED
 
     list_space: str  # where the k best are kept: "local" or "global"
 
     @property
     def sorts(self) -> bool:
         return True
+
+    def budget(self, n: int) -> int:
+        """The most steps of a query's walk. With more, brute force is cheaper, or it takes long."""
+        return min(256 + self.shape.k + n // (16 * self.leaf), max(WALK_WORK // self.step_work, 1))
+
+    @property
+    def step_work(self) -> int:
+        """Coordinates that would take as long as a step of a walk."""
+        return self.leaf * (self.shape.d + 5) + self.shape.k
 
     @property
     def chunk(self) -> int:
@@ -41,7 +53,9 @@ class GroupTree(Tree):
             return Launch(build, function, arguments, group, [Amount(count, per=per)])
 
         shared = {launch.function: launch for launch in build.launches}
-        walk = self.arguments("leaves boxes n queries query_order first allowed fillers keys")
+        walk = self.arguments(
+            "leaves boxes n queries query_order first budget allowed fillers keys"
+        )
         launches = [
             over("n", group, "number_rows", "n order"),
             over("end", self.chunk, "start_median", "points d left end order spare tallies"),
@@ -76,7 +90,9 @@ def for_gpu(shape: Shape, target: Target) -> Iterator[GroupTree]:
 
 def _cost(work: Workload, visited: float) -> Estimate:
     instructions = 40 * (work.shape.d + 5) * (visited + 4 * LEAF_POINTS)
-    return Estimate(3e-3 + 5e-7 * work.n / work.cores, work.on_gpu(instructions))
+    walk = 1e-6 * (4 + visited / LEAF_POINTS) * (1 + work.shape.d / 16)  # waits for each load
+    searching = max(work.on_gpu(instructions), walk) + LAUNCH_SECONDS * (1 if work.q < 256 else 10)
+    return Estimate(3e-3 + 5e-7 * work.n / work.cores, searching)
 
 
 KERNELS = [

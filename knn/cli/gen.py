@@ -105,6 +105,8 @@ def command(context: click.Context, /, metric: str, **given: Any) -> None:
         raise DeviceError(f"there is no device; give --target, one of {', '.join(TARGETS)}")
     target = TARGETS.get(given["target"]) or devices.best.target
     kernel = kernel or table.brute_force(shape, target)
+    if target.kind == kernel.kind == "cpu" and not (given["target"] or given["kernel"]):
+        click.echo("knn-gen: this is a CPU's kernel; for a GPU's, add --target nvidia", err=True)
     imagined = given["target"] is not None
     variant = kernel.default(shape, target) if imagined else preferred(kernel, shape, devices.best)
     click.echo(whole_program(kernel.name, variant, chosen.note), nl=False)

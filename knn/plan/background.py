@@ -28,7 +28,9 @@ MOST_REQUESTS = 16  # the latest
 def start(requests: list[tuple[Device, Family]]) -> None:
     """It never fails."""
     folder, cache = temporary_folder(), own_folder()
-    if folder is None or cache is None:
+    if cards.were_exclusive():  # asking again would wake them for nothing
+        requests = [request for request in requests if request[0].target.isa != "ptx"]
+    if folder is None or cache is None or not requests:
         return
     path = os.path.join(folder, "background-build")  # holds the requests, and serves as the lock
     with suppress(OSError):

@@ -27,7 +27,11 @@ class Budget(NamedTuple):
     @classmethod
     def of(cls, device: Device, cap: int | None, point: int) -> "Budget":
         """A quarter of the memory is left to the driver, the screen and other programs."""
-        memory = min(device.memory, host_memory()) if device.shares_memory else device.memory
+        memory = device.memory
+        if device.shares_memory:
+            memory = min(memory, host_memory())
+        elif device.is_integrated:  # its copies stand beside the host's own
+            memory = min(memory, host_memory() // 2)
         total = min(memory * 3 // 4, cap or memory)
         return cls(total, device.max_buffer, point, 1 if device.shares_memory else 2)
 

@@ -81,11 +81,13 @@ def choose(
             yield searching + (kernel not in resident) * preparing / shares, reason
 
     seconds, reason = next(estimates(BASELINE))
-    if seconds < TINY_BATCH_SECONDS or (is_only_job and seconds * repeats < TINY_JOB_SECONDS):
+    is_cpu = device.target.kind == "cpu"  # beside a card's start, a plan takes no time
+    is_tiny_job = is_cpu and is_only_job and seconds * repeats < TINY_JOB_SECONDS
+    if seconds < TINY_BATCH_SECONDS or is_tiny_job:
         return Plan(BASELINE, reason, seconds, is_unweighed=True)
 
     weighed = _weighed(shape, device, mode)
-    if not (is_only_job or resident):
+    if is_cpu and not (is_only_job or resident):
         plain = next(kernel for kernel in weighed if kernel.brute_force)
         seconds, _ = next(estimates(plain))
         if seconds * repeats < WEIGHING_SECONDS:

@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from codegen.family import Kernel
-from codegen.kernels import BASELINE, SPECIALISED_BASELINE, contenders
+from codegen.kernels import BASELINE, SPECIALISED_BASELINE, contenders, kernels
 from codegen.parser import Parser
 from codegen.program import Program
 from codegen.shape import Shape
+from codegen.target import Target
 from knn.errors import BuildError, DeviceError, KnnError
 from knn.plan.planner import by_name, choose
 from knn.plan.tiers import in_best_tier
@@ -87,15 +88,24 @@ def _needed(
     variants = [
         preferred(each, shape, device)
         for shape in shapes
-        for each in (
-            [kernel] if kernel else [*contenders(shape, target), SPECIALISED_BASELINE, BASELINE]
-        )
+        for each in ([kernel] if kernel else [*_likely(shape, target), SPECIALISED_BASELINE])
     ]
     for shape in [replace(bucket, power=power) for bucket in BUCKETS] if power else []:
-        variants += [each.general(shape, target) for each in (*contenders(shape, target), BASELINE)]
+        variants += [
+            each.general(shape, target)
+            for each in _likely(shape, target)
+            if each.has_general_tier or each is BASELINE
+        ]
     programs = [program for variant in variants for program in variant.programs]
     programs += [] if kernel else [Parser.for_target(target)]
     return list({program.identity: program for program in programs}.values())
+
+
+def _likely(shape: Shape, target: Target) -> list[Kernel]:
+    """What the planner may choose, and on a GPU the whole ladder, which students ask for."""
+    if target.kind == "gpu":
+        return [kernel for kernel in kernels("gpu") if kernel.serves(shape.power)]
+    return [*contenders(shape, target), BASELINE]
 
 
 def _fill_cache(device: Device, programs: list[Program], watch: Watch) -> Built:

@@ -64,16 +64,18 @@ def with_fallbacks(
 ) -> Iterator[KernelChoice]:
     """`in_best_tier`, and then what may take its place if it fails: ever plainer programs.
 
-    A radius has no k to specialise for. Its own kernels count where k is 0.
+    A failure may lower the device's limits. A radius has no k to specialise for. Its own kernels
+    count where k is 0.
     """
-    shape, kernel, target = batch.shape, plan.kernel, device.target
+    shape, kernel = batch.shape, plan.kernel
     if batch.mode.is_nearest:
         yield in_best_tier(plan, shape, device, searches)
     counts = batch.mode is ResultMode.COUNT and kernel in radius_kernels()
-    yield KernelChoice(kernel, kernel.general(replace(shape, k=0) if counts else shape, target))
+    own_shape = replace(shape, k=0) if counts else shape
+    yield KernelChoice(kernel, kernel.general(own_shape, device.target))
     if not plan.named and kernel is not BASELINE:
-        for plainer in (brute_force(shape, target), BASELINE):
-            yield KernelChoice(plainer, plainer.general(shape, target))
+        for plainer in (brute_force(shape, device.target), BASELINE):
+            yield KernelChoice(plainer, plainer.general(shape, device.target))
 
 
 def specialise_later() -> None:

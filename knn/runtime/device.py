@@ -42,6 +42,8 @@ class Device(ABC):
     memory: int  # bytes
     max_buffer: int
     usage: Usage
+    is_integrated = False  # whether it is a GPU inside the processor, in the host's memory
+    has_denormals = True  # or else it takes the tiniest floats for 0
 
     @cached_property
     def shares_memory(self) -> bool:

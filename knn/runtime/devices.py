@@ -45,7 +45,7 @@ def opencl_devices() -> list[Device]:
 
 def all_devices() -> list[Device]:
     """The best first. Listed does not yet mean working."""
-    return _of_kind("gpu") + native_devices() + _of_kind("cpu")
+    return _with_gpus(native_devices()) + _of_kind("cpu")
 
 
 def listed_devices() -> list[Device]:
@@ -157,7 +157,7 @@ class Selection:
         if spec == "auto" and native and not drivers.cards():
             return native
         if not self.named:
-            return _of_kind("gpu") + (native or _of_kind("cpu"))
+            return _with_gpus(native) if native else _of_kind("gpu") + _of_kind("cpu")
         # One colon makes it pyopencl's notation, where the commas belong to the halves.
         is_a_list = self.together and (spec.count(":") != 1 or "native" in spec)
         found: list[Device] = []
@@ -170,6 +170,13 @@ class Selection:
                 raise DeviceError("a GPU's kernel needs an OpenCL device, which `native` is not")
             found += [device for device in matching if device not in found]
         return found
+
+
+def _with_gpus(native: list[Device]) -> list[Device]:
+    """An integrated GPU has no faster memory than the CPU, and lacks its kernels."""
+    gpus = _of_kind("gpu")
+    slower = [gpu for gpu in gpus if gpu.is_integrated and gpu.target.isa != "ptx"]
+    return [gpu for gpu in gpus if gpu not in slower] + native + slower
 
 
 def _of_kind(kind: str) -> list[Device]:

@@ -15,10 +15,12 @@ OPEN_TO_ALL = stat.S_IWOTH if os.name == "posix" else 0
 
 def cache_folders() -> tuple[str, ...]:
     """The folders to read, in order. Only the last is written to, if any can be."""
-    return _resolve(
+    prebuilt = os.environ.get("KNN_PREBUILT")  # lies beside the program, and is as safe as that
+    usual = _resolve(
         os.environ.get("KNN_CACHE_DIR", ""),
         os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"),
     )
+    return (prebuilt, *usual) if prebuilt and os.path.isdir(prebuilt) else usual
 
 
 def own_folder() -> str | None:

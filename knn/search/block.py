@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from codegen.family import Kernel
 from knn.arrays import Keys
-from knn.errors import DeviceError, DeviceMemoryError
+from knn.errors import ContextLostError, DeviceError, DeviceMemoryError
 from knn.plan.batch import Batch, ResultMode
 from knn.plan.budget import query_bytes
 from knn.plan.planner import FEW_QUERIES, Plan, Planner
@@ -81,6 +81,8 @@ class Block:
             self._planner.served += q
             try:
                 keys = step.search(batch)
+            except ContextLostError:
+                raise
             except DeviceError:  # a new plan will meet it again, and get round it
                 self._steps = {}
         if step is None or keys is None:
@@ -118,7 +120,7 @@ class Block:
             try:
                 step = self._step(used, plan, batch, kind)
                 keys = step.search(batch)
-            except DeviceMemoryError:
+            except (DeviceMemoryError, ContextLostError):  # no other program would help
                 raise
             except DeviceError as fault:
                 self._steps = {}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from codegen.kernels import needs_opencl
 from codegen.shape import Shape
 from knn.arrays import Keys
 from knn.errors import DeviceError, DeviceMemoryError
@@ -131,8 +132,10 @@ class Executor:
             from knn.parallel.team import Team
 
             search = Team(placements, n, self._threads).search
-        # Batches side by side would exceed a cap, or the memory of a card.
-        if self.memory or not all(shard.device.shares_memory for shard in shards):
+        # Batches side by side would exceed a cap, or the memory of a card, whose kernels also
+        # share their buffers.
+        is_for_cards = self._kernel is not None and needs_opencl(self._kernel)
+        if self.memory or is_for_cards or not all(shard.device.shares_memory for shard in shards):
             search = partial(_in_turn, self._searching, search)
         return _Way(shards, [placement.budget for placement in placements], search)
 

@@ -7,12 +7,13 @@ from functools import partial
 import numpy as np
 
 from codegen.family import Family
+from codegen.kernels import radius_kernels
 from knn.arrays import Floats, Keys
 from knn.plan.batch import UNCOUNTED, Batch, ResultMode, no_progress
 from knn.plan.planner import by_name
 from knn.plan.tiers import in_best_tier
 from knn.runtime.device import Device
-from knn.runtime.keys import GAVE_UP, HIGHEST_ROW, NO_NEIGHBOUR
+from knn.runtime.keys import GAVE_UP, HIGHEST_ROW, NO_NEIGHBOUR, rows_of
 from knn.search import launchers
 from knn.search.launchers.run import BoundSearch
 from knn.search.resident import Resident
@@ -22,13 +23,7 @@ def search(variant: Family, resident: Resident, batch: Batch) -> Keys:
     """The sorted keys of at least one query, for k <= n."""
     if batch.mode is ResultMode.COUNT and variant.shape.k:
         return _counted_in_lists(variant, resident, batch)
-    keys = launchers.search(variant, resident, batch)
-    if variant.fallback and (is_left := keys[:, 0] == GAVE_UP).any():
-        rest = batch.part(np.flatnonzero(is_left))._replace(on_progress=no_progress)
-        shape, device = replace(variant.shape, general=False), resident.device
-        plan = by_name(variant.fallback, device, shape, len(resident.points), len(rest.queries))
-        keys[is_left] = search(in_best_tier(plan, shape, device).variant, resident, rest)
-    return keys
+    return _completed(launchers.search(variant, resident, batch), variant, resident, batch)
 
 
 def prepared(variant: Family, resident: Resident, first: Batch) -> Callable[[Batch], Keys]:
@@ -49,7 +44,7 @@ def prepared(variant: Family, resident: Resident, first: Batch) -> Callable[[Bat
         keys = own(batch.queries, batch.upper_bounds, batch.allowed)
         idle.append(own)
         batch.on_progress(len(keys))
-        return keys
+        return _completed(keys, variant, resident, batch)
 
     return run
 
@@ -59,6 +54,26 @@ def timed(device: Device, variant: Family, points: Floats, queries: Floats) -> t
     before = device.usage.kernel_s
     keys = search(variant, Resident(device, points), Batch(queries, variant.shape))
     return keys, device.usage.kernel_s - before
+
+
+def _completed(keys: Keys, variant: Family, resident: Resident, batch: Batch) -> Keys:
+    """With the fallback's keys for the queries that were given up."""
+    fallback, device = variant.fallback, resident.device
+    if fallback is None or not (is_left := keys[:, 0] == GAVE_UP).any():
+        return keys
+    rest = batch.part(np.flatnonzero(is_left))._replace(on_progress=no_progress)
+    can_count = variant.shape.k == 0 and fallback in radius_kernels()
+    shape = replace(variant.shape if can_count else batch.shape, general=False)
+    plan = by_name(fallback, device, shape, len(resident.points), len(rest.queries))
+    if batch.mode.is_nearest:
+        plain = in_best_tier(plan, shape, device).variant
+    else:
+        plain = fallback.general(shape, device.target)
+    found = search(plain, resident, rest)
+    if not variant.keeps_fillers:
+        np.putmask(found, rows_of(found) == HIGHEST_ROW, NO_NEIGHBOUR)
+    keys[is_left] = found
+    return keys
 
 
 def _counted_in_lists(variant: Family, resident: Resident, batch: Batch) -> Keys:

@@ -70,5 +70,9 @@ locate()
 count_homes()
 place_homes()
 order_queries()
-search(first=0, last=q)\
+search(first=0, last=q, budget=2**31 - 1)  # with that budget, no query is given up\
+</%def>
+
+<%def name="group_sweep(p)">\
+search(last=q, shares=1, span=n)  # with more shares, each has its own keys\
 </%def>

@@ -1,4 +1,31 @@
 ## What the GPU families share.
+<%!
+    def vector(width):
+        return f"float{width}" if width > 1 else "float"
+%>
+
+## Emits `measure`, for rows that are read `width` floats at a time.
+<%def name="measure(width)">\
+#define LENGTH ${f"(D / {width})" if width > 1 else "D"}  // loads in a row
+
+// The distance that decides, from the original coordinates.
+static inline float measure(${takes}const global ${vector(width)} *x, const global ${vector(width)} *y)
+{
+    float s = 0.0f;
+    #pragma unroll 4
+    for (int j = 0; j < LENGTH; j++) {
+% if width > 1:
+        const ${vector(width)} a = x[j], b = y[j];
+  % for lane in "xyzw"[:width]:
+        s = accumulate(s, a.${lane}, b.${lane});
+  % endfor
+% else:
+        s = accumulate(s, x[j], y[j]);
+% endif
+    }
+    return s;
+}\
+</%def>
 
 ## A sorted list of K keys in a private array. Emits `insert`.
 <%def name="register_list()">\

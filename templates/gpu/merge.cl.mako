@@ -3,11 +3,14 @@
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="gpu" file="/gpu/gpu.mako"/>
 <%namespace name="ranks" file="/gpu/ranks.mako"/>
-<% vector = f"float{p.width}" if p.width > 1 else "float" %>
+<% vector = gpu.module.vector(p.width) %>
 // merge: the selection that follows a kernel `mark`, with ${p.shape.in_words}.
 //
 // A work-group serves one query. It buffers marked points in local memory until each
 // work-item has one, measures them, and merges the batch into the query's sorted list.
+% if p.is_short:
+// Each work-item also takes one key of that list, so a batch needs only three barriers.
+% endif
 
 ${sizes.define(p)}
 #define GROUP ${p.group}  // work-items in a work-group, and candidates in a batch
@@ -21,25 +24,9 @@ ${gpu.lowest_bit("ulong")}
 
 ${gpu.row_at()}
 
-// The distance that decides, from the original coordinates.
-static inline float measure(${takes}const global ${vector} *x, const global ${vector} *y)
-{
-    float s = 0.0f;
-    #pragma unroll 4
-    for (int j = 0; j < D${f" / {p.width}" if p.width > 1 else ""}; j++) {
-% if p.width > 1:
-        const ${vector} a = x[j], b = y[j];
-  % for lane in "xyzw"[:p.width]:
-        s = accumulate(s, a.${lane}, b.${lane});
-  % endfor
-% else:
-        s = accumulate(s, x[j], y[j]);
-% endif
-    }
-    return s;
-}
+${gpu.measure(p.width)}
 
-${ranks.merge("global")}
+${ranks.search("local") if p.is_short else ranks.merge("global")}
 
 // For a search among some of the rows: turns their flags into a bit for each place, as marks are.
 kernel void admit(const global uchar *restrict allowed, int n, int stride,
@@ -67,21 +54,26 @@ void merge(${takes}const global ${vector} *restrict points, int n, int stride, i
     local int found, places[GROUP];
     local long batch[GROUP], sorted[GROUP];
     const int item = get_local_id(0);
-    const long query = get_group_id(0), length = D${f" / {p.width}" if p.width > 1 else ""};
+    const long query = get_group_id(0);
     global long *best = keys + query * K;
     marks += query * pitch / 64;
     for (int i = item; i < K && begin == 0; i += GROUP)
         best[i] = fillers[query];
+    if (item == 0)
+        found = 0;
 
+% if not p.is_short:
     int filled = min(begin, K);  // slots of the list, at most
+% endif
     int next = 64 * item, base = 0;  // this work-item's next word of marks, and its current one
     int measured = begin ? spent[query] : 0;
     ulong bits = 0;
     bool more;
     do {
-        if (item == 0)
-            found = 0;
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+% if p.is_short:
+        const long old = sorted[item] = item < K ? best[item] : NO_NEIGHBOUR;
+% endif
 
         // Fill the buffer. A mark that finds no room waits for the next batch.
         while (measured <= budget && (bits || next < end - begin)) {
@@ -107,17 +99,34 @@ void merge(${takes}const global ${vector} *restrict points, int n, int stride, i
         long key = NO_NEIGHBOUR;
         if (item < count) {
             const int row = row_at(places[item], stride, n);
-            key = neighbour(measure(${gives}queries + query * length, points + row * length), row);
+            key = neighbour(measure(${gives}queries + query * LENGTH, points + row * LENGTH), row);
             batch[item] = key;
         }
-        barrier(CLK_LOCAL_MEM_FENCE);
+        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+        if (item == 0)
+            found = 0;
 
+% if p.is_short:
+        // A key's new slot is the number of keys below it, in the list and in the batch.
+        int old_slot = item, new_slot = item < count ? rank_in_local(sorted, K, key) : K;
+        for (int i = 0; i < count; i++) {
+            old_slot += batch[i] < old;
+            new_slot += batch[i] < key;
+        }
+        if (measured <= budget && old_slot < K)
+            best[old_slot] = old;
+        if (measured <= budget && new_slot < K)
+            best[new_slot] = key;
+    } while (more);
+
+% else:
         const int rank = item < count ? count_below(batch, count, key) : 0;
         merge_by_rank(${gives}best, filled, sorted, count, item < count, key, rank);
         filled = min(filled + count, K);
     } while (more);
 
     barrier(CLK_GLOBAL_MEM_FENCE);
+% endif
     if (item == 0) {
         spent[query] = measured;
         if (measured > budget)

@@ -65,6 +65,7 @@ static inline ${word}8 joined(${word}4 low, ${word}4 high)
     for (int i = 0; i < 8; i++)
         s[i] = as_${sums}8(joined(y[2 * column], y[2 * column + 1]));
 
+    #pragma unroll 1
     for (int i = get_local_id(0); i < PANEL; i += GROUP) {
         const long query = min(first + i, q - 1);
         const float worst = as_float(distance_bits(keys[query * K + K - 1]));
@@ -76,10 +77,12 @@ ${caller.body()}\
         stage(xs[slab & 1], next_x);
         stage(ys[slab & 1], next_y);
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (slab + 1 < SLABS) {
-            load_slab(next_x, x + LINE + (slab + 1) * SLAB);
-            load_slab(next_y, y + LINE + (slab + 1) * SLAB);
-        }
+        // The last slab is loaded twice. A branch here would cost NVIDIA's assembler twenty
+        // registers, and above 128 a multiprocessor holds one work-group and not two.
+        const uint step = slab + 1 < SLABS ? SLAB : 0;
+        x += step, y += step;
+        load_slab(next_x, x + LINE);
+        load_slab(next_y, y + LINE);
         const local ${word}4 *left = xs[slab & 1] + row, *right = ys[slab & 1] + column;
         #pragma unroll${"" if p.unrolled else " 1"}
         for (int j = 0; j < SLAB; j += LINE) {

@@ -13,6 +13,7 @@
 
 ${layout.constants(p)}
 #define GROUP FAN  // work-items in a work-group
+#define GAVE_UP -1  // as a query's first key, or its count
 
 ${layout.describe()}
 
@@ -29,9 +30,10 @@ ${topk.appending()}
 ${walking.keys(p)}
 
 // Takes the queries that `query_order` lists from `first` on. A filler has a query's limit.
+// A walk of more than `budget` steps is given up, which bounds the time of a launch.
 ${gpu.group_kernel()}
 void search(${takes}const global float *leaves, const global float *boxes, int n,
-            const global float *queries, const global int *query_order, int first,
+            const global float *queries, const global int *query_order, int first, int budget,
             const global uchar *allowed, const global long *fillers, global long *keys)
 {
     local int nodes[LEVELS * FAN];  // the stack. Level -1 holds the leaves
@@ -45,6 +47,7 @@ void search(${takes}const global float *leaves, const global float *boxes, int n
     const int limit = distance_bits(fillers[query]);
 
     int level = 0, node = 0, popped = 0, top, count;
+    bool goes_on;
     for (long below = LEAF * FAN; below < n; below *= FAN)
         level++;  // up to the root's
     if (lane == 0)
@@ -68,8 +71,12 @@ ${walking.step()}
         top = pushed - ++popped;
         node = top < 0 ? 0 : nodes[top];
         level = top < 0 ? 0 : levels[top];
-    } while (top >= 0 && (K == 0 || count < K));  // a full list ends the walk
+        goes_on = top >= 0 && (K == 0 || count < K);  // a full list ends the walk
+    } while (goes_on && --budget > 0);
 
+    barrier(CLK_GLOBAL_MEM_FENCE);
     if (lane == 0)
         finish(${gives}list, count);
+    if (lane == 0 && goes_on)
+        list[0] = GAVE_UP;
 }

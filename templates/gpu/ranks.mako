@@ -1,5 +1,22 @@
 ## How a work-group merges a batch of keys into a query's sorted list.
 
+## Emits `rank_in_local` or `rank_in_global`.
+<%def name="search(space)">\
+// How many of some sorted keys are below `key`.
+static inline int rank_in_${space}(const ${space} long *sorted, int count, long key)
+{
+    int low = 0;
+    while (low < count) {
+        const int middle = (low + count) / 2;
+        if (sorted[middle] < key)
+            low = middle + 1;
+        else
+            count = middle;
+    }
+    return low;
+}\
+</%def>
+
 ## Emits `count_below` and `merge_by_rank`, for a list in the address space `space`.
 <%def name="merge(space)">\
 <% fence = "CLK_LOCAL_MEM_FENCE" + " | CLK_GLOBAL_MEM_FENCE" * (space == "global") %>\
@@ -12,20 +29,8 @@ static inline int count_below(const local long *batch, int count, long key)
     return below;
 }
 
-// The same for sorted keys.
 % for each in dict.fromkeys(("local", space)):
-static inline int rank_in_${each}(const ${each} long *sorted, int count, long key)
-{
-    int low = 0;
-    while (low < count) {
-        const int middle = (low + count) / 2;
-        if (sorted[middle] < key)
-            low = middle + 1;
-        else
-            count = middle;
-    }
-    return low;
-}
+${search(each)}
 
 % endfor
 // The whole work-group merges `count` keys into a list that has only fillers from `filled` on.

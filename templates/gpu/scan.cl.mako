@@ -60,10 +60,11 @@ ${tiles.each_dimension(p, "s = accumulate(s, x[j * PANEL], y[j * TILE + hit]);")
 // Dimension 0 takes the panels of queries. Dimension 1 shares out the points begin..end-1,
 // `span` each, and every share has its own lists, as [panel][share][rank][query in panel].
 // A list meets its rows in order, so a point must be strictly nearer than the k-th best.
-${gpu.group_kernel()}
-void search(const global float4 *restrict point_panels, int begin, int end, int span,
-            const global float *restrict query_panels, int q, const global uchar *restrict allowed,
-            const global long *restrict fillers, global long *restrict lists)
+// The work-group's size is not declared: NVIDIA's assembler would then spill to fit more of them.
+kernel void search(const global float4 *restrict point_panels, int begin, int end, int span,
+                   const global float *restrict query_panels, int q,
+                   const global uchar *restrict allowed, const global long *restrict fillers,
+                   global long *restrict lists)
 {
 ${tiles.declare_staged(p)}\
     const int first = begin + get_group_id(1) * span, last = min(first + span, end);

@@ -17,6 +17,7 @@ ${layout.proof()}
 
 ${layout.constants(p)}
 #define GROUP FAN  // work-items in a work-group
+#define GAVE_UP -1  // as a query's first key
 #define FENCE ${"CLK_LOCAL_MEM_FENCE" if space == "local" else "(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)"}
 
 ${layout.describe()}
@@ -33,10 +34,11 @@ ${walking.keys(p)}
 
 ${ranks.merge(space)}
 
-// Takes the queries that `query_order` lists from `first` on.
+// Takes the queries that `query_order` lists from `first` on. A walk of more than `budget` steps
+// is given up, for the host to search another way. That bounds the time of a launch.
 ${gpu.group_kernel()}
 void search(${takes}const global float *leaves, const global float *boxes, int n,
-            const global float *queries, const global int *query_order, int first,
+            const global float *queries, const global int *query_order, int first, int budget,
             const global uchar *allowed, const global long *fillers, global long *keys)
 {
     // The stack's entries: a key, and the node that it bounds. Level -1 holds the leaves.
@@ -87,10 +89,14 @@ ${walking.step()}
         while (--top >= 0 && bounds[top] > best[K - 1]) {}
         node = nodes[max(top, 0)];
         level = levels[max(top, 0)];
-    } while (top >= 0);
-% if space == "local":
+    } while (top >= 0 && --budget > 0);
 
+% if space == "local":
     for (int i = lane; i < K; i += FAN)
         keys[query * K + i] = best[i];
+% else:
+    barrier(FENCE);
 % endif
+    if (lane == 0 && top >= 0)
+        keys[query * K] = GAVE_UP;
 }

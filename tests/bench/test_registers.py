@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
-from bench import registers
+from bench import nvidia, registers
 from codegen.shape import Shape
 from codegen.target import TARGETS
 from tests.support.faults import require_nvidias_tools
@@ -20,25 +20,32 @@ def tools():
 
 
 def test_nothing_spills_at_the_largest_shape():
-    result = CliRunner().invoke(registers.main, ["--shape", "31", "32"])
+    result = CliRunner().invoke(registers.main, ["--shape", "31", "32", "--arch", "sm_75"])
     assert result.exit_code == 0, result.output
     listed = {line.split()[0] for line in result.output.splitlines()[1:]}
     assert listed == {name for name in KERNELS if KERNELS[name].kind == "gpu"}
 
 
-def test_a_kernel_that_spills_fails_the_check(monkeypatch):
-    """Four lists of 32 keys need more registers than a work-item can have."""
-    greedy = replace(KERNELS["blocked"].default(Shape(1, 32), TARGETS["nvidia"]), queries=4)
-    entry = SimpleNamespace(name="greedy", default=lambda shape, target: greedy)
+@pytest.mark.parametrize(("queries", "group", "fault"), [(4, 128, "spills"), (2, 256, "registers")])
+def test_a_greedy_kernel_fails_the_check(monkeypatch, queries, group, fault):
+    """Four lists of 32 keys need more registers than a work-item can have, and two most of them."""
+    blocked = KERNELS["blocked"].default(Shape(1, 32), TARGETS["nvidia"])
+    greedy = replace(blocked, queries=queries, group=group)
+    entry = SimpleNamespace(name="greedy", default=lambda *_: greedy, has_general_tier=False)
     monkeypatch.setattr(registers, "kernels", lambda kind: [entry])
-    result = CliRunner().invoke(registers.main, ["--shape", "1", "32"])
+    result = CliRunner().invoke(registers.main, ["--shape", "1", "32", "--arch", "sm_86"])
     assert result.exit_code == 1
-    assert "greedy search at d = 1, k = 32" in result.output
+    assert re.search(f"greedy search .* at d = 1, k = 32 on sm_86 .*{fault}", result.output)
 
 
-def test_the_filter_multiplies_with_dp4a():
-    kernel = KERNELS["filter-gpu"].default(Shape(32, 5), TARGETS["nvidia"])
-    assert registers.to_ptx(kernel.render()).count("dp4a.s32.s32") >= 64
+@pytest.mark.parametrize("name", ["matrix", "filter-gpu"])
+def test_a_product_fits_128_registers_and_its_loop_does_little_but_multiply(monkeypatch, name):
+    monkeypatch.setattr(registers, "kernels", lambda kind: [KERNELS[name]])
+    rows = registers.measure([Shape(128, 10)], ["sm_61", "sm_86"])
+    marks = [row for row in rows if row["function"] == "mark"]
+    assert len(marks) == 4 and all(row["registers"] <= 128 and not row["stack"] for row in marks)
+    (row,) = (row for row in marks if "loop" in row)
+    assert 0.85 <= registers.share(row, "multiply-adds") < 1
 
 
 def test_rows_that_may_start_anywhere_are_never_loaded_as_vectors():
@@ -46,6 +53,6 @@ def test_rows_that_may_start_anywhere_are_never_loaded_as_vectors():
     for kernel in registers.kernels("gpu"):
         programs = kernel.default(Shape(50, 5), TARGETS["nvidia"]).programs
         assert not any("aligned(" in program.render() for program in programs)
-    ptx = registers.to_ptx(KERNELS["filter-gpu"].default(Shape(50, 5), TARGETS["nvidia"]).render())
+    ptx = nvidia.to_ptx(KERNELS["filter-gpu"].default(Shape(50, 5), TARGETS["nvidia"]).render())
     (encode,) = (entry for entry in ptx.split(".entry ") if entry.startswith("encode("))
     assert "ld.global.f32" in encode and not re.search(r"ld\.global\S*\.v[24]", encode)

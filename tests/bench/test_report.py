@@ -57,13 +57,18 @@ def test_a_table_without_an_end_does_not_swallow_the_text_after_it(tmp_path):
         report.filled(f"<!-- table: ladder -->\nprose\n{DOCUMENT}", tmp_path)
 
 
-def test_the_suite_is_shown_and_summed_up_and_a_failure_stops_the_check(monkeypatch, capsys):
-    said = "print('.. [100%]\\n2 passed, 5 deselected in 9s')"
-    monkeypatch.setattr(gpu_check, "SUITE", [sys.executable, "-c", said])
-    assert gpu_check.contract() == "2 passed" and "[100%]" in capsys.readouterr().out
-    monkeypatch.setattr(gpu_check, "SUITE", [sys.executable, "-c", "exit(1)"])
-    with pytest.raises(click.ClickException, match="suite failed"):
-        gpu_check.contract()
+def test_the_suite_is_shown_and_summed_up_and_names_the_kernels_that_failed(monkeypatch, capsys):
+    def contract(said, status):
+        code = f"print({said!r}); exit({status})"
+        monkeypatch.setattr(gpu_check, "SUITE", [sys.executable, "-c", code])
+        return gpu_check.contract()
+
+    assert contract(".. [100%]\n2 passed, 5 deselected in 9s", 0) == ("2 passed", set())
+    assert "[100%]" in capsys.readouterr().out
+    said = "FAILED t.py::test_ties[filter-gpu-now] - as matrix has\n1 failed, 2 passed in 9s"
+    assert contract(said, 1) == ("1 failed, 2 passed", {"filter-gpu"})
+    with pytest.raises(click.ClickException, match="nothing was timed"):
+        contract(said.replace("filter-gpu", "naive"), 1)
 
 
 def test_the_benchmark_notices_a_farther_neighbour():

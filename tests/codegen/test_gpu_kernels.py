@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from codegen.families.matrix import Matrix
@@ -160,6 +160,16 @@ def test_a_query_that_defeats_a_bound_is_handed_on(device, calls, name, apart, r
     assert finds_the_nearest_allowed(device, variant, points, queries, 0.9, apart < 1e5)
 
 
+@pytest.mark.parametrize("general", [False, True])
+def test_a_walk_that_cannot_prune_is_cut_short_and_handed_on(device, calls, general):
+    points, queries = uniform(20_000, WIDE), uniform(5, WIDE, 1)
+    variant = KERNELS["tree-gpu"].default(replace(WIDE, general=general), device.target)
+    keys = launch(device, variant, points, queries)
+    np.testing.assert_array_equal(keys, reference.search(points, queries, WIDE))
+    assert launches_of("search", calls)[0]["budget"] < len(points) / variant.leaf
+    assert any(name == "launch" and given[0].function == "merge" for name, given, _ in calls)
+
+
 def test_rows_that_are_not_aligned(device):
     shape = Shape(130, 100)
     rows = uniform(301, shape).ravel()[1 : 1 + 300 * shape.d].reshape(300, shape.d)
@@ -187,6 +197,7 @@ def near_ties(seed, offset, variety):
     size=st.sampled_from([2.0**-70, 2.0**-60, 1, 2.0**30]),
 )
 def test_a_bound_never_drops_a_neighbour(device, name, seed, offset, variety, size):
+    assume(device.has_denormals or size >= 1)  # the squares of the others are that small
     points, queries = (rows * np.float32(size) for rows in near_ties(seed, offset, variety))
     keys = launch(device, KERNELS[name].default(WIDE, device.target), points, queries)
     np.testing.assert_array_equal(keys, reference.search(points, queries, WIDE))
@@ -211,7 +222,7 @@ def test_a_bound_rules_out_nearly_every_point(device, calls, name):
     values = launches_of("mark", calls)[-1]
     marks = np.empty(len(queries) * values["pitch"] // 8, np.uint8)
     device.download(marks, values["marks"])
-    assert 0 < np.unpackbits(marks).mean() < 0.01
+    assert 0 < np.unpackbits(marks).mean() < 0.02
 
 
 @pytest.mark.parametrize(

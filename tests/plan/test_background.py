@@ -13,6 +13,7 @@ import pytest
 
 from codegen.shape import Shape
 from knn.plan import background
+from knn.runtime.opencl import cards
 from tests.support.devices import twin
 from tests.support.faults import ANSWER, EXAMPLE, classify, python
 from tests.support.programs import command_line
@@ -167,3 +168,8 @@ def test_it_takes_only_cards_that_are_known_to_be_shared(
     background.start([(card, KERNELS["unrolled"].default(Shape(1, 1), device.target))])
     machine.let_finish()
     assert machine.built() == ["unrolled-d1-k1"] * builds
+    assert cards.were_exclusive() != builds
+    if not builds:  # the next run asks for nothing
+        monkeypatch.setattr("subprocess.Popen", None)
+        monkeypatch.setattr("os.posix_spawn", None)
+        background.start([(card, KERNELS["unrolled"].default(Shape(1, 1), device.target))])

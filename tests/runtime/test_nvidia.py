@@ -1,8 +1,10 @@
 """What NVIDIA's documents say of its driver, acted out on the real device."""
 
+import gc
 import os
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -22,6 +24,7 @@ from knn.runtime.opencl.device import OpenCLDevice
 from tests.support.faults import OCLGRIND_DRIVER, python, require
 
 POINTS = np.random.default_rng(0).random((300, 3), np.float32)
+FLOATS = {"matrix", "tree-gpu", "sweep-gpu"}  # what a card without dp4a weighs
 
 
 @pytest.fixture
@@ -61,11 +64,11 @@ def weighed(device):
 
 def test_a_card_before_dp4a_gets_floats_and_no_probe(card, rendered, monkeypatch):
     monkeypatch.setattr(probe, "compute_capability", lambda handle: (6, 0))
-    assert weighed(card()) == {"matrix", "tree-gpu"} and not rendered
+    assert weighed(card()) == FLOATS and not rendered
 
 
 def test_a_probe_that_fails_is_remembered_until_the_cache_is_cleared(card, rendered):
-    assert [weighed(card()) for _ in range(3)] == [{"matrix", "tree-gpu"}] * 3
+    assert [weighed(card()) for _ in range(3)] == [FLOATS] * 3
     assert len(rendered) == 1
     cache.clear()
     assert "filter-gpu" not in weighed(card()) and len(rendered) == 2
@@ -147,6 +150,17 @@ def test_a_watchdogs_kill_is_named_and_the_next_call_has_a_new_context(out_of_re
     with pytest.raises(knn.DeviceError):  # its points were on the card
         other.search(POINTS, 2)
     assert finds_itself(other)
+
+
+def test_a_dead_context_is_let_go(trio, out_of_resources):
+    index = knn.Index(POINTS, device="alpha", kernel="naive")
+    assert finds_itself(index)
+    queue = trio[0]._queue
+    out_of_resources(kills=True)
+    with pytest.raises(knn.DeviceError, match="may not recover"):
+        index.search(POINTS, 2)
+    gc.collect()
+    assert sys.getrefcount(queue) == 2  # this name, and the call's argument
 
 
 def test_a_search_that_we_placed_outlives_a_dead_context(out_of_resources, caplog):

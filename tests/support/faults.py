@@ -49,10 +49,11 @@ def require(present, what):
 
 
 def require_nvidias_tools():
-    from bench import registers
+    from bench import nvidia
 
     try:
-        registers.find_tools()
+        for name in nvidia.PARTS:
+            nvidia.part(name)
     except click.ClickException as error:
         require(False, f"a tool: {error.message}")
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from bench import gpu_check, registers
-from tests.support.faults import ANSWER, EXAMPLE, require_nvidias_tools, without_root
+from bench import gpu_check, nvidia
+from tests.support.faults import ANSWER, EXAMPLE, require, require_nvidias_tools, without_root
 from tests.support.following import indented
 from tests.support.programs import ROOT
 from tests.support.searching import KERNELS
@@ -30,8 +30,13 @@ def call(*command, cwd, **variables):
 
 @pytest.fixture
 def folder(tmp_path):
-    """The hand-in, unpacked."""
-    call(sys.executable, "-m", "tools.dist", "--login", "ab123456", "--into", tmp_path, cwd=ROOT)
+    return hand_in(tmp_path, "--no-wheels")
+
+
+def hand_in(tmp_path, *options, **variables):
+    """Makes one and unpacks it."""
+    words = "--login", "ab123456", "--into", tmp_path, *options
+    call(sys.executable, "-m", "tools.dist", *words, cwd=ROOT, **variables)
     with zipfile.ZipFile(tmp_path / "ab123456.zip") as archive:
         assert {name.split("/")[0] for name in archive.namelist()} == {"ab123456"}
         archive.extractall(tmp_path / "the grader's desk")
@@ -47,20 +52,29 @@ def test_the_hand_ins_pages_link_to_what_it_holds(folder):
     assert len(links) > 30 and [link for link in links if not link.exists()] == []
 
 
-def test_its_kernels_are_the_reports_rungs_and_each_builds_alone_for_nvidia(folder):
-    rungs = re.findall(r"^\| (\w+) \| `(.+?)` \|", (folder / "report.md").read_text(), re.MULTILINE)
+def test_the_report_is_short_and_has_the_login_at_the_top(folder):
+    lines = (folder / "report.md").read_text().splitlines()
+    prose = " ".join(line for line in lines if not line.startswith("|"))
+    assert "**Login:** ab123456" in lines[:3] and len(prose.split()) <= 800
+
+
+def test_its_kernels_are_the_ladders_rungs_and_each_builds_alone_for_nvidia(folder):
+    page = (folder / "source" / "docs" / "gpu.md").read_text()
+    rungs = re.findall(r"^\| (\d) \| `(.+?)` \|", page, re.MULTILINE)
     files = sorted((folder / "kernels").iterdir())
     assert [path.name for path in files] == [f"{number}-{name}.cl" for number, name in rungs]
     assert len(files) == sum(kernel.kind == "gpu" for kernel in KERNELS.values())
     require_nvidias_tools()
     for source in map(Path.read_text, files):
         listed = re.findall(r"^(\w+)\(", indented(source, "KERNELS", "STEPS"), re.MULTILINE)
-        assert sorted(re.findall(r"\.entry (\w+)", registers.to_ptx(source))) == sorted(listed)
+        assert sorted(re.findall(r"\.entry (\w+)", nvidia.to_ptx(source))) == sorted(listed)
 
 
 def test_it_renews_its_own_report_and_holds_the_suite_for_a_card(folder, device):
-    kept, chart = folder / "source/bench/results/ladder.json", folder / "source/docs/ladder.png"
-    kept.write_text(json.dumps(json.loads(kept.read_text()) | {"device": "The lab's card"}))
+    chart = folder / "source/docs/ladder.png"
+    for name in ("ladder", "techniques"):
+        kept = folder / f"source/bench/results/{name}.json"
+        kept.write_text(json.dumps(json.loads(kept.read_text()) | {"device": "The lab's card"}))
     before, make = chart.read_bytes(), ("make", f"PYTHON={sys.executable}")
     call(*make, "report", "ARGS=--kept", cwd=folder)
     assert "The lab's card" in (folder / "report.md").read_text() and chart.read_bytes() != before
@@ -80,6 +94,26 @@ def test_the_hand_in_makes_and_runs_without_root_or_a_network(folder, tmp_path, 
 
     call("make", "clean", f"PYTHON={sys.executable}", cwd=folder)
     assert not (folder / "knn").exists() and (folder / "source" / "knn").is_dir()
+
+
+def test_by_default_it_brings_its_packages_and_another_account_compiles_nothing(tmp_path, opencl):
+    """The Python that runs make has no packages, and no CPU's compiler comes with the wheels."""
+    require(os.environ.get("KNN_TEST_ALL"), "a network, to download the wheels")
+    folder = hand_in(tmp_path, PIP_NO_INDEX="0")
+    assert not list(folder.rglob("ziglang*"))
+    call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare", cwd=tmp_path)
+    made = call("make", f"PYTHON={tmp_path}/bare/bin/python", cwd=folder)
+    assert "installing" not in made.stdout
+
+    call("chmod", "-R", "a-w", folder, cwd=tmp_path)
+    job = "--n", "3000", "--q", "3000", "--d", "5", "--k", "3"
+    other = {"KNN_CACHE_DIR": "", "XDG_CACHE_HOME": str(tmp_path / "another home")}
+    call(folder / "knn-gen", "job", "in", *job, cwd=tmp_path, **other)
+    call(*without_root(), folder / "knn", "in", "out", "--stats", "stats", cwd=tmp_path, **other)
+    call(folder / "knn-gen", "check", "in", "out", cwd=tmp_path, **other)
+    stats = json.loads((tmp_path / "stats").read_text())
+    assert stats["kernel"] in KERNELS and stats["cache"] == "hit"
+    call("chmod", "-R", "u+w", folder, cwd=tmp_path)
 
 
 @pytest.mark.parametrize("login", ["", "../elsewhere"])

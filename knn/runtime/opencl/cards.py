@@ -15,6 +15,8 @@ from knn.runtime.opencl import drivers
 
 ASSUMED_START_SECONDS = 1.0  # until a start has been timed on this machine
 CONTEXT_SECONDS = 0.25  # assumed for a context and its programs
+START, EXCLUSIVE = "card-start-seconds", "cards-are-exclusive"  # the names of two records
+DAY_SECONDS = 86_400
 # Imports set these, and a new variable may move the environment while a driver reads it.
 SET_BY_IMPORTS = "OPENBLAS_MAIN_FREE", "PYOPENCL_HOME"
 
@@ -24,7 +26,7 @@ _starting: threading.Thread | None = None
 def start_seconds() -> float:
     """How long it is expected to take until a card can search."""
     with suppress(ValueError):
-        return float(read_trusted(_record()) or "") + CONTEXT_SECONDS
+        return float(read_trusted(_record(START)) or "") + CONTEXT_SECONDS
     return ASSUMED_START_SECONDS + CONTEXT_SECONDS
 
 
@@ -37,7 +39,7 @@ def start() -> None:
         # A library that is loaded by its path helps the same one to load by its bare name.
         woken = [_wake(name) for name in sorted(drivers.cards(), key=os.path.isabs, reverse=True)]
         if any(woken):
-            write_whole(_record(), b"%.3f\n" % (time.perf_counter() - begun))
+            write_whole(_record(START), b"%.3f\n" % (time.perf_counter() - begun))
 
     if _starting is None and drivers.have_room():
         drivers.prepare()
@@ -67,7 +69,16 @@ def are_shared() -> bool:
 
     command = "nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"
     with suppress(OSError, subprocess.SubprocessError):
-        return set(subprocess.check_output(command, timeout=20).split()) == {b"Default"}
+        if set(subprocess.check_output(command, timeout=20).split()) == {b"Default"}:
+            return True
+    write_whole(_record(EXCLUSIVE), b"")
+    return False
+
+
+def were_exclusive() -> bool:
+    """Whether `are_shared` has said no on this machine within a day."""
+    with suppress(OSError):
+        return abs(time.time() - os.path.getmtime(_record(EXCLUSIVE))) < DAY_SECONDS
     return False
 
 
@@ -87,6 +98,6 @@ def _wake(library: str) -> bool:
     return False
 
 
-def _record() -> str:
-    """Where the latest start's seconds are noted: on this machine, and not in a shared home."""
-    return os.path.join(temporary_folder() or os.devnull, "card-start-seconds")
+def _record(name: str) -> str:
+    """Where something is noted about the cards: on this machine, and not in a shared home."""
+    return os.path.join(temporary_folder() or os.devnull, name)

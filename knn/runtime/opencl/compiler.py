@@ -35,7 +35,7 @@ class OpenCLPrograms(Programs[cl.Program]):
 
     def kernel(self, program: Program, name: str) -> Kernel:
         if (kernel := self._kernels.get(key := (program.identity, name))) is None:
-            kernel = self._kernels[key] = Kernel(self.get(program), name)
+            kernel = self._kernels[key] = Kernel(self.get(program), name, self._handle)
         return kernel
 
     def _load(self, binary: bytes) -> cl.Program | None:

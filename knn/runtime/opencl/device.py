@@ -14,7 +14,7 @@ import numpy as np
 
 from codegen.recipe import Launch
 from knn.arrays import Values, aligned_empty
-from knn.errors import DeviceError, DeviceMemoryError
+from knn.errors import ContextLostError, DeviceError, DeviceMemoryError
 from knn.runtime.device import Argument, Buffer, Device
 from knn.runtime.opencl import traits
 from knn.runtime.opencl.api import cl
@@ -46,6 +46,8 @@ class OpenCLDevice(Device):
         instructions = functools.cache(lambda: probe(self))
         self.target = replace(traits.target_of(handle), instructions=instructions)
         self.memory, self.max_buffer = traits.memory_of(handle)
+        self.is_integrated = traits.is_integrated(handle)
+        self.has_denormals = traits.has_denormals(handle)
         self.usage = Usage()
         self.identity = compiler_identity(handle)
         self._process = os.getpid()
@@ -105,15 +107,26 @@ class OpenCLDevice(Device):
     def _enqueue(
         self, launch: Launch, arguments: list[Argument], sizes: tuple[Sizes, Sizes]
     ) -> Event:
-        with self._translating():  # a build holds up no other thread
-            kernel = self.programs.kernel(launch.program, launch.function)
-        with self._using():
-            self._refuse_lost(arguments)
-            kernel.set_arguments(arguments)
-            event = cl.enqueue_nd_range_kernel(self._queue, kernel.handle, *sizes)
-            self._pending[threading.get_ident()].append((event, arguments))
-            self._queue.flush()
+        self._refuse_forked()
+        try:  # `with` would take as long as the launch
+            kernel = self.programs.kernel(launch.program, launch.function)  # may build, unlocked
+            if launch.group > kernel.max_group:
+                raise self._too_large(launch, kernel.max_group)
+            with self._lock:
+                self._refuse_lost(arguments)
+                kernel.set_arguments(arguments)
+                event = cl.enqueue_nd_range_kernel(self._queue, kernel.handle, *sizes)
+                self._pending[threading.get_ident()].append((event, arguments))
+                self._queue.flush()
+        except cl.Error as error:
+            raise self._error(str(error)) from error
         return event
+
+    def _too_large(self, launch: Launch, most: int) -> DeviceError:
+        """A kernel that needs many registers may have a lower limit. Later ones keep within it."""
+        self.target = replace(self.target, max_group=min(most, self.target.max_group))
+        cause = f"takes only {most} work-items in a work-group, and not {launch.group}"
+        return DeviceError(f"{self.name}: {launch.program.label} {cause}")
 
     def _are_one(self, buffer: Buffer, array: Values) -> bool:
         return buffer.array is array and self.works_in_place
@@ -161,10 +174,10 @@ class OpenCLDevice(Device):
             names = (name for name, code in vars(cl.status_code).items() if code == worst)
             raise self._error(f"a kernel failed: {next(names, worst)}")
 
-    def _drain(self, queue: cl.CommandQueue) -> None:
+    def _drain(self) -> None:
         """An interrupted search leaves a launch running, on memory that Python is about to free."""
         with suppress(DeviceError), self._translating():
-            queue.finish()
+            self._queue.finish()
 
     @functools.cached_property
     def _context(self) -> cl.Context:
@@ -176,7 +189,8 @@ class OpenCLDevice(Device):
 
     @functools.cached_property
     def _queue(self) -> cl.CommandQueue:
-        atexit.register(self._drain, queue := self._new_queue())
+        queue = self._new_queue()
+        atexit.register(self._drain)
         return queue
 
     @functools.cached_property
@@ -194,18 +208,23 @@ class OpenCLDevice(Device):
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
-        if os.getpid() != self._process:  # its threads are gone, and we would wait for ever
-            raise DeviceError(f"{self.name}: {FORKED}")
+        self._refuse_forked()
         try:
             yield
         except cl.Error as error:
-            raise self._error(str(error).partition(" - ")[0]) from error  # pyopencl repeats it
+            raise self._error(str(error)) from error
 
-    def _error(self, cause: str) -> DeviceError:
+    def _refuse_forked(self) -> None:
+        if os.getpid() != self._process:  # its threads are gone, and we would wait for ever
+            raise DeviceError(f"{self.name}: {FORKED}")
+
+    def _error(self, message: str) -> DeviceError:
+        cause = message.partition(" - ")[0]  # pyopencl repeats it
         if any(code in cause for code in MAYBE_FATAL) and self._context_is_dead():
             self._forget_context()
             fault = "a kernel faulted, or the watchdog of a display stopped it"
-            return DeviceError(f"{self.name}: {fault} ({cause})")
+            outlook = "the card may not recover before this process ends"
+            return ContextLostError(f"{self.name}: {fault} ({cause}), and {outlook}")
         kind = DeviceMemoryError if any(code in cause for code in OUT_OF_MEMORY) else DeviceError
         return kind(f"{self.name}: {cause}")
 
@@ -215,8 +234,9 @@ class OpenCLDevice(Device):
             return not is_alive(context) if context else self._has_lost_context
 
     def _forget_context(self) -> None:
-        """The next use opens another."""
+        """Lets go of it, as NVIDIA asks. The next use opens another."""
         with self._lock:
+            atexit.unregister(self._drain)
             for name in ("_context", "programs", "_queue", "_copy_queue"):
                 vars(self).pop(name, None)
             self._pending.pop(threading.get_ident(), None)
@@ -225,7 +245,7 @@ class OpenCLDevice(Device):
     def _refuse_lost(self, values: Iterable[object]) -> None:
         for value in values if self._has_lost_context else ():
             if isinstance(value, Buffer) and value.handle.context != self._context:
-                raise DeviceError(f"{self.name}: its memory was lost when a kernel faulted")
+                raise ContextLostError(f"{self.name}: its memory was lost when a kernel faulted")
 
     def _in_place(self, array: Values, access: int) -> Buffer:
         size, flags = self._checked(array.nbytes), access | cl.mem_flags.USE_HOST_PTR

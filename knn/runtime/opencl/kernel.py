@@ -1,6 +1,6 @@
 """A kernel's arguments and work-items, as pyopencl takes them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,29 +16,31 @@ SCALARS: dict[type, Any] = {int: np.int32, float: np.float32}  # what Python's a
 class Kernel:
     """One thread calls at a time."""
 
-    def __init__(self, program: cl.Program, name: str) -> None:
+    def __init__(self, program: cl.Program, name: str, device: cl.Device) -> None:
         self.handle = cl.Kernel(program, name)
-        self._numbers: dict[int, bytes] = {}  # that are set, by their places
+        ask: Callable[..., int] = self.handle.get_work_group_info
+        self.max_group = ask(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        self._has_types = False
 
     def set_arguments(self, arguments: list[Argument]) -> None:
-        """A number takes pyopencl a hundred times as long as a buffer, so it is set only once."""
-        for place, value in enumerate(map(passed, arguments)):
-            if not isinstance(value, np.generic):
-                self.handle.set_arg(place, value)
-            elif self._numbers.get(place) != value.tobytes():
-                self._numbers.pop(place, None)
-                self.handle.set_arg(place, value)
-                self._numbers[place] = value.tobytes()
+        """The first say which are numbers. Undeclared, each would take pyopencl 15 µs."""
+        if not self._has_types:
+            self.handle.set_scalar_arg_dtypes(list(map(_type_of, arguments)))
+            self._has_types = True
+        self.handle.set_args(*map(passed, arguments))
 
 
-def passed(value: Argument) -> Any:
-    if isinstance(value, Buffer):
-        return value.handle
-    return SCALARS[type(value)](value) if type(value) in SCALARS else value
+def _type_of(value: Argument) -> Any:
+    return None if value is None or type(value) is Buffer else SCALARS.get(type(value), type(value))
+
+
+def passed(value: Any) -> Any:
+    return value.handle if isinstance(value, Buffer) else value
 
 
 def geometry(launch: Launch, values: Mapping[str, Argument]) -> tuple[Sizes, Sizes]:
     """The work-items of the launch, and of a work-group."""
-    group = (launch.group, 1)[: len(launch.groups)]
-    items = (count.given(values) * size for count, size in zip(launch.groups, group, strict=True))
-    return tuple(items), group
+    across = launch.groups[0].given(values) * launch.group
+    if len(launch.groups) == 1:
+        return (across,), (launch.group,)
+    return (across, launch.groups[1].given(values)), (launch.group, 1)

@@ -29,5 +29,10 @@ def _probe(device: OpenCLDevice) -> str:
     return best_instructions(device)
 
 
-def _promise(device: Device) -> tuple[bool, bool, int]:
-    return device.target.kind == "gpu", device.target.isa == "ptx", device.cores
+def _promise(device: Device) -> tuple[bool, bool, bool, int]:
+    return (
+        device.target.kind == "gpu",
+        device.target.isa == "ptx",
+        not device.is_integrated,
+        device.cores,
+    )

@@ -28,6 +28,16 @@ def memory_of(handle: cl.Device) -> tuple[int, int]:
     return total, handle.max_mem_alloc_size or total // 4
 
 
+def is_integrated(handle: cl.Device) -> bool:
+    with suppress(cl.Error):  # OpenCL 2 need not say
+        return bool(handle.host_unified_memory) and not handle.type & cl.device_type.CPU
+    return False
+
+
+def has_denormals(handle: cl.Device) -> bool:
+    return bool(handle.single_fp_config & cl.device_fp_config.DENORM)
+
+
 def compute_capability(handle: cl.Device) -> tuple[int, int] | None:
     """An NVIDIA card's."""
     with suppress(cl.Error):

@@ -7,6 +7,7 @@ import numpy as np
 from codegen.families.tree_gpu import GroupTree
 from codegen.shape import ceil_div
 from knn.arrays import Floats, Keys
+from knn.plan.budget import even_parts
 from knn.runtime.device import Buffer
 from knn.runtime.keys import in_order
 from knn.search.launchers import overlap
@@ -21,7 +22,9 @@ PARTS = 4  # of the queries; the keys of each come down while the next is search
 def search(run: Run[GroupTree], queries: Floats) -> Keys:
     device, tree = run.device, run.layout(build)
     quantum, leaves = QUERIES_PER_CORE * run.cores, ceil_div(run.n, run.variant.leaf)
-    uncounted = Run(run.variant, run.resident)
+    budget = run.variant.budget(run.n)
+    walk = budget * run.variant.step_work  # at worst
+    step = max(run.longest_launch // walk, 1)
 
     def bring(part: Floats) -> Arguments:
         empty: Arguments = {name: run.empty(name, q=len(part)) for name in ("homes", "query_order")}
@@ -30,8 +33,9 @@ def search(run: Run[GroupTree], queries: Floats) -> Keys:
     def launches(values: Arguments, q: int) -> Iterator[overlap.Step]:
         for function in ("locate", "count_homes", "place_homes", "order_queries"):
             run.launch(function, **tree, **values, q=q, count=leaves)
-        for first, last in uncounted.paced(q, quantum):  # only the clock knows how much is pruned
-            yield run.launch("search", **tree, **values, first=first, last=last), run.longest_launch
+        for first, last in even_parts(0, q, step):
+            span = {"first": first, "last": last, "budget": budget}
+            yield run.launch("search", **tree, **values, **span), (last - first) * walk
 
     most = max(quantum, ceil_div(len(queries), PARTS))
     keys = overlap.search(run, queries, most, bring, launches)
@@ -39,8 +43,8 @@ def search(run: Run[GroupTree], queries: Floats) -> Keys:
 
 
 def bind(run: Run[GroupTree], most: int) -> BoundSearch:
-    order = run.device.upload(np.arange(most, dtype=np.int32))
-    launch = run.bind(most, 1, **run.layout(build), query_order=order)
+    order, budget = run.device.upload(np.arange(most, dtype=np.int32)), run.variant.budget(run.n)
+    launch = run.bind(most, 1, **run.layout(build), query_order=order, budget=budget)
     return launch if run.variant.sorts else lambda *call: in_order(launch(*call))
 
 
@@ -61,6 +65,5 @@ def _split(run: Run[GroupTree], values: Arguments) -> Buffer:
         for byte in (1, 2, 3):
             run.launch("narrow_median", **level, byte=byte)
         run.launch("halve", **level)
-        run.device.wait()
     run.launch("finish_chunks", **values)
     return order

@@ -13,16 +13,14 @@ from typing import cast
 import numpy as np
 
 from codegen.families.codes import Coded
-from codegen.families.panels import Marking
-from codegen.shape import clamp, round_up
-from codegen.target import WARP
+from codegen.families.panels import MARK_BYTES_PER_CORE, Marking, stage_growth
+from codegen.shape import ceil_div, clamp, round_up
 from knn.arrays import Floats, Keys, converted
 from knn.search.launchers import codes, overlap, panels
 from knn.search.launchers.run import Run, golden_stride
 from knn.search.resident import Arguments
 
-MOST_QUERIES = 8192  # that are searched together
-MARK_BYTES = 32 << 20
+FEW_QUERIES = 8192  # are not worth dividing
 
 
 def search(run: Run[Marking], queries: Floats) -> Keys:
@@ -35,19 +33,21 @@ def search(run: Run[Marking], queries: Floats) -> Keys:
         bring = partial(panels.arrange_queries, run, built)
     device, variant, n = run.device, run.variant, run.n
     unit = variant.stage_unit
-    most = clamp(run.longest_launch // (unit * run.d), 1, MOST_QUERIES)
-    least = round_up(MOST_QUERIES, variant.query_panel) * unit
-    bits = max(least, 8 * min(MARK_BYTES, device.memory // 32))
+    least = round_up(FEW_QUERIES, variant.query_panel) * unit
+    bits = max(least, 8 * min(MARK_BYTES_PER_CORE * run.cores, device.memory // 32))
+    # Two parts let transfers overlap. Where the points are few, more launches would cost more.
+    wanted = max(ceil_div(len(queries), 2), bits // round_up(n, unit), FEW_QUERIES)
+    fitting = bits // unit // variant.query_panel * variant.query_panel
+    most = clamp(run.longest_launch // (unit * run.d), 1, min(wanted, fitting))
     needed = round_up(min(len(queries), most), variant.query_panel) * round_up(n, unit)
     points = _aligned(run, run.resident.points)
     shared: Arguments = {
         "points": run.resident.buffer if points is run.resident.points else device.upload(points),
         "stride": golden_stride(n),
-        # A last tile may leave half a word unset.
-        "marks": device.zeros(run.size("marks", pairs=min(bits, needed))),
+        "marks": run.kept("marks", pairs=min(bits, needed)),
         "admitted": None if run.allowed is None else run.empty("admitted"),
         "budget": variant.budget(n),
-        "spent": run.empty("spent", q=min(len(queries), round_up(most, variant.query_panel))),
+        "spent": run.kept("spent", q=min(len(queries), round_up(most, variant.query_panel))),
     }
     if run.allowed is not None:
         run.launch("admit", **shared)
@@ -67,8 +67,7 @@ def _stages(run: Run[Marking], size: int, longest: int) -> Iterator[tuple[int, i
     """The places where each stage begins and ends, and its work, for `size` queries."""
     begin, k = 0, run.k
     while begin < run.n:
-        # `merge` measures a warp of candidates as quickly as one.
-        wanted = k - begin if begin < k else begin * clamp(WARP // k, 1, 4)
+        wanted = k - begin if begin < k else begin * stage_growth(k)
         # One point in begin / k is marked, and then helps to move a list of k.
         work_per_point = size * (run.d + k * k // max(begin, k))
         span = clamp(run.longest_launch // work_per_point, 1, min(wanted, longest))

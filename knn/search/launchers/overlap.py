@@ -27,8 +27,7 @@ def search(run: Run[Family], queries: Floats, most: int, bring: Bring, launches:
 
     def upload(first: int) -> None:
         part = slice(first, first + size)
-        upper_bounds = None if run.upper_bounds is None else run.upper_bounds[part]
-        fillers = Run(run.variant, run.resident, upper_bounds=upper_bounds).fillers(len(keys[part]))
+        fillers = run.fillers(len(keys[part]), first)
         brought.append((bring(queries[part]) | {"fillers": fillers}, device.output(keys[part])))
 
     def drain() -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import numpy as np
 
 from codegen.family import Family
-from codegen.recipe import Launch
+from codegen.recipe import Layout
 from codegen.shape import round_up
 from knn.arrays import Flags, Floats, Keys, Span
 from knn.plan.batch import OnProgress, no_progress
@@ -45,12 +45,13 @@ class Run(Generic[F]):
         self.n, self.d, self.k = len(resident.points), variant.shape.d, variant.shape.k
         self.slots = max(self.k, 1)  # of a query's result: its keys, or a count where k is 0
         self.longest_launch = SAFE_COORDINATES_PER_CORE * self.cores
+        self._launches = {launch.function: launch for launch in variant.recipe.launches}
         flags = None if allowed is None else self.device.upload(allowed)
         self._usual: Arguments = {"n": self.n, "d": self.d, "k": self.k, "allowed": flags}
 
     def launch(self, function: str, /, **values: Argument) -> Event:
         """Queues one of the recipe's launches. n, d, k and `allowed` go without saying."""
-        return self.device.launch(self._named(function), **self._usual, **values)
+        return self.device.launch(self._launches[function], **self._usual, **values)
 
     def bind(self, most: int, lists: int, /, **values: Argument) -> "BoundLaunch":
         """The launch `search` for up to `most` queries, each of which gets `lists` of k keys."""
@@ -58,7 +59,7 @@ class Run(Generic[F]):
 
         values |= self._usual | {"first": 0}
         return BoundLaunch(
-            self.device, self._named("search"), values, most, self.d, lists * self.slots
+            self.device, self._launches["search"], values, most, self.d, lists * self.slots
         )
 
     def again(self, queries: Flags) -> "Run[F]":
@@ -66,11 +67,24 @@ class Run(Generic[F]):
         upper_bounds = None if self.upper_bounds is None else self.upper_bounds[queries]
         return Run(self.variant, self.resident, no_progress, upper_bounds, self.allowed)
 
-    def fillers(self, q: int) -> Buffer:
-        """For each query, the key that its list starts full of."""
+    def fillers(self, q: int, first: int = 0) -> Buffer:
+        """For q queries from the `first`, the key that each one's list starts full of."""
         if self.upper_bounds is None:
             return self.device.upload(np.full(q, NO_NEIGHBOUR))
-        return self.device.upload(self.upper_bounds | HIGHEST_ROW)
+        return self.device.upload(self.upper_bounds[first : first + q] | HIGHEST_ROW)
+
+    def kept(self, buffer: str, **counts: int) -> Buffer:
+        """A buffer that later batches use again. It holds zeros or what the last one left."""
+        size = self.size(buffer, **counts)
+        layout = Layout(("kept", buffer), {})
+        if self._kept(layout, size).size < size:
+            self.resident.drop(layout)
+        return self._kept(layout, size)
+
+    def _kept(self, layout: Layout, size: int) -> Buffer:
+        buffer = self.resident.get(layout, lambda: {"buffer": self.device.zeros(size)})["buffer"]
+        assert isinstance(buffer, Buffer)
+        return buffer
 
     def size(self, buffer: str, **counts: int) -> int:
         """The bytes of one of the recipe's buffers."""
@@ -100,8 +114,25 @@ class Run(Generic[F]):
             size = int((last - first) * min(LAUNCH_SECONDS / (time.perf_counter() - start), 32))
             first = last
 
-    def _named(self, function: str) -> Launch:
-        return next(each for each in self.variant.recipe.launches if each.function == function)
+
+def merging(launch: BoundSearch, k: int) -> BoundSearch:
+    """For a launch that gives each query several lists: the k best of them."""
+
+    def search(queries: Floats, upper_bounds: Keys | None, allowed: Flags | None) -> Keys:
+        keys = launch(queries, upper_bounds, allowed)
+        keys.sort()
+        return keys[:, :k]
+
+    return search
+
+
+def in_parts(run: Run[Family], queries: Floats, most: int, search: BoundSearch) -> Keys:
+    """A whole batch, by a search that is bound for `most` queries."""
+    found = []
+    for first, last in run.paced(len(queries), most, fixed=True):
+        bounds = None if run.upper_bounds is None else run.upper_bounds[first:last]
+        found.append(search(queries[first:last], bounds, run.allowed))
+    return np.concatenate(found)
 
 
 def golden_stride(n: int) -> int:

@@ -1,0 +1,133 @@
+"""The host keeps a large card fed: it launches, waits and allocates seldom."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import knn
+from codegen.shape import Shape
+from codegen.target import TARGETS
+from knn.plan.budget import Budget
+from knn.plan.planner import choose
+from knn.runtime import devices
+from knn.runtime.device import Buffer, Device
+from knn.runtime.devices import native_device
+from knn.runtime.opencl.api import cl
+from knn.runtime.opencl.kernel import Kernel
+from knn.runtime.programs import Usage
+from tests.support.devices import twin
+from tests.support.searching import KERNELS, launch
+
+
+class RecordingCard(Device):
+    """It runs nothing, and notes all that it is asked."""
+
+    name = address = platform = driver = identity = "recorder"
+    target, cores, memory, max_buffer = TARGETS["nvidia"], 132, 80 << 30, 20 << 30
+    programs, usage = None, Usage()
+
+    def __init__(self):
+        self.calls = []
+
+    def empty(self, size):
+        self.calls.append("allocate")
+        return Buffer(None, size)
+
+    zeros = empty
+
+    def output(self, array):
+        return self.empty(array.nbytes)
+
+    def upload(self, array):
+        self.calls.append("copy")
+        return self.empty(array.nbytes)
+
+    def refill(self, buffer, array):
+        self.calls.append("copy")
+
+    def download(self, array, buffer, after=None):
+        self.calls.append("copy")
+        array[...] = 0
+
+    def prepare(self, launch, values):
+        return lambda: self.calls.append(f"launch {launch.function}")
+
+    def wait(self):
+        self.calls.append("wait")
+
+
+def recorded(name, n, q, d, k):
+    card, rows = RecordingCard(), np.zeros((max(n, q), d), np.float32)
+    launch(card, KERNELS[name].default(Shape(d, k), card.target), rows[:n], rows[:q])
+    return card.calls
+
+
+@pytest.mark.parametrize(
+    ("sizes", "most"), [((5000, 1_000_000, 16, 10), 60), ((1_000_000, 100_000, 30, 30), 150)]
+)
+def test_a_large_job_takes_few_launches(sizes, most):
+    counts = Counter(call.split()[0] for call in recorded("matrix", *sizes))
+    assert 0 < counts["launch"] <= most
+    assert max(counts["wait"], counts["copy"], counts["allocate"]) <= 25
+
+
+def test_a_tree_is_built_without_a_wait():
+    calls = recorded("tree-gpu", 1_000_000, 100_000, 3, 5)
+    assert calls.count("launch halve") > 5 and "wait" not in calls[: calls.index("launch enclose")]
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(20_000, 3, 5), (20_000, 16, 10), (20_000, 96, 50)])
+def test_a_card_does_not_leave_a_middling_job_to_the_baseline(n, d, k):
+    assert choose(RecordingCard(), Shape(d, k), n, n).kernel.name != "naive"
+
+
+@pytest.fixture
+def card(opencl, only):
+    """The real device, which says that it is a large card."""
+    (card,) = only(twin(opencl))
+    card.target = replace(card.target, kind="gpu", width=1, max_group=64)
+    card.cores = 132
+    return card
+
+
+@pytest.mark.parametrize("d", [3, 64])
+def test_one_query_on_a_built_index_takes_one_launch_and_no_allocation(card, monkeypatch, d):
+    points = np.random.default_rng(0).random((30_000, d), np.float32)
+    index, calls = knn.Index(points), []
+    for row in range(5):
+        index.search(points[[row]], 5)
+
+    def spy(name, real):
+        monkeypatch.setattr(card, name, lambda *given: calls.append(name) or real(*given))
+
+    spy("empty", card.empty)
+    enqueue = cl.enqueue_nd_range_kernel
+    monkeypatch.setattr(
+        cl, "enqueue_nd_range_kernel", lambda *given: calls.append("launch") or enqueue(*given)
+    )
+    assert index.search(points[[7]], 5)[1][0, 0] == 7
+    assert calls == ["launch"]
+
+
+def test_a_kernels_own_limit_on_a_work_group_is_kept(card, monkeypatch, caplog):
+    set_up = Kernel.__init__
+
+    def limited(self, *given):
+        set_up(self, *given)
+        self.max_group = 32
+
+    monkeypatch.setattr(Kernel, "__init__", limited)
+    points = np.random.default_rng(0).random((500, 3), np.float32)
+    rows = knn.Index(points, kernel="blocked").search(points, 1)[1]
+    assert rows[:, 0].tolist() == list(range(500)) and card.target.max_group == 32
+
+
+def test_an_integrated_gpu_comes_after_the_cpu_and_shares_the_hosts_memory(card, monkeypatch):
+    monkeypatch.setattr(devices, "native_device", native_device)
+    monkeypatch.setattr("knn.plan.budget.host_memory", lambda: 1 << 20)
+    assert devices.all_devices()[0] is card and Budget.of(card, None, 1).total > 1 << 20
+    card.is_integrated = True
+    assert [each.name for each in devices.all_devices()] == ["native", card.name]
+    assert Budget.of(card, None, 1).total < 1 << 19
