@@ -127,10 +127,8 @@ def as_state(stored: Stored) -> dict[str, Any]:
 def from_state(state: dict[str, Any]) -> Stored:
     """It undoes `as_state`. Earlier formats have fewer fields."""
     state = pickles.checked(state)
-    metric, points = (
-        metric_named(state["metric"], state["p"]),
-        as_points(state["points"], is_ours=True),
-    )
+    metric = metric_named(state["metric"], state["p"])
+    points = as_points(state["points"], is_ours=True)
     metric.check(points, "points")
     scale, table = None, state.get("table")
     if table is not None:

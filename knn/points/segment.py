@@ -16,9 +16,8 @@ class Segment:
 
     def __init__(self, points: RowSource, slots: int | Longs = 0, band: Band | None = None) -> None:
         self.points, self.slots, self.band = points, slots, band
-        self.is_plain = (
-            band is None and isinstance(slots, int) and slots == 0
-        )  # its keys are everyone's
+        # Whether its keys are everyone's already.
+        self.is_plain = band is None and isinstance(slots, int) and slots == 0
 
     def __len__(self) -> int:
         return self.points.shape[0]

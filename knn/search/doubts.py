@@ -86,9 +86,8 @@ class _Doubts:
         if not self._transform.rounds:
             with np.errstate(all="ignore"):
                 moved = given.astype(np.float32).astype(given.dtype) != given
-            roundings = (
-                np.sign(np.einsum("ij->i", moved, dtype=np.int32)) + self._snapshot.is_rounded
-            )
+            is_rounded = np.sign(np.einsum("ij->i", moved, dtype=np.int32))
+            roundings = is_rounded + self._snapshot.is_rounded
         self._slack = self._transform.slack(self._queries, roundings)
         self.lengths, self.slots = np.empty((q, k)), np.empty((q, k), np.int64)
         self.is_sure = np.zeros(q, bool)
@@ -123,9 +122,8 @@ class _Doubts:
         lengths = self._checked(some, values_of(keys), slots, transform, slack)
         beyond = np.where(last < transform.floor, 0, np.minimum(last, transform.ceiling) - slack)
         has_all = np.isnan(last) | (keys.shape[1] == searched.numbering.slots)
-        self.is_sure[some] = has_all | (
-            lengths[:, k - 1] * (1 - transform.tolerance) <= beyond.clip(0)
-        )
+        has_gap = lengths[:, k - 1] * (1 - transform.tolerance) <= beyond.clip(0)
+        self.is_sure[some] = has_all | has_gap
         self._is_in_range[some] = (transform.floor <= last) & (last < transform.ceiling)
         self._is_in_range[some] &= slack < np.inf
         self.lengths[some], self.slots[some] = lengths[:, :k], slots[:, :k]
@@ -134,10 +132,8 @@ class _Doubts:
         self, some: Longs, values: Values, slots: Longs, transform: Transform, slack: Doubles
     ) -> Doubles:
         """The lengths for the formula's values, measured where in doubt. It sorts the lists."""
-        lengths, least = (
-            transform.lengths(values),
-            np.maximum(slack / transform.tolerance, transform.floor),
-        )
+        lengths = transform.lengths(values)
+        least = np.maximum(slack / transform.tolerance, transform.floor)
         places = np.flatnonzero((lengths < least[:, None]) | (lengths >= transform.ceiling))
         lines = places // slots.shape[1]
         exact = self._snapshot.exact(self._queries, some[lines], slots.take(places))

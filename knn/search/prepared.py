@@ -97,11 +97,8 @@ class PreparedSearch:
 
     def _of_zero_rows(self, batch: Batch) -> Keys:
         """What queries of zeros find. They have the same score with every point."""
-        score, n, subset = (
-            self.snapshot.metric.zero_score,
-            self.snapshot.numbering.slots,
-            self.subset,
-        )
+        score, subset = self.snapshot.metric.zero_score, self.subset
+        n = self.snapshot.numbering.slots
         assert score is not None
         keys, bounds, k = merging.nothing(batch), batch.upper_bounds, batch.shape.k
         reaching = slice(None) if bounds is None else bounds >> 32 >= score

@@ -29,9 +29,7 @@ def without_copies(search: PreparedSearch, k: int) -> PreparedSearch | None:
         is_copy[places] = (taken(values, slots[places]) == taken(values, slots[places - 1])).all(1)
 
     each_piece(digest, n, d)
-    order = digests.argsort(
-        kind="stable"
-    )  # copies are then side by side, in the order of their rows
+    order = digests.argsort(kind="stable")  # puts copies side by side, lowest row first
     slots, is_alike = slots[order], np.diff(digests[order]) == 0
     each_piece(compare, n - 1, 2 * d)
     places = np.arange(n)
@@ -80,9 +78,8 @@ class _Lists:
     ) -> None:
         self._snapshot, self._queries, self._values, self._slots = snapshot, queries, values, slots
         self._bars = -worst - abs(worst) * 2.0**-23 - math.ulp(0)  # that a product must be above
-        self._error = (
-            queries.shape[1] + 2
-        ) * 2.0**-52  # of two sums, over that of the terms' sizes
+        # The error of two sums, over the sum of the terms' sizes.
+        self._error = (queries.shape[1] + 2) * 2.0**-52
         self._is_used, self._has_signs = queries.any(axis=0), bool((queries < 0).any())
 
     def offer(self, slots: Longs) -> None:
@@ -111,10 +108,8 @@ class _Lists:
     def _enter(self, changed: Longs, lines: Longs, slots: Longs) -> None:
         k, values = self._values.shape[1], self._snapshot.exact(self._queries, lines, slots)
         lines = np.append(changed.repeat(k), lines)
-        values, slots = (
-            np.append(self._values[changed], values),
-            np.append(self._slots[changed], slots),
-        )
+        values = np.append(self._values[changed], values)
+        slots = np.append(self._slots[changed], slots)
         order = np.lexsort((slots, values, lines))
         best = order[lines[order].searchsorted(changed)[:, None] + np.arange(k)]
         self._values[changed], self._slots[changed] = values[best], slots[best]

@@ -79,10 +79,17 @@ ${caller.body()}\
         barrier(CLK_LOCAL_MEM_FENCE);
         // The last slab is loaded twice. A branch here would cost NVIDIA's assembler twenty
         // registers, and above 128 a multiprocessor holds one work-group and not two.
+## Each tier has the form that stays within 128 on every architecture: see `make registers`.
+% if p.shape.general:
         const uint step = slab + 1 < SLABS ? SLAB : 0;
         x += step, y += step;
         load_slab(next_x, x + LINE);
         load_slab(next_y, y + LINE);
+% else:
+        const uint next = LINE + min(slab + 1, SLABS - 1) * SLAB;
+        load_slab(next_x, x + next);
+        load_slab(next_y, y + next);
+% endif
         const local ${word}4 *left = xs[slab & 1] + row, *right = ys[slab & 1] + column;
         #pragma unroll${"" if p.unrolled else " 1"}
         for (int j = 0; j < SLAB; j += LINE) {

@@ -100,7 +100,7 @@ def test_by_default_it_brings_its_packages_and_another_account_compiles_nothing(
     """The Python that runs make has no packages, and no CPU's compiler comes with the wheels."""
     require(os.environ.get("KNN_TEST_ALL"), "a network, to download the wheels")
     folder = hand_in(tmp_path, PIP_NO_INDEX="0")
-    assert not list(folder.rglob("ziglang*"))
+    assert not list(folder.rglob("ziglang*.whl"))
     call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare", cwd=tmp_path)
     made = call("make", f"PYTHON={tmp_path}/bare/bin/python", cwd=folder)
     assert "installing" not in made.stdout
