@@ -34,8 +34,8 @@ class DataStats(Protocol):
         """The points near a query grow as this power of the radius."""
 
     @property
-    def unexplained(self) -> float:
-        """The share of a typical vector's square that a few dozen others do not span."""
+    def flatness(self) -> float:
+        """1 if every direction is as strong as any other, and 0 if a few dozen hold all."""
 
     def near(self, k: int, leaf: int) -> float:
         """The points that a leaf of so many could share with a query's k nearest."""
@@ -46,8 +46,24 @@ class DataStats(Protocol):
     def coded(self, dot: "Dot") -> float:
         """The share of the columns that such codes keep."""
 
-    def survivors(self, dot: "Dot", components: int, k: int, most: int) -> tuple[float, float]:
+    def survivors(self, dot: "Dot", k: int, most: int) -> tuple[float, float]:
         """The points that such codes let through for a query, and the share of queries lost."""
+
+    def fitted(self, dot: "Dot") -> "Dot":
+        """That dot, or the same with wider sums if its codes would be too coarse for the points."""
+
+    def lead(self, dot: "Dot", k: int) -> tuple[int, float]:
+        """The features of the best lead, and the share of the pairs that it lets through."""
+
+
+def measuring_nanoseconds(d: int) -> float:
+    """For a filter to fetch one candidate, and measure it."""
+    return 30 + 0.35 * d
+
+
+def likely_lead(flatness: float) -> float:
+    """At best, the share of the dimensions that a lead needs."""
+    return flatness**5
 
 
 class UniformStats(NamedTuple):
@@ -55,7 +71,7 @@ class UniformStats(NamedTuple):
 
     n: int
     dimension: float
-    unexplained: float = 1
+    flatness: float = 1
 
     def near(self, k: int, leaf: int) -> float:
         d = min(self.dimension, 64)
@@ -67,8 +83,14 @@ class UniformStats(NamedTuple):
     def coded(self, dot: "Dot") -> float:
         return 1
 
-    def survivors(self, dot: "Dot", components: int, k: int, most: int) -> tuple[float, float]:
-        return (most, 1) if components else (k, 0)
+    def survivors(self, dot: "Dot", k: int, most: int) -> tuple[float, float]:
+        return k, 0
+
+    def fitted(self, dot: "Dot") -> "Dot":
+        return dot
+
+    def lead(self, dot: "Dot", k: int) -> tuple[int, float]:
+        return int(self.dimension), 1
 
 
 class Workload(NamedTuple):
@@ -82,6 +104,11 @@ class Workload(NamedTuple):
     # These two take time, so a kernel's first estimate does without them.
     data: Callable[[], DataStats]
     variant: Callable[[], Any]  # the kernel's parameters on this device
+
+    def fitted(self) -> "Workload":
+        """With the variant that would run on these points."""
+        variant = self.variant().fitted(self.shape.storage, self.data().fitted)
+        return self._replace(variant=lambda: variant)
 
     @property
     def insertions(self) -> float:

@@ -6,7 +6,6 @@ to the lane's sum. A word holds four bytes, two shorts, or one float with a whol
 
 from typing import NamedTuple
 
-MOST_COMPONENTS = 128  # of a projected vector
 UNCODED_SHARE = 0.03  # of a neighbour's squared distance, in the columns that wide codes leave out
 
 
@@ -22,6 +21,24 @@ class Dot(NamedTuple):
     @property
     def per_word(self) -> int:
         return 32 // self.bits
+
+    @property
+    def widened(self) -> "Dot":
+        """With sums that have room for finer codes. Adding to those takes an instruction more."""
+        return self._replace(sum_bits=32) if self.sum_bits == 16 else self
+
+    def pair_nanoseconds(self, words: float) -> float:
+        """What a register tile takes for a query and a point of so many words."""
+        step = 1.5 * self.per_word if self.instruction == "portable" else 0.3
+        if self.instruction == "pmaddubsw" and self.sum_bits == 32:
+            step = 0.5
+        if self.instruction.startswith("pmadd") and self.width == 16:
+            step *= 1.5
+        return words * step / self.width
+
+    def check_nanoseconds(self, words: float) -> float:
+        """What one pair takes by itself, if its codes are in cache."""
+        return 4 + 1.5 * self.pair_nanoseconds(words)
 
 
 class Instructions(NamedTuple):
@@ -56,11 +73,6 @@ INSTRUCTIONS = {
     "dp4a": Instructions("ptx", "", "__OPENCL_VERSION__", (Dot("dp4a", 8, 1, 127),)),
 }
 PORTABLE = "portable"
-
-
-def lead_of(components: int) -> int:
-    """The first features of a projected vector, on which a point is tested before the others."""
-    return components // 4
 
 
 def native_dot(instructions: str, bits: int) -> Dot | None:

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from codegen.cost import Estimate, Workload
 from codegen.program import Program, Shaped
-from codegen.recipe import Recipe
-from codegen.shape import EUCLIDEAN, Shape
+from codegen.recipe import Layout, Recipe
+from codegen.shape import EUCLIDEAN, Shape, Storage
 from codegen.target import Target
+
+if TYPE_CHECKING:
+    from codegen.dots import Dot
 
 LONGEST_SORTED_LIST = 256  # keys; a CPU keeps more in a heap
 MOST_KEYS_IN_REGISTERS = 32  # on a GPU
@@ -43,6 +46,17 @@ class Family(Shaped):
     @property
     def specialised(self) -> bool:
         return not self.shape.general
+
+    def fitted(self, storage: Storage, fit_dot: "Callable[[Dot], Dot]") -> "Family":
+        """The variant for some points. A kernel is planned and tuned for plain floats."""
+        if storage == self.shape.storage:
+            return self
+        return replace(self, shape=replace(self.shape, storage=storage))
+
+    @property
+    def layouts(self) -> list[Layout]:
+        """Its own, and any other that fitting may give it."""
+        return [self.recipe.layout]
 
     @cached_property
     def recipe(self) -> Recipe:

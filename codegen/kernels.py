@@ -11,7 +11,7 @@ from codegen.target import Target
 # The modules of codegen.families that have kernels for each kind of device.
 FAMILIES = {
     "gpu": ["direct", "scan", "matrix", "filter_gpu", "tree_gpu", "sweep_gpu"],  # the ladder
-    "cpu": ["tree", "simd", "filter", "cells", "sweep"],
+    "cpu": ["tree", "simd", "filter", "project", "cells", "sweep"],
 }
 BASELINE = NAIVE  # its one binary serves every d and k, so a tiny job compiles nothing
 SPECIALISED_BASELINE = UNROLLED  # takes its place in a plan once it is built

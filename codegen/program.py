@@ -64,12 +64,12 @@ class Shaped(Program):
 
     @cached_property
     def identity(self) -> str:
-        return repr(self._as_rendered)
+        return repr(self._as_rendered) + self.shape.storage.label
 
     @property
     def label(self) -> str:
         sizes = "general" if self.shape.general else f"d{self.shape.d}-k{self.shape.k}"
-        return f"{self.stem}-{sizes}"
+        return f"{self.stem}-{sizes}{self.shape.storage.label}"
 
     @property
     def stem(self) -> str:
@@ -85,12 +85,21 @@ class Shaped(Program):
         """Those of a kernel whose signature opens with `takes`."""
         return f"d k {names}" if self.shape.general else names
 
+    @property
+    def points(self) -> str:
+        """The arguments that hold the points as they lie."""
+        return "points" if self.shape.storage.is_plain else "points terms"
+
+    def points_or_floats(self, name: str) -> str:
+        """The same for a kernel that may be given queries instead."""
+        return name if self.shape.storage.is_plain else f"{name} terms are_floats"
+
     @cached_property
     def _as_rendered(self) -> "Shaped":
         if not self.shape.general:
             return self
         hidden: dict[str, Any] = dict.fromkeys(self.follow_shape)
-        hidden["shape"] = AnyShape(self.shape.power)
+        hidden["shape"] = AnyShape(self.shape.power, self.shape.storage)
         return replace(self, **hidden)
 
 

@@ -56,3 +56,8 @@ class Recipe(NamedTuple):
     launches: list[Launch]
     layout: Layout = Layout((), {})
     scratch: Mapping[str, Amount] = {}  # bytes of the other buffers that only kernels use
+    shared: Layout = Layout((), {})  # another kernel's layout, which this one adds its own to
+
+    @property
+    def buffers(self) -> dict[str, Amount]:
+        return {**self.shared.buffers, **self.layout.buffers, **self.scratch}

@@ -4,17 +4,44 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 EUCLIDEAN = 2.0
+ELEMENTS = "float32", "float16", "bfloat16", "int8", "uint8"
+LEAD_STEP, MOST_LEAD = 16, 256  # features of a lead: a multiple of the one, up to the other
+SCALED, LIFTED = 2, 4  # terms of a point
+
+
+class Storage(NamedTuple):
+    """How the points lie in memory. templates/common/points.mako reads them.
+
+    A point with terms is a stored row times a factor. A lifted one also has an offset, which is
+    added to every coordinate, and one coordinate more than the row.
+    """
+
+    element: str = "float32"
+    terms: int = 0  # for each point: its row and factor, and then its offset and last coordinate
+
+    @property
+    def is_plain(self) -> bool:
+        return self == PLAIN
+
+    @property
+    def label(self) -> str:
+        form = {SCALED: "-scaled", LIFTED: "-lifted"}.get(self.terms, "")
+        return "" if self.is_plain else f"-{self.element}{form}"
+
+
+PLAIN = Storage()
 
 
 @dataclass(frozen=True)
 class Shape:
-    """Dimensions, neighbours and the Minkowski power of the metric. Never n or q."""
+    """Dimensions, neighbours, the metric's Minkowski power and the points' type. Never n or q."""
 
     d: int
     k: int
     power: float = EUCLIDEAN
     # Of the general tier, whose sources take d and k as arguments. Stored names hold the repr.
     general: bool = field(default=False, repr=False)
+    storage: Storage = field(default=PLAIN, repr=False)
 
     @property
     def in_words(self) -> str:
@@ -25,6 +52,7 @@ class AnyShape(NamedTuple):
     """What a template sees of a general shape. So d and k cannot reach the source by mistake."""
 
     power: float
+    storage: Storage
 
     @property
     def general(self) -> bool:
@@ -33,6 +61,11 @@ class AnyShape(NamedTuple):
     @property
     def in_words(self) -> str:
         return "any d and k"
+
+
+def longest_lead(d: int) -> int:
+    """With a longer one, a point's codes would take over 1.7 bytes for each coordinate."""
+    return clamp((d * 7 // 10 - 24) // LEAD_STEP * LEAD_STEP, LEAD_STEP, MOST_LEAD)
 
 
 def ceil_div(count: int, size: int) -> int:

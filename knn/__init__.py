@@ -9,9 +9,10 @@ from knn.errors import DeviceError, InputError, KnnError
 
 if TYPE_CHECKING:
     from knn.index import Index
+    from knn.once import nearest
 
 __version__ = "0.1.0"
-__all__ = ["DeviceError", "Index", "InputError", "KnnError"]
+__all__ = ["DeviceError", "Index", "InputError", "KnnError", "nearest"]
 
 # threadpoolctl must know of us before its first limit is set. The program `knn` has no use for it.
 if os.path.basename(sys.argv[0] if sys.argv else "") != "knn":
@@ -25,4 +26,8 @@ def __getattr__(name: str) -> object:
         from knn.index import Index
 
         return Index
+    if name == "nearest":
+        from knn.once import nearest
+
+        return nearest
     raise AttributeError(f"module 'knn' has no attribute {name!r}")

@@ -3,7 +3,8 @@
 import math
 import mmap
 import weakref
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -44,6 +45,13 @@ class RowSource(Protocol):
     def __getitem__(self, choice: Choice, /) -> Values: ...
 
 
+class SelectableRows(ABC):
+    """A RowSource whose parts are of its own kind."""
+
+    @abstractmethod
+    def chosen(self, rows: Choice) -> RowSource: ...
+
+
 class LazyRows:
     """A RowSource that calls `read` each time that rows are asked for."""
 
@@ -76,6 +84,8 @@ class RangeRows(LazyRows):
 
 def chosen(points: RowSource, rows: Choice) -> RowSource:
     """Some of the rows, read when they are asked for."""
+    if isinstance(points, SelectableRows):
+        return points.chosen(rows)
     if not isinstance(rows, slice):
         return LazyRows((len(rows), points.shape[1]), lambda choice: taken(points, rows[choice]))
     if isinstance(points, np.ndarray):
@@ -209,3 +219,14 @@ def mapping_of(rows: object) -> mmap.mmap | None:
 
 def is_mapped(rows: object) -> bool:
     return mapping_of(rows) is not None
+
+
+def held_bytes(arrays: Iterable[object]) -> int:
+    """Of the memory behind those that are arrays, each counted once. Files do not count."""
+    sizes = {}
+    for array in arrays:
+        if isinstance(array, np.ndarray) and not is_mapped(array):
+            while isinstance(array.base, np.ndarray):
+                array = array.base
+            sizes[id(array)] = array.nbytes
+    return sum(sizes.values())

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from knn.arrays import SINGLE, Floats, LazyRows, Longs, RowSource, is_mapped, is_small_and_sound
+from knn.arrays import SINGLE, Floats, Longs, RowSource, held_bytes, is_small_and_sound
 from knn.errors import InputError
 from knn.formats.stored import Stored
 from knn.limits import MAX_POINTS
@@ -23,8 +24,6 @@ from knn.search.neighbours import Neighbours, checked_k
 from knn.search.prepared import PreparedSearch
 from knn.system.forks import new_lock
 from knn.system.memory import require_memory
-
-CONVERTING_BYTES = 256 << 20  # the default cap where a mapped file must be converted
 
 
 class Index:
@@ -49,18 +48,8 @@ class Index:
         kernel: str | None = None,
         memory: int | str | None = None,
     ) -> None:
-        from knn.formats.arrays import as_points
-        from knn.formats.columns import names_of
-
-        measure = metric_named(metric, p)  # refuses a wrong one before the points are copied
-        rows = as_points(points)
-        if not 1 <= len(rows) <= MAX_POINTS:
-            raise InputError(f"there must be 1 to {MAX_POINTS:,} points, not {len(rows):,}")
-        measure.check(rows, "points")
-        is_converted = measure.converts or rows[:0].dtype != SINGLE
-        if memory is None and (isinstance(rows, LazyRows) or (is_converted and is_mapped(rows))):
-            memory = CONVERTING_BYTES
-        self._open(Stored(rows, measure, names_of(points)), device, kernel, memory)
+        stored = Stored.of(points, metric_named(metric, p))
+        self._open(stored, device, kernel, stored.usual_cap if memory is None else memory)
 
     def __len__(self) -> int:
         return self._search.snapshot.numbering.alive
@@ -70,6 +59,12 @@ class Index:
         d, metric = snapshot.values.shape[1], snapshot.metric
         power = "" if metric.p is None else f" with p = {metric.p:g}"
         return f"<knn.Index of {len(self):,} × {d:,} points, {metric.name}{power}>"
+
+    @property
+    def nbytes(self) -> int:
+        """The host's memory that it holds: the points, unless they are mapped, and all layouts."""
+        kept = (shard.arrays() for shard in self.executor.shards)
+        return held_bytes(chain(self._search.snapshot.arrays(), *kept))
 
     def search(
         self,
@@ -170,11 +165,13 @@ class Index:
         device: str | int | None = None,
         kernel: str | None = None,
         memory: int | str | None = None,
+        mmap: bool = False,
     ) -> "Index":
-        """The index that `save` wrote, on any device."""
+        """The index that `save` wrote, on any device. With `mmap`, its points stay in the file."""
         from knn.formats.index_file import read_index
 
-        return cls.of(read_index(os.fspath(path)), device, kernel, memory)
+        stored = read_index(os.fspath(path), in_place=mmap)
+        return cls.of(stored, device, kernel, stored.usual_cap if memory is None else memory)
 
     def __getstate__(self) -> dict[str, Any]:
         from knn.formats.index_file import as_state
@@ -233,10 +230,10 @@ class Index:
 
     def _change_to(self, snapshot: Snapshot) -> None:
         if snapshot.is_due_for_rebuild:
-            from knn.formats.arrays import as_points
+            from knn.formats.arrays import as_array, as_points
 
             with suppress(MemoryError):  # it is right as it is
-                points = as_points(snapshot.live_values()[:], is_ours=True)
+                points = as_points(as_array(snapshot.live_values()), is_ours=True)
                 snapshot = Snapshot.of(points, snapshot.metric, snapshot.numbering.held())
         self._search = PreparedSearch(self.executor, snapshot)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from codegen.cost import Estimate, Workload
+from codegen.cost import Estimate, Workload, measuring_nanoseconds
 from codegen.families import simd
 from codegen.families.codes import Coded, coding_seconds
 from codegen.families.filter import dot_for, suits
@@ -46,9 +46,7 @@ class Cells(Coded):
 
     @property
     def layout(self) -> Layout:
-        codes = self.codes("n", self.point_panel)
         buffers = super().layout.buffers | {
-            "point_codes": codes._replace(plus=codes.each * self.vectors),  # a tile may overhang
             "row_codes": self.codes("n", 1),  # these two only while the cells are made
             "places": Amount("n", 8),
         }
@@ -60,7 +58,7 @@ class Cells(Coded):
             return Launch(self, function, self.arguments(arguments), 1, [count])
 
         assign = "row_codes summaries first last centre_codes cells places"
-        search = """points point_codes rows centre scale error
+        search = f"""{self.points} point_codes rows centre scale error
             centre_codes cells starts shells closeness is_bounded
             queries query_codes summaries order first last per_block guess budget
             blocks_taken scratch bounds visits allowed fillers keys outcomes"""
@@ -80,7 +78,7 @@ class Cells(Coded):
 
 
 def candidates(shape: Shape, target: Target) -> Iterator[Cells]:
-    dot = dot_for(8, 0, target)._replace(sum_bits=32)  # the bounds need scores that never wrap
+    dot = dot_for(8, target).widened  # the bounds need scores that never wrap
     for vectors, rows in [(4, 4), (4, 6), (2, 8)] if target.registers >= 32 else [(2, 4), (2, 5)]:
         yield Cells(shape, dot, 0, target.vector_width, vectors, rows)
 
@@ -92,7 +90,7 @@ def estimates(work: Workload) -> Iterator[Estimate]:
     yield _cost(work, min(1.5 * work.data().near(k, k) / n, 1), k, 0)
     variant = work.variant()
     yield _cost(work, share := work.data().scanned(k, variant.cells(n, work.q)), k, 0)
-    survivors, lost = work.data().survivors(variant.dot, 0, k, variant.most_survivors(n))
+    survivors, lost = work.data().survivors(variant.dot, k, variant.most_survivors(n))
     reason = f"its cells leave about {share:.0%} of the points, and its bound {survivors:,.0f}"
     yield _cost(work, share, survivors, lost)._replace(reason=reason)
 
@@ -101,20 +99,24 @@ def _cost(work: Workload, share: float, survivors: float, lost: float) -> Estima
     """`share` is that of the points which a query scans."""
     variant: Cells = work.variant()
     n, q, d, k, dot = work.n, work.q, work.shape.d, work.shape.k, variant.dot
-    step = {"portable": 6, "pmaddubsw": 0.47}.get(dot.instruction, 0.35) / dot.width
-    pair, cells = (variant.words + 4) * step, variant.cells(n, q)
+    pair, cells = 1.1 * dot.pair_nanoseconds(variant.words + 4), variant.cells(n, q)
     # A cell that is read for one query costs a whole tile of them, and comes from memory.
     scans = q * share + 2 * variant.rows * ceil_div(q, 512) * min(q * share, 1)
-    query = 3500 + k * 150 + survivors * (30 + 2 * d) + cells * (2 * pair + 6 + 20 * share)
+    query = (
+        3500
+        + k * 150
+        + 2 * survivors * measuring_nanoseconds(d)
+        + cells * (2 * pair + 6 + 20 * share)
+    )
     searching = 6e-4 + work.on_cores(scans * n * pair + q * query, q)
     preparing = 5e-3 + 5e-8 * n + work.on_cores(n * (45 + 1.1 * d + 0.8 * cells * pair))
     again = lost * (next(simd.estimates(work)).searching + work.on_cores(q * n * 4))
-    return Estimate(coding_seconds(variant) + preparing, searching + again)
+    return Estimate(coding_seconds(work) + preparing, searching + again)
 
 
 KERNELS = [
     Kernel(
         "cells", "cpu", "filter8 on the cells that a query cannot rule out", candidates, estimates,
-        partial(suits, 8, 0), euclidean_only=True, has_general_tier=True,
+        partial(suits, 8), euclidean_only=True, has_general_tier=True,
     )
 ]  # fmt: skip

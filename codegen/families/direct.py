@@ -19,7 +19,7 @@ class Direct(Family):
 
     @cached_property
     def recipe(self) -> Recipe:
-        arguments = "points begin end queries first last d k allowed fillers keys"
+        arguments = f"{self.points} begin end queries first last d k allowed fillers keys"
         groups = [Amount("last - first", per=self.group)]
         return Recipe("direct", [Launch(self, "search", arguments, self.group, groups)])
 
@@ -29,11 +29,11 @@ class Naive(Direct):
 
     @cached_property
     def identity(self) -> str:
-        return f"Naive(power={self.shape.power})"  # one binary serves every d and k
+        return f"{self.label}(power={self.shape.power})"  # one binary serves every d and k
 
     @property
     def label(self) -> str:
-        return "naive"
+        return "naive" + self.shape.storage.label
 
     @property
     def specialised(self) -> bool:

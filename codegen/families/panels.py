@@ -37,9 +37,8 @@ class Panelled(Family):
 
     @property
     def arrange(self) -> Launch:
-        arguments = self.arguments(
-            f"rows count stride {'centre' if self.centred else 'width'} panels"
-        )
+        rows, own = self.points_or_floats("rows"), "centre" if self.centred else "width"
+        arguments = self.arguments(f"{rows} count stride {own} panels")
         return Launch(self, "arrange", arguments, self.group, [Amount("places", per=self.group)])
 
     @property
@@ -68,7 +67,7 @@ class Merge(Shaped):
     @property
     def launches(self) -> list[Launch]:
         words = [Amount("n", per=MARKS_PER_WORD * self.group)]
-        arguments = """points n stride begin end queries marks pitch admitted fillers
+        arguments = f"""{self.points} n stride begin end queries marks pitch admitted fillers
             budget spent keys"""
         return [
             Launch(self, "admit", "allowed n stride admitted", self.group, words),
@@ -122,7 +121,7 @@ class Marking(Panelled):
 
 def aligned_width(shape: Shape) -> int:
     """Floats in the widest load that is aligned in every row."""
-    return 1 if shape.general else math.gcd(shape.d, 4)
+    return 1 if shape.general or not shape.storage.is_plain else math.gcd(shape.d, 4)
 
 
 def stage_growth(k: int) -> int:

@@ -10,7 +10,7 @@ from functools import partial
 
 from codegen.cost import Estimate, Workload
 from codegen.families import filter as filters
-from codegen.families import simd, tree, tree_gpu
+from codegen.families import project, simd, tree, tree_gpu
 from codegen.family import Family, Kernel
 from codegen.shape import Shape
 from codegen.target import Target
@@ -65,6 +65,11 @@ class RadiusFilter(Appending, filters.Filter):
     fallback = SIMD
 
 
+class RadiusProject(Appending, project.Project):
+    template = "cpu/radius_filter"
+    fallback = SIMD
+
+
 class RadiusGroupTree(Appending, tree_gpu.GroupTree):
     template = "gpu/radius_tree"
 
@@ -74,4 +79,5 @@ KERNELS = [
     _following(tree.KERNELS[0], RadiusTree, partial(tree.estimates, _tree_cost)),
     _following(tree_gpu.KERNELS[0], RadiusGroupTree),
     *(_following(kernel, RadiusFilter) for kernel in filters.KERNELS),
+    _following(project.KERNELS[0], RadiusProject),
 ]

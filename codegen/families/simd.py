@@ -30,7 +30,7 @@ class Simd(Family):
 
     @cached_property
     def recipe(self) -> Recipe:
-        arguments = self.arguments("points n span queries q first allowed fillers keys")
+        arguments = self.arguments(f"{self.points} n span queries q first allowed fillers keys")
         groups = [Amount("last - first", per=self.queries_per_item), Amount("shares")]
         return Recipe("simd", [Launch(self, "search", arguments, 1, groups)])
 
@@ -44,7 +44,8 @@ def candidates(shape: Shape, target: Target) -> Iterator[Simd]:
 
 def scan_nanoseconds(work: Workload) -> float:
     width = work.target.vector_width
-    return round_up(work.q, 2 * width) * work.n * (0.48 * work.shape.d + 0.5) / width
+    lanes = width if work.q <= width else round_up(work.q, 2 * width)
+    return lanes * work.n * (0.48 * work.shape.d + 0.5) / width
 
 
 def estimates(work: Workload) -> Iterator[Estimate]:

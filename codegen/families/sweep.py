@@ -4,8 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from codegen.cost import Estimate, Workload
-from codegen.families.codes import Coded, closer_estimates, coding_seconds
+from codegen.cost import Estimate, Workload, measuring_nanoseconds
+from codegen.families.codes import (
+    Coded,
+    closer_estimates,
+    coding_seconds,
+    encoding_nanoseconds,
+    shared_panel,
+)
 from codegen.families.filter import dot_for, suits
 from codegen.family import Kernel
 from codegen.recipe import Amount, Launch, Recipe
@@ -24,6 +30,10 @@ class Sweep(Coded):
 
     @property
     def point_panel(self) -> int:
+        return shared_panel(self.dot)
+
+    @property
+    def tile(self) -> int:
         return self.dot.width * self.vectors
 
     def shares(self, n: int, q: int, cores: int) -> int:
@@ -33,21 +43,21 @@ class Sweep(Coded):
 
     @cached_property
     def recipe(self) -> Recipe:
-        arguments = self.arguments("""points point_codes rows n span centre scale error shift
-            queries last query_codes scratch allowed fillers keys""")
+        arguments = self.arguments(f"""{self.points} point_codes rows n span centre scale error
+            shift queries last query_codes scratch allowed fillers keys""")
         groups = [Amount("last", per=self.queries_per_item), Amount("shares")]
         launches = [self.encode(1), Launch(self, "search", arguments, 1, groups)]
-        waiting = 3 * self.shape.k + 32 + self.point_panel  # the template's CAPACITY
+        waiting = 3 * self.shape.k + 32 + self.tile  # the template's CAPACITY
         scratch = {"query_codes": self.codes("lists", 1), "scratch": Amount("lists", 8 * waiting)}
         return Recipe("sweep", launches, self.layout, scratch)
 
 
 def _candidates(bits: int, shape: Shape, target: Target) -> Iterator[Sweep]:
-    yield Sweep(shape, dot_for(bits, 0, target), 0, target.vector_width, vectors=4)
+    yield Sweep(shape, dot_for(bits, target), 0, target.vector_width, vectors=4)
 
 
 def _estimates(work: Workload) -> Iterator[Estimate]:
-    encode = work.on_cores(work.n * (30 + 2.5 * work.shape.d))
+    encode = work.on_cores(work.n * (30 + 0.6 * work.shape.d))
     yield Estimate(5e-4 + encode, work.on_cores(work.q * work.n * (work.shape.d / 4 + 2) / 32))
     yield from closer_estimates(_cost, work)
 
@@ -55,20 +65,21 @@ def _estimates(work: Workload) -> Iterator[Estimate]:
 def _cost(work: Workload, survivors: float, lost: float) -> Estimate:
     variant: Sweep = work.variant()
     n, q, d, dot = work.n, work.q, work.shape.d, variant.dot
-    step = 1.5 * dot.per_word if dot.instruction == "portable" else 0.5
     codes = n * (variant.words + 2)
     reading = ceil_div(q, variant.queries_per_item) * codes * 0.15
     # With no guess at the last threshold, each share measures the best so far again and again.
     shares = variant.shares(n, q, work.cores)
     measured = (1 - lost) * min(work.insertions * shares + 2 * survivors, n) + lost * n
-    searching = reading + q * (codes * step / dot.width + measured * (40 + 0.7 * d) + 1000)
+    searching = reading + q * (
+        1.7 * dot.pair_nanoseconds(codes) + measured * measuring_nanoseconds(d) + 1000
+    )
     pieces = shares * ceil_div(q, variant.queries_per_item)
-    encode = work.on_cores(n * (30 + 2.5 * d))
-    return Estimate(coding_seconds(variant) + encode, work.on_cores(searching, pieces))
+    encode = work.on_cores(n * encoding_nanoseconds(work))
+    return Estimate(coding_seconds(work) + encode, work.on_cores(searching, pieces))
 
 
 def _kernel(name: str, bits: int, summary: str) -> Kernel:
-    candidates, useful = partial(_candidates, bits), partial(suits, bits, 0)
+    candidates, useful = partial(_candidates, bits), partial(suits, bits)
     flags = {"euclidean_only": True, "has_general_tier": True}
     return Kernel(name, "cpu", summary, candidates, _estimates, useful, **flags)
 

@@ -22,13 +22,17 @@ class GroupSweep(Family):
     group: int  # work-items in a work-group
     width: int  # floats in a load
 
+    @property
+    def load_width(self) -> int:
+        return self.width if self.shape.storage.is_plain else 1
+
     def shares(self, n: int, q: int, cores: int) -> int:
         """Into which the points are cut. Each starts with an empty list, so none is short."""
         return clamp(n // (4 * max(self.group, 8 * self.shape.k)), 1, GROUPS_PER_CORE * cores // q)
 
     @cached_property
     def recipe(self) -> Recipe:
-        arguments = self.arguments("points n span queries allowed fillers keys")
+        arguments = self.arguments(f"{self.points} n span queries allowed fillers keys")
         groups = [Amount("last"), Amount("shares")]
         return Recipe("group_sweep", [Launch(self, "search", arguments, self.group, groups)])
 

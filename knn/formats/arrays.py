@@ -21,31 +21,46 @@ from knn.arrays import (
 )
 from knn.errors import InputError
 from knn.formats.columns import Names, names_of, places_of
+from knn.formats.containers import BFLOAT16, unwrapped
 from knn.formats.digits import with_every_digit
 from knn.limits import MAX_DIMENSIONS
+from knn.packed import HELD_AS, PackedRows, raw_rows, storage_of, to_floats
 from knn.system.memory import require_memory
 
 
-def as_points(values: ArrayLike, *, is_ours: bool = False) -> RowSource:
-    """Checked rows that are safe from later writes: float32 if that holds them, and else wider.
+def as_points(values: ArrayLike, *, is_ours: bool = False, may_map: bool = True) -> RowSource:
+    """Checked rows that are safe from later writes, in the narrowest type that suits their own.
 
-    They are a copy, unless they are a file that is mapped read-only.
+    They are a copy, unless they are ours or a file that is mapped read-only.
     """
-    array, names = _numeric(values, "points"), names_of(values)
-    dtype = _sufficient(array.dtype)
-    if dtype != np.float32 and is_single(array[sample_rows(len(array), 32)]):
+    given = unwrapped(values, "points")
+    array, names = _numeric(given, "points"), names_of(given)
+    element = "bfloat16" if array.dtype == BFLOAT16 else array.dtype.name
+    dtype = array.dtype.newbyteorder("=") if element in HELD_AS else _sufficient(array.dtype)
+    if dtype.itemsize > 4 and is_single(array[sample_rows(len(array), 32)]):
         dtype = np.dtype(np.float32) if _all_single(array) else dtype
-    mapping = mapping_of(array)
+    held = HELD_AS.get(element, dtype)
+
+    mapping = mapping_of(array) if may_map else None
     if is_file := mapping is not None and _is_read_only(mapping):
         array = _holding_open(array, mapping)
-    if _lies_as(array, dtype) and (is_file or (is_ours and mapping is None)):
-        return _checked(array, array, "points", names)
-    if is_file:  # it is converted a block at a time
+    rows: RowSource
+    if _lies_as(array, dtype) and (is_file or is_ours):
+        rows = _checked(array, array, "points", names).view(held)
+    elif is_file:  # it is converted a block at a time
         _checked(array, array, "points", names)
-        return LazyRows(array.shape, lambda rows: np.ascontiguousarray(array[rows], dtype))
-    if mapping is not None:
-        require_memory(array.size * dtype.itemsize, 'a copy of points not mapped with mode "r"')
-    return _checked(array, aligned_empty(array.shape, dtype), "points", names)
+        rows = LazyRows(array.shape, lambda at: np.ascontiguousarray(array[at], dtype).view(held))
+    else:
+        if mapping is not None:
+            require_memory(array.size * dtype.itemsize, 'a copy of points not mapped with mode "r"')
+        rows = _checked(array, aligned_empty(array.shape, dtype), "points", names).view(held)
+    return PackedRows(rows, element) if element in HELD_AS else rows
+
+
+def as_array(points: RowSource) -> Values:
+    """All the rows, in a form that `as_points` gives back in their own type."""
+    raw = raw_rows(points)[:]
+    return raw.view(BFLOAT16) if storage_of(points).element == "bfloat16" else raw
 
 
 def as_queries(values: Any, wanted: Names, what: str = "queries") -> tuple[Values, bool]:
@@ -53,8 +68,8 @@ def as_queries(values: Any, wanted: Names, what: str = "queries") -> tuple[Value
 
     A table's columns are put in the order of the points' own, `wanted`.
     """
-    values, is_one = _as_rows(values)
-    array, names = _numeric(values, what), names_of(values)
+    values, is_one = _as_rows(unwrapped(values, what))
+    array, names = _as_numbers(_numeric(values, what)), names_of(values)
     dtype = _sufficient(array.dtype)
     matrix = array if _lies_as(array, dtype) else aligned_empty(array.shape, dtype)
     _checked(array, matrix, what, names)
@@ -100,10 +115,15 @@ def in_common_type(points: RowSource, more: Values) -> Values:
 
 def in_range(values: Values) -> NDArray[np.bool_]:
     """Which of them round to a finite float32."""
-    if values.dtype != np.float32:
+    values = _as_numbers(values)
+    if values.dtype.itemsize > 4:
         with np.errstate(over="ignore", under="ignore"):
             values = values.astype(np.float32)
     return np.asarray(np.isfinite(values))
+
+
+def _as_numbers(array: Values) -> Values:
+    return to_floats(array.view(np.uint16), "bfloat16") if array.dtype == BFLOAT16 else array
 
 
 def _sufficient(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -137,7 +157,7 @@ def _checked(array: NDArray[Any], matrix: Values, what: str, names: Names) -> Va
                 matrix[rows] = array[rows]
         if not (usable := in_range(matrix[rows])).all():
             row, column = np.argwhere(~usable)[0]
-            value = array[rows.start + row, column]
+            value = _as_numbers(array[rows])[row, column]
             cause = "too large for single precision" if np.isfinite(value) else "not finite"
             shown = "NaN" if np.isnan(value) else value
             raise _fault(what, rows.start + row, column, names, f"{shown}, which is {cause}")
@@ -178,7 +198,7 @@ def _numeric(values: ArrayLike, what: str) -> NDArray[Any]:
                 holds = f"{repr(cell)[:40]}, which is not a number"
                 raise _fault(what, row, column, names_of(values), holds) from error
         raise InputError(f"{what} must be rows of numbers, all of one length") from error
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" and array.dtype != BFLOAT16:
         raise InputError(f"{what} must hold real numbers, not {array.dtype}")
     if array.ndim != 2:
         raise InputError(f"{what} must be a 2-D array with a row each, not of shape {array.shape}")

@@ -1,23 +1,33 @@
-"""A saved index: a header, the live points as they were given, and a CRC-32 of both.
+"""A saved index: a header, the live points as they were given, and their checksums.
 
 Nothing in it depends on a device. What a kernel builds from the points is quick to build again.
 """
 
 import json
 import math
+import mmap
 import os
-import stat
 import struct
 import zlib
 from typing import Any
 
 import numpy as np
 
-from codegen.shape import ceil_div
-from knn.arrays import RangeRows, RowSource, aligned_empty, pieces
+from codegen.shape import ceil_div, round_up
+from knn.arrays import (
+    ALIGNMENT,
+    RangeRows,
+    RowSource,
+    Values,
+    chosen,
+    each_piece,
+    mapping_of,
+    pieces,
+)
 from knn.errors import InputError, file_error
 from knn.formats import pickles
-from knn.formats.arrays import as_points
+from knn.formats.arrays import as_array, as_points
+from knn.formats.containers import BFLOAT16
 from knn.formats.output import Output, open_output
 from knn.formats.stored import Stored
 from knn.limits import MAX_DIMENSIONS
@@ -26,13 +36,16 @@ from knn.standardise import Scale
 from knn.system.memory import require_memory
 
 MAGIC = b"knnindex"
-VERSION = 2
+VERSION = 3
 HEADER = struct.Struct("<8sQQQd24s")  # magic, version, n, d, p (NaN for none), the metric's name
 DETAILS = struct.Struct("<3sBI")  # the points' type, flags, the bytes of the columns' names
 HAS_REMOVED = 2  # the flag 1 marked unit vectors, which are read like any others
 ROWS = struct.Struct("<Q")  # so far, removed ones too; a bit for each follows
 CHECKSUM = struct.Struct("<I")
-TYPES = b"<f4", b"<f8", b"<i8", b"<u8"
+CHECKED_BYTES = 1 << 22  # of the points, by one checksum; before version 3, one checked all
+TYPES: dict[bytes, np.dtype[Any]] = {
+    code.encode(): np.dtype(code) for code in ("<f4", "<f8", "<i8", "<u8", "<f2", "|i1", "|u1")
+} | {b"<b2": BFLOAT16.newbyteorder("<")}
 
 
 def write_index(path: str, stored: Stored) -> None:
@@ -44,20 +57,29 @@ def store(output: Output, stored: Stored) -> None:
     points, table = _storable(stored.points), _table_with_scale(stored)
     p = math.nan if stored.metric.p is None else stored.metric.p
     described = stored.columns if table is None else {"columns": stored.columns, "table": table}
-    dtype, names = points[:0].dtype.newbyteorder("<"), json.dumps(described).encode()
+    dtype, names = (
+        as_array(chosen(points, slice(0, 0))).dtype.newbyteorder("<"),
+        json.dumps(described).encode(),
+    )
     if len(names) >= 1 << 32:
         raise InputError("an index has room for 4 GiB of names and ids")
     header = HEADER.pack(MAGIC, VERSION, *points.shape, p, stored.metric.name.encode())
     flags = 0 if stored.held is None else HAS_REMOVED
-    header += DETAILS.pack(dtype.str.encode(), flags, len(names))
+    code = next(code for code, known in TYPES.items() if known == dtype)
+    header += DETAILS.pack(code, flags, len(names))
     if stored.held is not None:
         header += ROWS.pack(len(stored.held)) + np.packbits(stored.held).tobytes()
-    output.write(header := header + names)
-    checksum = zlib.crc32(header)
+    header += names
+    output.write(header := header + bytes(-len(header) % ALIGNMENT))
+    seed = zlib.crc32(header)
+    checksums, room = [seed], CHECKED_BYTES
     for piece in pieces(points.shape[1], 0, len(points)):
-        output.write(body := np.asarray(points[piece], dtype).tobytes())
-        checksum = zlib.crc32(body, checksum)
-    output.write(CHECKSUM.pack(checksum))
+        output.write(body := np.asarray(as_array(chosen(points, piece)), dtype).tobytes())
+        while len(body) > room:
+            checksums[-1:] = zlib.crc32(body[:room], checksums[-1]), seed
+            body, room = body[room:], CHECKED_BYTES
+        checksums[-1], room = zlib.crc32(body, checksums[-1]), room - len(body)
+    output.write(b"".join(map(CHECKSUM.pack, checksums)))
 
 
 def is_index(path: str) -> bool:
@@ -68,39 +90,39 @@ def is_index(path: str) -> bool:
         return file.read(len(MAGIC)) == MAGIC
 
 
-def read_index(path: str) -> Stored:
+def read_index(path: str, *, in_place: bool = False) -> Stored:
+    """`in_place` leaves the points in the file. They are all checked either way."""
     damaged = file_error(path, None, "the saved index is damaged or cut short")
-    with open(path, "rb") as file:
-        header = file.read(HEADER.size)
-        if not header.startswith(MAGIC):
-            raise file_error(path, None, "this is not a saved index")
-        if len(header) < HEADER.size:
-            raise damaged
-        _, version, n, d, p, name = HEADER.unpack(header)
-        if version > VERSION:
-            cause = f"the index has format {version}, and this knn reads {VERSION}: upgrade knn"
-            raise file_error(path, None, cause)
-        metric = name.rstrip(b"\0").decode("ascii", "replace")
-        dtype, flags, length, rows = TYPES[0], 0, 0, 0
+    content = _content(path)
+    if len(content) < HEADER.size:
+        raise damaged
+    _, version, n, d, p, name = HEADER.unpack_from(content.data)
+    if version > VERSION:
+        cause = f"the index has format {version}, and this knn reads {VERSION}: upgrade knn"
+        raise file_error(path, None, cause)
+    metric = name.rstrip(b"\0").decode("ascii", "replace")
+    code, flags, length, rows, at = b"<f4", 0, 0, 0, HEADER.size
+    try:
         if version > 1:
-            header += (details := file.read(DETAILS.size))
-            dtype, flags, length = DETAILS.unpack(details.ljust(DETAILS.size))
+            (code, flags, length), at = DETAILS.unpack_from(content.data, at), at + DETAILS.size
         if flags & HAS_REMOVED:
-            header += (count := file.read(ROWS.size))
-            (rows,) = ROWS.unpack(count.ljust(ROWS.size))
-        if not (n or rows) or not 1 <= d <= MAX_DIMENSIONS or dtype not in TYPES:
-            raise damaged
-        status, bits = os.fstat(file.fileno()), ceil_div(rows, 8)
-        size = len(header) + bits + length + int(dtype[2:]) * n * d + CHECKSUM.size
-        if stat.S_ISREG(status.st_mode) and status.st_size != size:
-            raise damaged
-        require_memory(size + rows, path)
-        header += (packed := file.read(bits)) + (names := file.read(length))
-        points = aligned_empty((n, d), dtype.decode())
-        file.readinto(body := points.reshape(-1).view(np.uint8).data)
-        if file.read() != CHECKSUM.pack(zlib.crc32(body, zlib.crc32(header))):
-            raise damaged
-    held = np.unpackbits(np.frombuffer(packed, np.uint8), count=rows).view(bool) if rows else None
+            (rows,), at = ROWS.unpack_from(content.data, at), at + ROWS.size
+    except struct.error as error:
+        raise damaged from error
+    if not (n or rows) or not 1 <= d <= MAX_DIMENSIONS or code not in TYPES:
+        raise damaged
+    names_at = at + ceil_div(rows, 8)
+    start = round_up(names_at + length, ALIGNMENT if version > 2 else 1)
+    size = TYPES[code].itemsize * n * d
+    step = CHECKED_BYTES if version > 2 else max(size, 1)
+    if len(content) != start + size + CHECKSUM.size * max(ceil_div(size, step), 1):
+        raise damaged
+    require_memory(rows + length + (0 if in_place else size), path)
+    if not _is_intact(content, start, size, step):
+        raise damaged
+    packed, names = content[at:names_at], content[names_at : names_at + length].tobytes()
+    points = content[start : start + size].view(TYPES[code]).reshape(n, d)
+    held = np.unpackbits(packed, count=rows).view(bool) if rows else None
     if held is not None and np.count_nonzero(held) != n:
         raise damaged
     try:
@@ -110,16 +132,41 @@ def read_index(path: str) -> Stored:
         columns = None if columns is None else list(map(str, columns))
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise damaged from error
-    fields = {"points": points, "metric": metric, "p": None if math.isnan(p) else p}
+    fields: dict[str, Any] = {"metric": metric, "p": None if math.isnan(p) else p}
     try:
-        return from_state(fields | {"columns": columns, "held": held, "table": table})
+        fields |= {"columns": columns, "held": held, "table": table}
+        return _restored(fields, as_points(points, may_map=in_place))
     except InputError as error:
         raise file_error(path, None, str(error)) from error
 
 
+def _content(path: str) -> Values:
+    """The bytes of a file that begins as an index does."""
+    with open(path, "rb") as file:
+        if file.read(len(MAGIC)) != MAGIC:
+            raise file_error(path, None, "this is not a saved index")
+        if not os.path.isfile(path):
+            return np.frombuffer(MAGIC + file.read(), np.uint8)
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+
+def _is_intact(content: Values, start: int, size: int, step: int) -> bool:
+    """Each checksum is that of the header, and then of one step of the points."""
+    seed, points = zlib.crc32(content[:start].data), content[start : start + size]
+    expected = content[start + size :].view("<u4")
+    found = np.empty_like(expected)
+
+    def check(steps: slice) -> None:
+        for i in range(steps.start, steps.stop):
+            found[i] = zlib.crc32(points[i * step : (i + 1) * step].data, seed)
+
+    each_piece(check, len(found), step)
+    return bool((found == expected).all())
+
+
 def as_state(stored: Stored) -> dict[str, Any]:
     """What a pickle holds."""
-    fields = {"points": stored.points[:], "metric": stored.metric.name, "p": stored.metric.p}
+    fields = {"points": as_array(stored.points), "metric": stored.metric.name, "p": stored.metric.p}
     more = {"columns": stored.columns, "held": stored.held, "table": _table_with_scale(stored)}
     return pickles.stamped(fields | more)
 
@@ -127,8 +174,11 @@ def as_state(stored: Stored) -> dict[str, Any]:
 def from_state(state: dict[str, Any]) -> Stored:
     """It undoes `as_state`. Earlier formats have fewer fields."""
     state = pickles.checked(state)
+    return _restored(state, as_points(state["points"], is_ours=mapping_of(state["points"]) is None))
+
+
+def _restored(state: dict[str, Any], points: RowSource) -> Stored:
     metric = metric_named(state["metric"], state["p"])
-    points = as_points(state["points"], is_ours=True)
     metric.check(points, "points")
     scale, table = None, state.get("table")
     if table is not None:

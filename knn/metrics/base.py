@@ -6,7 +6,7 @@ of those can measure, and the formula's *length* between two of them to its own 
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,16 @@ class Band(ABC):
         """Values that are above all with such a score. It is negative if no point can have one."""
 
 
+class Part(NamedTuple):
+    """Some of the points, as a metric divides them."""
+
+    rows: Longs | None = None  # unless that is all
+    band: Band | None = None
+    # For each row, the terms with which kernels convert it themselves, if they can: a factor, and
+    # perhaps an offset and a last coordinate. Then no converted copy is held.
+    terms: Values | None = None
+
+
 class Metric:
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()  # that the estimators take too
@@ -49,6 +59,8 @@ class Metric:
     is_distance = True  # or else the largest is the nearest, and there is no radius
     is_scaled = True  # whether coordinates that are far from 1 are centred and scaled
     sensitivity = 1  # a length that is wrong by a share makes the distance wrong by so many
+    has_terms = False  # whether its parts do, as a rule
+    roundings = 1  # to float32, on the way from a row to what kernels see
     longest = math.inf  # length that float32 is precise enough for
     zero_score: int | None = None  # that a row of zeros has with every other, if it has one
     takes_places = False  # whether the commands read degrees, and write kilometres
@@ -78,9 +90,12 @@ class Metric:
         """The coordinates that the formula measures, with every digit."""
         return widened(rows)
 
-    def bands(self, points: RowSource) -> list[tuple[Longs | None, Band | None]]:
-        """Divides the points: each part's rows unless that is all, and its band if it has one."""
-        return [(None, None)]
+    def convert_roughly(self, rows: Values) -> Values:
+        """The same as kernels see them, but for their last rounding."""
+        return self.convert(rows)
+
+    def parts(self, points: RowSource) -> list[Part]:
+        return [Part()]
 
     def width(self, d: int, k: int, is_rounded: bool) -> int:
         """The keys that kernels are first asked for, in a search for k among rows of d values."""

@@ -1,6 +1,7 @@
 """Minkowski lengths on the host: to and from the values of the kernels' formula, and in float64."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,11 @@ def norms(rows: Doubles, power: float = EUCLIDEAN) -> Doubles:
         if (tiny := rows.take(small, axis=0)).any():
             lengths[small] = _scaled_norms(tiny, power)
     return lengths
+
+
+def is_ordinary(lengths: Any) -> Any:
+    """Whether float32 has ample room for a length's reciprocal."""
+    return (lengths > 2.0**-60) & (lengths < 2.0**60)
 
 
 def _scaled_norms(rows: Doubles, power: float) -> Doubles:

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from knn.arrays import ROUNDING, Doubles, Floats, Longs, RowSource, Values, each_piece, to_24_bits
-from knn.metrics.base import Band, Metric
-from knn.metrics.formula import norms
+from knn.metrics.base import Band, Metric, Part
+from knn.metrics.formula import is_ordinary, norms
 from knn.metrics.sphere import ZeroRows, unit_rows
 
 QUERY_LENGTH = 0.75  # t; so placed, the queries' coordinates are as wide as the points'
@@ -31,6 +31,7 @@ class InnerProduct(Metric):
     name = "inner_product"
     is_distance = False
     is_scaled = False
+    has_terms = True
     zero_score = 0
 
     def columns(self, d: int) -> int:
@@ -40,25 +41,27 @@ class InnerProduct(Metric):
         """For queries. Each point is in a band."""
         return _turned(QUERY_LENGTH * unit_rows(rows), 0)
 
-    def bands(self, points: RowSource) -> list[tuple[Longs | None, Band | None]]:
+    def parts(self, points: RowSource) -> list[Part]:
         n, d = points.shape
-        lengths = np.empty(n)
+        lengths, sums = np.empty(n), np.empty(n)
 
         def measure(piece: slice) -> None:
-            lengths[piece] = norms(points[piece].astype(np.float64, copy=False))
+            rows = points[piece].astype(np.float64, copy=False)
+            lengths[piece], sums[piece] = norms(rows), np.einsum("ij->i", rows)
 
         each_piece(measure, n, d)
         order = np.argsort(-lengths)
-        falling, first = -lengths[order], 0
-        bands: list[tuple[Longs | None, Band | None]] = []
+        falling, first, parts = -lengths[order], 0, []
         while first < n:
             longest = -float(falling[first])
             narrow, wide = falling.searchsorted([-longest / NARROW, -longest / WIDE], "right")
             last = int(max(narrow, min(first + max(FEWEST_POINTS, n // 16), wide)))
-            band = Lifted(longest * (1 + 2.0**-30), d) if longest else ZeroRows(self)
-            bands.append((None if last - first == n else np.sort(order[first:last]), band))
+            rows = np.sort(order[first:last])
+            band = Lifted(longest, d) if longest else ZeroRows(self)
+            terms = band.terms(lengths[rows], sums[rows]) if isinstance(band, Lifted) else None
+            parts.append(Part(None if last - first == n else rows, band, terms))
             first = last
-        return bands
+        return parts
 
     def width(self, d: int, k: int, is_rounded: bool) -> int:
         return k + k // 8 + 2
@@ -72,12 +75,24 @@ class InnerProduct(Metric):
 
 
 class Lifted(Band):
-    """Points no longer than `ceiling`."""
+    """Points no longer than `longest`."""
 
-    def __init__(self, ceiling: float, d: int) -> None:
-        self.rank, self._ceiling = -ceiling, ceiling
+    def __init__(self, longest: float, d: int) -> None:
+        ceiling = longest * (1 + 4 * ROUNDING)
+        if is_ordinary(ceiling):  # kernels multiply by its reciprocal, which must then be exact
+            ceiling = 1 / float(np.float32(1 / ceiling))
+        self.rank, self._ceiling, self._d = -ceiling, ceiling, d
         # More than the formula, the rounding of both vectors and that of a product can move one.
-        self._error = (2.2 * d + 20) * ROUNDING * ceiling + 4 * d * math.ulp(0)
+        # A point's rounding includes that of its terms, which moves it by less than 3 ROUNDING.
+        self._error = (2.2 * d + 30) * ROUNDING * ceiling + 4 * d * math.ulp(0)
+
+    def terms(self, lengths: Doubles, sums: Doubles) -> Doubles | None:
+        """What makes `convert` of rows with these lengths and sums."""
+        if not is_ordinary(self._ceiling):
+            return None
+        lifts = np.sqrt(1 - (lengths / self._ceiling) ** 2)
+        offsets, lasts = _mirror(sums / self._ceiling, lifts, self._d)
+        return np.column_stack([np.full(len(lengths), 1 / self._ceiling), offsets, lasts])
 
     def convert(self, rows: Values) -> Doubles:
         with np.errstate(under="ignore"):
@@ -111,9 +126,15 @@ def _turned(rows: Doubles, last: Any) -> Doubles:
 
     Alone it would be far wider than the others, and a filter's codes would clamp it.
     """
-    root = math.sqrt(rows.shape[1] + 1)
-    step = (last - (np.einsum("ij->i", rows) + last) / root) / (1 - 1 / root)
+    offsets, lasts = _mirror(np.einsum("ij->i", rows), last, rows.shape[1])
     turned = np.empty((len(rows), rows.shape[1] + 1))
-    np.add(rows, step[:, None] / root, out=turned[:, :-1])
-    turned[:, -1] = last + step / root - step
+    np.add(rows, offsets[:, None], out=turned[:, :-1])
+    turned[:, -1] = lasts
     return turned
+
+
+def _mirror(sums: Doubles, last: Any, d: int) -> tuple[Doubles, Doubles]:
+    """For rows with these sums: what is added to the d coordinates, and the new last one."""
+    root = math.sqrt(d + 1)
+    step = (last - (sums + last) / root) / (1 - 1 / root)
+    return step / root, last + step / root - step

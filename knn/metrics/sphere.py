@@ -7,8 +7,8 @@ import numpy as np
 
 from knn.arrays import Distances, Doubles, Floats, Longs, RowSource, Values, each_piece, pieces
 from knn.errors import InputError
-from knn.metrics.base import Band, Metric
-from knn.metrics.formula import UNDERFLOWING_LENGTH
+from knn.metrics.base import Band, Metric, Part
+from knn.metrics.formula import UNDERFLOWING_LENGTH, is_ordinary
 
 SAME_DIRECTION = 2.0**-50  # a chord that only float64's own rounding tells from 0
 POLE = float(np.float32(math.pi / 2))  # a little above the double
@@ -25,6 +25,8 @@ class Cosine(Chords):
     name = "cosine"
     is_scaled = False
     sensitivity = 2
+    has_terms = True
+    roundings = 2
     zero_score = int(np.float32(2).view(np.int32))  # the formula's value for a right angle
     note = """For the cosine metric, first divide each row by its length. The cosine distance is
         then half that float. A row of zeros has no direction, and is left to the host."""
@@ -32,15 +34,28 @@ class Cosine(Chords):
     def convert(self, rows: Values) -> Doubles:
         return unit_rows(rows)
 
-    def bands(self, points: RowSource) -> list[tuple[Longs | None, Band | None]]:
-        is_zero = np.empty(len(points), bool)
-        each_piece(
-            lambda piece: np.logical_not(points[piece].any(axis=1), out=is_zero[piece]),
-            *points.shape,
-        )
-        if not is_zero.any():
-            return [(None, None)]
-        return [(np.flatnonzero(~is_zero), None), (np.flatnonzero(is_zero), ZeroRows(self))]
+    def convert_roughly(self, rows: Values) -> Doubles:
+        """Times a factor in float32, so that a kernel gets the same bits from the stored row."""
+        lengths = _lengths(rows)
+        if (is_usual := is_ordinary(lengths)).all():
+            with np.errstate(under="ignore"):
+                return np.multiply(rows, _factors(lengths), dtype=np.float64, casting="unsafe")
+        converted = unit_rows(rows)
+        converted[is_usual] = self.convert_roughly(rows[is_usual])
+        return converted
+
+    def parts(self, points: RowSource) -> list[Part]:
+        lengths = np.empty(len(points))
+        each_piece(lambda piece: np.copyto(lengths[piece], _lengths(points[piece])), *points.shape)
+        if (is_usual := is_ordinary(lengths)).all():
+            return [Part(terms=_factors(lengths))]
+        others = np.flatnonzero(~is_usual)
+        is_zero = np.zeros(len(points), bool)
+        for piece in pieces(points.shape[1], 0, len(others)):
+            is_zero[others[piece]] = ~points[others[piece]].any(axis=1)
+        terms = _factors(lengths[is_usual]) if is_zero[others].all() else None
+        zeros = Part(np.flatnonzero(is_zero), ZeroRows(self))
+        return [Part(np.flatnonzero(~is_zero), terms=terms), zeros]
 
     def as_distances(self, lengths: Any) -> Any:
         return lengths * lengths / 2
@@ -106,13 +121,24 @@ class ZeroRows(Band):
         return np.where(scores >= self._score, np.float32(np.inf), np.float32(-1))
 
 
+def _lengths(rows: Values) -> Doubles:
+    """They are summed in the same order on every processor."""
+    with np.errstate(under="ignore"):
+        squares = np.square(rows, dtype=np.float64, casting="unsafe", order="C")
+    return np.asarray(np.sqrt(squares.sum(axis=1)))
+
+
+def _factors(lengths: Doubles) -> Floats:
+    return (1 / lengths).astype(np.float32)[:, None]
+
+
 def unit_rows(rows: Values) -> Doubles:
     """Rows divided by their length in float64. A zero row stays zero."""
     precise = rows.astype(np.float64)
     with np.errstate(under="ignore"):
-        lengths = np.sqrt(np.square(precise).sum(axis=1))
+        lengths = _lengths(precise)
         if len(small := np.flatnonzero(lengths < UNDERFLOWING_LENGTH)):
             precise[small] *= 2.0**600
-            lengths[small] = np.sqrt(np.square(precise[small]).sum(axis=1))
+            lengths[small] = _lengths(precise[small])
         precise /= np.where(lengths > 0, lengths, 1)[:, None]
     return precise

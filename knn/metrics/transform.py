@@ -17,11 +17,13 @@ from knn.arrays import (
     Floats,
     RowSource,
     Values,
+    chosen,
     converted,
     converted_lazily,
 )
-from knn.metrics.base import Metric
+from knn.metrics.base import Metric, Part
 from knn.metrics.formula import lengths_of, norms
+from knn.packed import PackedRows
 
 SAMPLE_POINTS = 255
 ORDINARY_BINADES = 24  # a spread within 2^-24..2^24 is left alone
@@ -44,6 +46,7 @@ class Transform:
         self.d = d = metric.columns(columns)
         self.rounds = metric.converts or centre is not None  # even float32 values
         self.is_plain = not (self.rounds or exponent)
+        self.rounding = ROUNDING * metric.roundings
         self.tolerance = TOLERANCE / metric.sensitivity
         # Between these lengths, underflow takes less than 2^-16 of a sum, and nothing overflows.
         root = 1 / metric.power if metric.power <= LARGEST_PLAIN else 1
@@ -84,10 +87,16 @@ class Transform:
             return self._moved(values).astype(SINGLE)
         return converted(values, self._moved, self.d)
 
-    def apply_lazily(self, points: RowSource) -> RowSource:
-        if self.is_plain and points[:0].dtype == SINGLE:
-            return points
-        return converted_lazily(points, self._moved, self.d)
+    def points(self, values: RowSource, part: Part) -> RowSource:
+        """A part of the values as kernels see it. It is converted when it is read."""
+        own = values if part.rows is None else chosen(values, part.rows)
+        if values[:0].dtype == SINGLE and self.centre is None:
+            if self.is_plain:
+                return own
+            if (terms := self._terms(part, len(own))) is not None:
+                rows = np.arange(len(values)) if part.rows is None else part.rows
+                return PackedRows.with_terms(values, rows, terms)
+        return converted_lazily(own, part.band.convert if part.band else self._moved, self.d)
 
     def lengths(self, values: Floats) -> Doubles:
         """Those that the formula's values stand for."""
@@ -106,7 +115,7 @@ class Transform:
         """
         offsets = queries if self.centre is None else queries - self.centre
         sizes = norms(offsets.astype(np.float64, copy=False), self.metric.power)
-        slack = sizes * (ROUNDING * 1.001) * roundings
+        slack = sizes * (self.rounding * 1.001) * roundings
         return np.where(sizes < math.ldexp(2.0**126, -self.exponent), slack, np.inf)
 
     def least_sure(self, size: Any, roundings: int) -> Any:
@@ -114,15 +123,24 @@ class Transform:
 
         It is a little above what `slack` gives, and so passes nothing that is doubted there.
         """
-        blur = math.ldexp(ROUNDING * roundings / self.tolerance, -self.exponent) * size
+        blur = math.ldexp(self.rounding * roundings / self.tolerance, -self.exponent) * size
         return self.metric.as_distances(1.1 * (blur + self.floor) + (size > 2.0**125) * 1e300)
+
+    def _terms(self, part: Part, count: int) -> Values | None:
+        """Those with which kernels can do all of this transform, if there are any."""
+        if not self.exponent:
+            return part.terms
+        if self.metric.converts or not -126 <= self.exponent < 0:  # a value might overflow
+            return None
+        return np.full((count, 1), 2.0**self.exponent)
 
     def _moved(self, values: Values) -> Values:
         if self.is_plain:
             return values
-        moved = self.metric.convert(values)
-        if self.centre is not None:
-            moved = moved - self.centre
+        if self.centre is None:
+            moved = self.metric.convert_roughly(values)
+        else:
+            moved = self.metric.convert(values) - self.centre
         if self.exponent:
             with np.errstate(over="ignore", under="ignore"):
                 moved = np.ldexp(moved, self.exponent)

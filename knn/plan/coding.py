@@ -1,19 +1,17 @@
 """Chooses how a filter turns vectors into codes. A poor choice costs time, never an answer."""
 
-from collections.abc import Callable
-from functools import cache, cached_property
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from codegen.dots import MOST_COMPONENTS, UNCODED_SHARE, Dot, lead_of
-from codegen.shape import round_up
-from knn.arrays import Doubles, Floats, Longs, sample_rows
+from codegen.dots import UNCODED_SHARE, Dot
+from codegen.shape import clamp, round_up
+from knn.arrays import Doubles, Floats, Longs, RowSource, sample_rows
 from knn.plan.blas import one_thread
 
-SAMPLE_POINTS = 512  # that choose the centre and the scale
-BASIS_POINTS = 2048  # that choose the principal components
+SAMPLE_VALUES, SAMPLE_POINTS = 1 << 16, (256, 512)  # that choose the centre and the scale
 SCALES = 2.0**-60, 2.0**60  # the bound's proof needs no more than a scale in this range
 
 
@@ -22,7 +20,7 @@ class Coding(NamedTuple):
 
     dot: Dot
     centre: Floats
-    basis: Floats | None  # d by components - 1, of norm at most 1
+    basis: Floats | None  # d by the features less one, of norm at most 1
     residual: float  # the typical residual norm
     scale: float
     shift: int  # subtracted from every score, to centre the scores in the sums' range
@@ -37,27 +35,15 @@ class Coding(NamedTuple):
         residual = np.sqrt(np.maximum(squares(centred) - squares(kept), 0))
         return np.column_stack([kept, residual - self.residual])
 
+    @property
+    def errors(self) -> float:
+        """About what rounding moves two vectors' codes by, together."""
+        features = len(self.centre if self.columns is None else self.columns)
+        return 2.1 * math.sqrt((features if self.basis is None else self.basis.shape[1] + 1) / 12)
+
     def fits(self, norms: Doubles) -> NDArray[np.bool_]:
         """Whether the sums have room for queries whose codes have these squared lengths."""
         return norms / 2 + self.shift < 1 << self.dot.sum_bits - 1
-
-
-class Codings:
-    """The codings of one set of points, each chosen once for the planner and the search."""
-
-    def __init__(self, points: Callable[[], Floats]) -> None:
-        self._points = cache(points)  # or a sample of them
-        self._chosen: dict[tuple[Dot, int], Coding] = {}
-
-    def get(self, dot: Dot, components: int) -> Coding:
-        if (dot, components) not in self._chosen:
-            directions = self._directions[:, : components - 1] if components else None
-            self._chosen[dot, components] = choose_coding(self._points(), dot, directions)
-        return self._chosen[dot, components]
-
-    @cached_property
-    def _directions(self) -> Floats:
-        return principal_directions(self._points(), MOST_COMPONENTS - 1)
 
 
 def squares(rows: Doubles) -> Doubles:
@@ -79,21 +65,21 @@ def robust_centre(sample: Floats) -> Floats:
 
 
 @one_thread()
-def choose_coding(points: Floats, dot: Dot, directions: Floats | None = None) -> Coding:
-    """The finest codes whose sums stay in range. With `directions`, the codes of a projection."""
-    sample = points[sample_rows(len(points), SAMPLE_POINTS)]
-    coding = Coding(
-        dot, robust_centre(sample[:: 1 if directions is None else 8]), None, 0.0, 1.0, 0
-    )
-    if directions is not None:
+def choose_coding(points: RowSource, dot: Dot, basis: Floats | None = None) -> Coding:
+    """The finest codes whose sums stay in range. With a `basis`, the codes of a projection."""
+    sample = points[
+        sample_rows(len(points), clamp(SAMPLE_VALUES // points.shape[1], *SAMPLE_POINTS))
+    ]
+    coding = Coding(dot, robust_centre(sample[:: 1 if basis is None else 8]), None, 0.0, 1.0, 0)
+    if basis is not None:
         # A centre at the mean makes the vectors shortest, unless outliers have moved it.
         lengths = squares(coding.features(sample))
         centre = sample[lengths <= quantile(lengths, 0.98)].mean(axis=0, dtype=np.float64)
-        coding = coding._replace(centre=centre.astype(np.float32), basis=_spread_evenly(directions))
+        coding = coding._replace(centre=centre.astype(np.float32), basis=basis)
     elif dot.bits > 8:
         coding = coding._replace(columns=wide_columns(coding.features(sample)))
     features = coding.features(sample)
-    if directions is not None:
+    if basis is not None:
         coding = coding._replace(residual=quantile(features[:, -1], 0.5))
         features[:, -1] -= coding.residual
     norms = squares(features) / 2
@@ -137,60 +123,3 @@ def wide_columns(centred: Doubles) -> Longs:
     order = spreads.argsort()
     dropped = int((spreads[order].cumsum() < UNCODED_SHARE * near).sum())
     return np.sort(order[::-1][: round_up(max(d - dropped, 1), 4)])
-
-
-@one_thread()
-def principal_directions(points: Floats, count: int) -> Floats:
-    """About the `count` strongest directions, strongest first, as orthonormal columns.
-
-    Two rounds of subspace iteration on a sample, whose rows count alike whatever their length.
-    Where d is less than `count`, the last columns are zero.
-    """
-    sample = points[sample_rows(len(points), BASIS_POINTS)]
-    with np.errstate(all="ignore"):
-        sample = sample - robust_centre(sample[:: max(1, len(sample) // 128)])
-        sample /= np.sqrt(np.einsum("ij,ij->i", sample, sample))[:, None]
-    sample[~np.isfinite(sample).all(axis=1)] = 0
-
-    d = points.shape[1]
-    basis = (_scrambled(d, count + 16) if d > 2 * count else np.eye(d)).astype(np.float32)
-    for _ in range(2):
-        # The second term keeps the columns independent where the sample is flat.
-        basis = _orthonormal(sample.T @ (sample @ basis) + 1e-6 * len(sample) * basis)
-    coordinates = sample @ basis
-    strongest = np.linalg.eigh(coordinates.T @ coordinates)[1][:, ::-1][:, :count]
-    directions = np.zeros((d, count), np.float32)
-    directions[:, : strongest.shape[1]] = basis @ strongest
-    return directions
-
-
-def _orthonormal(columns: Floats) -> Floats:
-    """The same span. Cholesky's method is several times faster here than numpy.linalg.qr."""
-    precise = columns.astype(np.float64)
-    gram = precise.T @ precise
-    gram += 1e-14 * np.trace(gram) * np.eye(len(gram))
-    return np.asarray(precise @ np.linalg.inv(np.linalg.cholesky(gram)).T, np.float32)
-
-
-def _spread_evenly(directions: Floats) -> Floats:
-    """The same subspace, turned so that no feature is far wider than another.
-
-    The lead and the rest are turned apart, so the lead keeps the strongest directions.
-    The proof needs a norm of at most 1. Gershgorin's theorem bounds it, and the margin
-    covers the rounding to float32.
-    """
-    count = directions.shape[1]
-    parts = np.hsplit(directions, [lead_of(count + 1)])
-    basis = np.hstack([p @ np.linalg.qr(_scrambled(p.shape[1], p.shape[1]))[0] for p in parts])
-    plain = directions.astype(np.float64)
-    norm = np.sqrt(max(np.abs(plain.T @ plain).sum(axis=1).max(), 1))
-    return np.asarray(basis / (norm * (1 + count * 2.0**-22)), np.float32)
-
-
-def _scrambled(rows: int, columns: int) -> Doubles:
-    """A fixed matrix that behaves like a random one. Importing numpy.random takes longer."""
-    cells = np.arange(rows * columns, dtype=np.uint64).reshape(rows, columns) + np.uint64(1)
-    for multiplier in (0x9E3779B97F4A7C15, 0xD1342543DE82EF95):
-        cells *= np.uint64(multiplier)
-        cells ^= cells >> np.uint64(31)
-    return cells.view(np.int64).astype(np.float64) * 2.0**-63

@@ -18,6 +18,7 @@ TINY_JOB_SECONDS = 3e-3  # are not worth another kernel to a program that then e
 TINY_BATCH_SECONDS = 1e-4  # nor are these to any, however often they come
 WEIGHING_SECONDS = 1e-3  # a job that brute force ends so soon is not worth comparing kernels for
 FEW_QUERIES = 256  # do not earn a new sample of the data
+ANOTHER_LAYOUT = 1.2  # times as fast as a resident one it must be, to be worth its memory
 EXPECTED_RETURNS = 100  # of a caller who has come back once with few queries
 
 
@@ -78,7 +79,10 @@ def choose(
         work = Workload(device.target, device.cores, shape, n, q, stats, variant)
         shares = repeats * (EXPECTED_RETURNS if returning else 1)
         for preparing, searching, reason in kernel.estimates(work) if kernel.estimates else ():
-            yield searching + (kernel not in resident) * preparing / shares, reason
+            if kernel in resident:
+                yield searching, reason
+            else:
+                yield (searching + preparing / shares) * (ANOTHER_LAYOUT if resident else 1), reason
 
     seconds, reason = next(estimates(BASELINE))
     is_cpu = device.target.kind == "cpu"  # beside a card's start, a plan takes no time
@@ -122,7 +126,7 @@ class Planner:
         self._device, self.n, self._named = device, n, kernel
         self._is_only_job = is_only_job  # of the process
         self.served = 0  # queries
-        self._chosen: set[str] = set()  # no other can have a layout on the device
+        self._has_layouts = False  # whether any of its plans has made one
         self._for_many: Kernel | None = None  # chosen for the latest large batch
         self._recent: dict[object, tuple[int, Plan]] = {}  # and until how many queries it holds
 
@@ -139,8 +143,10 @@ class Planner:
             return by_name(named, self._device, batch.shape, self.n, q)
         resident = frozenset(
             kernel
-            for kernel in (_weighed(batch.shape, self._device, batch.mode) if self._chosen else ())
-            if kernel.name in self._chosen and any(map(holds, self._layouts(kernel, batch.shape)))
+            for kernel in (
+                _weighed(batch.shape, self._device, batch.mode) if self._has_layouts else ()
+            )
+            if any(map(holds, self._layouts(kernel, batch.shape)))
         )
         key = batch.shape, q.bit_length(), resident, batch.mode
         until, plan = self._recent.get(key, (0, None))
@@ -159,10 +165,10 @@ class Planner:
             if expected > FEW_QUERIES:
                 self._for_many = plan.kernel
             if not (plan.kernel.brute_force and self._device.target.kind == "cpu"):
-                self._chosen.add(plan.kernel.name)
+                self._has_layouts = True
         return plan
 
     def _layouts(self, kernel: Kernel, shape: Shape) -> list[Layout]:
         """Those of its two tiers, which are mostly one."""
         tiers = preferred(kernel, shape, self._device), kernel.general(shape, self._device.target)
-        return [variant.recipe.layout for variant in tiers]
+        return [layout for variant in tiers for layout in variant.layouts]

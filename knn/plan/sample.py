@@ -1,18 +1,21 @@
 """What a few queries and a sample of the points tell about the data."""
 
+import math
 from functools import cached_property
 
 import numpy as np
 
-from codegen.dots import Dot
 from codegen.shape import clamp
-from knn.arrays import Doubles, Floats, sample_rows
+from knn.arrays import Doubles, Floats, RowSource, pieces, sample_rows
 from knn.plan.blas import one_thread
-from knn.plan.coding import Codings, quantile, squares
+from knn.plan.coding import Coding, quantile, squares
 
 QUERIES = 24
 MOST_POINTS = 2048
 MOST_VALUES = 1 << 18
+# In so many dimensions, a radius that is wrong by 5% makes a count of survivors wrong many times.
+FEWEST_CLOSER_DIMENSIONS, CLOSER_POINTS = 192, 4096
+FEW_SURVIVORS = 30  # for each neighbour; the larger sample would change no choice
 SPAN_POINTS = 52
 SAMPLE_CELLS = 48
 NEAREST_POINTS = 12  # of the sample, whose distances give the local dimension
@@ -25,14 +28,17 @@ class SampleStats:
     the local dimension fitted to the nearest sampled points (Hill's estimator).
     """
 
-    def __init__(self, points: Floats, queries: Floats, codings: Codings) -> None:
-        self._codings = codings
-        self.n, d = points.shape
-        size = min(clamp(MOST_VALUES // d, 512, MOST_POINTS), self.n)
-        self.points = points[sample_rows(self.n, size)]
+    def __init__(self, points: RowSource, queries: Floats, n: int = 0) -> None:
+        """`n` is the number of all the points, if these are only a sample."""
+        self.n, d = n or len(points), points.shape[1]
+        self._all = points
+        size = min(clamp(MOST_VALUES // d, 512, MOST_POINTS), len(points))
+        self.points = points[sample_rows(len(points), size)]
         self.queries = queries[sample_rows(len(queries), QUERIES)]
         self.weight = self.n / size  # points that one of the sample stands for
-        origin = np.sort(self.points[:: size // 9 + 1], axis=0)[min(4, (size - 1) // 2)]
+        self._origin = origin = np.sort(self.points[:: size // 9 + 1], axis=0)[
+            min(4, (size - 1) // 2)
+        ]
         self._centred = np.subtract(self.points, origin, dtype=np.float64)
         self._queries = np.subtract(self.queries, origin, dtype=np.float64)
         self.distances = distances(self._queries, self._centred)
@@ -51,9 +57,29 @@ class SampleStats:
 
     def radius(self, k: int) -> Doubles:
         """Each query's distance to its k-th nearest point."""
-        rank = clamp(round(k / self.weight), min(3, len(self.points)), len(self.points))
-        shrink: Doubles = min(k / (rank * self.weight), 1) ** (1 / self._finer)
-        return self.distances[:, rank - 1] * shrink
+        return self._radius(k, self.distances)
+
+    def _radius(self, k: int, distances: Doubles) -> Doubles:
+        size = distances.shape[1]
+        rank = clamp(round(k * size / self.n), min(3, size), size)
+        shrink: Doubles = min(k * size / (rank * self.n), 1) ** (1 / self._finer)
+        return distances[:, rank - 1] * shrink
+
+    @cached_property
+    @one_thread()
+    def _closer_distances(self) -> Doubles:
+        """From each query to a far larger sample, in order."""
+        rows, parts = sample_rows(len(self._all), min(self.n // 8, CLOSER_POINTS)), []
+        for piece in pieces(self.points.shape[1], 0, len(rows)):
+            centred = np.subtract(self._all[rows[piece]], self._origin, dtype=np.float64)
+            parts.append(distances(self._queries, centred))
+        return np.sort(np.hstack(parts), axis=1)
+
+    def closer_radius(self, k: int) -> Doubles:
+        """`radius`, from a larger sample. Real neighbours are nearer than a small one suggests."""
+        if self.weight < 32 or self.points.shape[1] < FEWEST_CLOSER_DIMENSIONS:
+            return self.radius(k)
+        return self._radius(k, self._closer_distances)
 
     def within(self, radius: Doubles) -> Doubles:
         """How many points are nearer to each query than its `radius`."""
@@ -68,14 +94,17 @@ class SampleStats:
 
     @cached_property
     @one_thread()
-    def unexplained(self) -> float:
-        """The share of a typical vector's square that lies outside the span of some others."""
-        rows = self.points[sample_rows(len(self.points), SPAN_POINTS + QUERIES)].astype(np.float64)
-        rows -= rows.mean(axis=0)
+    def flatness(self) -> float:
+        """What some vectors' span leaves of a typical other one, over what chance would leave."""
+        rows = self._centred - self._centred.mean(axis=0)
+        rows = rows[sample_rows(len(rows), SPAN_POINTS + QUERIES)]
         rows /= np.sqrt(squares(rows))[:, None] + 1e-300
-        # Cholesky's diagonal holds what each row adds to the span of those before it.
-        added = np.linalg.cholesky(rows @ rows.T + 1e-9 * np.eye(len(rows))).diagonal()
-        return quantile(added[-QUERIES:] ** 2, 0.5)
+        count = min(SPAN_POINTS, rows.shape[1] // 4, len(rows) // 2)
+        span, others = rows[:count], rows[count:]
+        overlaps = span @ others.T
+        within = np.linalg.solve(span @ span.T + 1e-9 * np.eye(count), overlaps) * overlaps
+        left = quantile(1 - within.sum(axis=0), 0.5)
+        return float(np.clip(left / (1 - count / rows.shape[1]), 0, 1))
 
     @one_thread()
     def scanned(self, k: int, cells: int) -> float:
@@ -95,22 +124,40 @@ class SampleStats:
         lowered = left * min(SAMPLE_CELLS / cells, 1) ** 0.75
         return float((lowered / (lowered + 1 - left)).mean())
 
-    def coded(self, dot: Dot) -> float:
-        columns = self._codings.get(dot, 0).columns
-        return 1 if columns is None else len(columns) / self.points.shape[1]
+    @one_thread()
+    def shares_within(self, directions: Floats, counts: list[int], radii: Doubles) -> list[float]:
+        """For each count, the share of the pairs that so many directions leave within its radii."""
+        centre = self._centred.mean(axis=0)
+        rows = np.vstack([self._queries, self._centred]) - centre
+        kept, q = rows @ directions, len(self._queries)
+        shares = []
+        for count, radius in zip(counts, radii, strict=True):
+            residuals = np.sqrt(np.maximum(squares(rows) - squares(kept[:, :count]), 0))
+            features = np.column_stack([kept[:, :count], residuals])
+            shares.append(float((distances(features[:q], features[q:]) <= radius[:, None]).mean()))
+        return shares
+
+    @property
+    def typical_length(self) -> float:
+        """Of a point, from their centre."""
+        return math.sqrt(quantile(squares(self._centred - self._centred.mean(axis=0)), 0.5))
+
+    def radius_for(self, coding: Coding, k: int) -> Doubles:
+        """The radius, as closely as a count of those codes' survivors needs it."""
+        survivors = self.within(self.radius(k) + coding.errors / coding.scale)
+        return self.closer_radius(k) if survivors.mean() > FEW_SURVIVORS * k else self.radius(k)
 
     @one_thread()
-    def survivors(self, dot: Dot, components: int, k: int, most: int) -> tuple[float, float]:
+    def left_by(self, coding: Coding, k: int, most: int) -> tuple[float, float]:
         """How many points a query's bound lets through, and the share of queries that it fails.
 
         It fails those with over `most`, those whose scores do not fit, and those that clamping
         moves too far. The last are rare, so they are counted among the sampled points.
         """
-        coding = self._codings.get(dot, components)
-        limit, radius = dot.reach, self.radius(k) * coding.scale
+        limit, radius = coding.dot.reach, self.radius_for(coding, k) * coding.scale
         features = [coding.features(rows) * coding.scale for rows in (self.queries, self.points)]
         queries, points = (np.clip(rows, -limit, limit) for rows in features)
-        reach = radius + 2.2 * np.sqrt(points.shape[1] / 12)  # both vectors' rounding errors
+        reach = radius + coding.errors
         seen = (distances(queries, points) <= reach[:, None]).sum(axis=1) * self.weight
         counts = np.maximum(seen, self.within(reach / coding.scale))
         failed = (counts > most) | ~coding.fits(squares(queries))

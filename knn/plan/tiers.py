@@ -1,7 +1,7 @@
 """Chooses between a kernel's general tier and its specialised one. Both give the same bits."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,6 +21,9 @@ ASSUMED_BUILD_SECONDS = 1.0  # of a program that has not been built here
 _requests: dict[tuple[Device, Family], None] = {}  # for the background build
 
 
+Fit = Callable[[Family], Family]  # from a kernel's variant to its form for the points at hand
+
+
 class KernelChoice(NamedTuple):
     kernel: Kernel
     variant: Family
@@ -33,15 +36,17 @@ def mode() -> str:
     return word
 
 
-def in_best_tier(plan: Plan, shape: Shape, device: Device, searches: float = 1) -> KernelChoice:
+def in_best_tier(
+    plan: Plan, shape: Shape, device: Device, searches: float = 1, fit: Fit = lambda same: same
+) -> KernelChoice:
     """What to run for a job of so many `searches`. If that is general, a build is requested."""
     when, kernel = mode(), plan.kernel
     special = SPECIALISED_BASELINE if kernel is BASELINE and not plan.named else kernel
     if special is kernel and not kernel.has_general_tier:
-        return KernelChoice(kernel, preferred(kernel, shape, device))
-    general = kernel.general(shape, device.target)
+        return KernelChoice(kernel, fit(preferred(kernel, shape, device)))
+    general = fit(kernel.general(shape, device.target))
     if when != "never":
-        variant = preferred(special, shape, device)
+        variant = fit(preferred(special, shape, device))
         if (
             when == "now"
             or all(program in device.programs for program in variant.programs)
@@ -60,7 +65,7 @@ def _build_seconds(general: Family, device: Device) -> float:
 
 
 def with_fallbacks(
-    plan: Plan, batch: Batch, device: Device, searches: float
+    plan: Plan, batch: Batch, device: Device, searches: float, fit: Fit
 ) -> Iterator[KernelChoice]:
     """`in_best_tier`, and then what may take its place if it fails: ever plainer programs.
 
@@ -69,13 +74,13 @@ def with_fallbacks(
     """
     shape, kernel = batch.shape, plan.kernel
     if batch.mode.is_nearest:
-        yield in_best_tier(plan, shape, device, searches)
+        yield in_best_tier(plan, shape, device, searches, fit)
     counts = batch.mode is ResultMode.COUNT and kernel in radius_kernels()
     own_shape = replace(shape, k=0) if counts else shape
-    yield KernelChoice(kernel, kernel.general(own_shape, device.target))
+    yield KernelChoice(kernel, fit(kernel.general(own_shape, device.target)))
     if not plan.named and kernel is not BASELINE:
         for plainer in (brute_force(shape, device.target), BASELINE):
-            yield KernelChoice(plainer, plainer.general(shape, device.target))
+            yield KernelChoice(plainer, fit(plainer.general(shape, device.target)))
 
 
 def specialise_later() -> None:

@@ -7,7 +7,10 @@ still one of the candidates. A change to a default needs a migration.
 
 import hashlib
 import os
-from functools import lru_cache
+import re
+from collections.abc import Callable
+from functools import lru_cache, partial
+from itertools import product
 
 from codegen.family import Family, Kernel
 from codegen.shape import Shape
@@ -19,16 +22,18 @@ from knn.runtime.folders import cache_folders, own_folder, read_trusted, write_w
 VERSION = 1
 # Part of every stored name. With another value, no file that users have would be found.
 NAME_SALT = "90a9dda150d610fd3b673e9c1afcaa969eb59b15b78be8c60d66d0eaa4741e1b"
+Spelling = Callable[[Family], str]  # of a variant, in a file
 
 
 def preferred(kernel: Kernel, shape: Shape, device: Device) -> Family:
     """The kernel's best variant known for this device."""
-    default, file = _default_and_file(kernel, shape, device.target, device.identity)
-    for folder in reversed(cache_folders()):  # the user's own choice comes before a teacher's
+    default, files = _default_and_files(kernel, shape, device.target, device.identity)
+    # The user's own choice comes before a teacher's.
+    for folder, (file, spelled) in product(reversed(cache_folders()), files.items()):
         content = read_trusted(os.path.join(folder, file))
         if content and (stored := _parameters(content)):
             candidates = kernel.candidates(shape, device.target)
-            return next((variant for variant in candidates if repr(variant) == stored), default)
+            return next((variant for variant in candidates if spelled(variant) == stored), default)
     return default
 
 
@@ -36,7 +41,7 @@ def remember(kernel: Kernel, variant: Family, device: Device) -> str:
     """Makes one of a kernel's candidates the preferred one, and says where that is noted."""
     import json
 
-    _, file = _default_and_file(kernel, variant.shape, device.target, device.identity)
+    file, *_ = _default_and_files(kernel, variant.shape, device.target, device.identity)[1]
     record = {"version": VERSION, "device": device.name, "parameters": repr(variant)}
     folder = own_folder()
     path = os.path.join(folder or "", file)
@@ -46,12 +51,23 @@ def remember(kernel: Kernel, variant: Family, device: Device) -> str:
 
 
 @lru_cache(256)
-def _default_and_file(
+def _default_and_files(
     kernel: Kernel, shape: Shape, target: Target, compiler: str
-) -> tuple[Family, str]:
-    default = kernel.default(shape, target)
-    key = f"{compiler}|{kernel.name}|{shape}\n{NAME_SALT}\n{default.identity}"
-    return default, f"tuned-{default.label}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+) -> tuple[Family, dict[str, Spelling]]:
+    """The files are those that may hold a choice, the current name first."""
+    default, files = kernel.default(shape, target), {}
+    names: list[tuple[str, str, Spelling]] = [(kernel.name, default.label, repr)]
+    for size in (128, 64) if kernel.name == "project" else ():  # it took the place of two kernels
+        label = default.label.replace("project", "filter")
+        names.append((f"project{size}", label, partial(_as_released_projection, size)))
+    for name, label, spelled in names:
+        key = f"{compiler}|{name}|{shape}\n{NAME_SALT}\n{spelled(default)}"
+        files[f"tuned-{label}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"] = spelled
+    return default, files
+
+
+def _as_released_projection(size: int, variant: Family) -> str:
+    return re.sub(r"^Project(.*components=)\d+", rf"Filter\g<1>{size}", repr(variant))
 
 
 def _parameters(content: bytes) -> object:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from knn.arrays import Choice, RowSource, Values, aligned_empty, taken
+from knn.packed import PackedRows, to_element
 
 
 class GrowingRows:
@@ -33,8 +34,12 @@ class GrowingRows:
         return rows
 
 
-def grown(points: RowSource, more: Values) -> GrowingRows:
-    """The points and some more, all in the type of those, which must hold them."""
+def grown(points: RowSource, more: Values) -> RowSource:
+    """The points and some more, in a type that holds them all. Narrow ones stay so if they can."""
+    if isinstance(points, PackedRows):
+        element = points.storage.element
+        if (raw := to_element(more, element)) is not None:
+            return PackedRows(grown(points.raw, raw), element)
     if not isinstance(points, GrowingRows):
         points = GrowingRows(points, more[:0], 0)
     room, added = points._room, len(points._added)
@@ -44,3 +49,10 @@ def grown(points: RowSource, more: Values) -> GrowingRows:
         room[:added] = points._added
     room[added:total] = more
     return GrowingRows(points.original, room, total)
+
+
+def arrays_of(rows: RowSource) -> list[object]:
+    """What holds them."""
+    if isinstance(rows, PackedRows):
+        return [rows.terms, *arrays_of(rows.raw)]
+    return [rows._room, *arrays_of(rows.original)] if isinstance(rows, GrowingRows) else [rows]

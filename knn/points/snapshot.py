@@ -16,7 +16,6 @@ from knn.arrays import (
     Span,
     Values,
     chosen,
-    converted_lazily,
     each_piece,
     is_mapped,
     pieces,
@@ -25,6 +24,7 @@ from knn.arrays import (
 )
 from knn.metrics.base import Metric
 from knn.metrics.transform import SAMPLE_POINTS, Transform
+from knn.packed import in_memory, raw_rows
 from knn.points.numbering import Numbering
 from knn.points.segment import Segment, Segments
 
@@ -37,7 +37,8 @@ DIGIT_BITS = 4
 class Snapshot:
     """It never changes: `with_more` and `without` give the next one. Threads may share it.
 
-    `values` are the points as they were given, one in each slot, and float32 if that holds them.
+    `values` are the points as they were given, one in each slot, and are read as float32 if that
+    holds them.
     `segments` are the same points as kernels see them.
     """
 
@@ -77,7 +78,7 @@ class Snapshot:
     @property
     def is_due_for_rebuild(self) -> bool:
         """Once the points have doubled or halved. That frees removed ones. A file stays mapped."""
-        slots, original = self.numbering.slots, self.original
+        slots, original = self.numbering.slots, raw_rows(self.original)
         is_in_memory = isinstance(original, np.ndarray) and not is_mapped(original)
         return slots > 2 * min(len(original), self.numbering.alive) and is_in_memory
 
@@ -101,6 +102,14 @@ class Snapshot:
         live = self.numbering.live
         return chosen(self.values, live.slots) if live else self.values
 
+    def arrays(self) -> Iterator[object]:
+        """All that it holds, of which the arrays take memory."""
+        from knn.points.growing import arrays_of
+
+        yield from (*arrays_of(self.values), *self.numbering)
+        for segment in self._segments or ():
+            yield from (segment.slots, *arrays_of(segment.points))
+
     def width(self, k: int) -> int:
         """The keys that kernels are first asked for, in a search for k."""
         wanted = self.metric.width(self.values.shape[1], k, self.is_rounded)
@@ -122,7 +131,7 @@ class Snapshot:
         """The metric's exact value for each of the `slots`, and the query on its line."""
         exact = np.empty(len(slots))
         # A file is read once, in order.
-        order = None if isinstance(self.values, np.ndarray) else slots.argsort()
+        order = None if isinstance(raw_rows(self.values), np.ndarray) else slots.argsort()
 
         def measure(piece: slice) -> None:
             pairs = piece if order is None else order[piece]
@@ -143,13 +152,10 @@ class Snapshot:
 
     def _cut(self, span: Span) -> Segments:
         first, last = span
-        values = self.original if last <= len(self.original) else self.values[first:last]
+        is_original = last <= len(self.original)
+        values = self.original if is_original else in_memory(chosen(self.values, slice(*span)))
         segments = []
-        for rows, band in self.metric.bands(values):
-            own = values if rows is None else chosen(values, rows)
-            if band:
-                points = converted_lazily(own, band.convert, self.transform.d)
-            else:
-                points = self.transform.apply_lazily(own)
-            segments.append(Segment(points, first if rows is None else first + rows, band))
+        for part in self.metric.parts(values):
+            slots = first if part.rows is None else first + part.rows
+            segments.append(Segment(self.transform.points(values, part), slots, part.band))
         return tuple(filter(len, segments))

@@ -1,14 +1,14 @@
 """As many points as a device takes at a time, and how it searches them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from codegen.family import Kernel
-from knn.arrays import Keys
+from knn.arrays import Keys, Values
 from knn.errors import ContextLostError, DeviceError, DeviceMemoryError
 from knn.plan.batch import Batch, ResultMode
 from knn.plan.budget import query_bytes
@@ -23,7 +23,7 @@ from knn.system import log
 from knn.system.forks import new_lock
 
 if TYPE_CHECKING:
-    from knn.plan.coding import Codings
+    from knn.plan.codings import Codings
 
 SMALL_CALL_BYTES = 1 << 20  # of queries and keys
 CALLS_PER_PLAN = 1024  # after which a small call may find its specialised tier built
@@ -95,12 +95,17 @@ class Block:
         has_fillers = batch.upper_bounds is not None and step.used.variant.keeps_fillers
         return self.segment.shared_keys(keys) if has_fillers or not self.segment.is_plain else keys
 
+    def arrays(self) -> Iterable[Values]:
+        return () if (resident := self._resident) is None else resident.arrays()
+
     def release(self) -> None:
         self._steps, self._resident = {}, None
 
     def _shortcut(self, kind: Kind, batch: Batch) -> _Step | None:
         used = self._site.shortcuts.get((kind, len(self.segment).bit_length()))
         if used is None or self._planner.served or not _is_small(batch):
+            return None
+        if used.variant.shape.storage != self._loaded().storage:
             return None
         return _Step(used, partial(variants.search, used.variant, self._loaded()), 1)
 
@@ -112,7 +117,7 @@ class Block:
         plan = self.plan or self._planned(batch, resident)
         searches = max(batch.expected / q, 1) / batch.share  # like this one, in the whole job
         errors: list[DeviceError] = []
-        for used in with_fallbacks(plan, batch, self._device, searches):
+        for used in with_fallbacks(plan, batch, self._device, searches, resident.fit):
             if error := faults.programs.get((self._device, used.variant.identity)):
                 errors.append(error)
                 continue
@@ -139,9 +144,8 @@ class Block:
     def _loaded(self) -> Resident:
         if (resident := self._resident) is None:
             with self._loading:
-                resident = self._resident or Resident(
-                    self._device, self.segment.points[:], self._codings
-                )
+                points = self.segment.points
+                resident = self._resident or Resident(self._device, points, self._codings)
                 self._resident = resident
         return resident
 
@@ -176,8 +180,7 @@ class Block:
         self._steps = {
             other: step
             for other, step in steps[-MOST_STEPS:]
-            if not (layout := step.used.variant.recipe.layout).buffers
-            or self._loaded().holds(layout)
+            if self._loaded().holds_all(step.used.variant.recipe)
         }
 
     def _tell(self, used: KernelChoice, plan: Plan) -> None:

@@ -1,21 +1,28 @@
 """The one owner of what a device holds for a block of points."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from codegen.cost import DataStats
-from codegen.recipe import Layout
-from knn.arrays import Floats
+from codegen.family import Family
+from codegen.recipe import Layout, Recipe
+from knn.arrays import Floats, RowSource, Values, converted
+from knn.packed import PackedRows, raw_rows, storage_of
 from knn.runtime.device import Argument, Buffer, Device
 from knn.system.forks import new_lock
 
 if TYPE_CHECKING:
-    from knn.plan.coding import Codings
+    from knn.plan.codings import Codings
 
 Arguments = dict[str, Argument]  # buffers and numbers, by the names that launches give them
+
+# Fewer points are converted by the host, which saves building a kernel for their type.
+FEWEST_PACKED_VALUES = 1 << 16
 
 _uses = count()
 
@@ -33,33 +40,59 @@ class Resident:
     first. Threads may share it, and wait only for a layout that is being built.
     """
 
-    def __init__(self, device: Device, points: Floats, codings: "Codings | None" = None) -> None:
-        self.device, self.points, self._codings = device, points, codings
+    def __init__(self, device: Device, points: RowSource, codings: "Codings | None" = None) -> None:
+        self.device, self.points, self._codings = device, _loaded(points, device), codings
+        self.storage = storage_of(self.points)
         self._limit = sys.maxsize
         self._layouts: dict[object, _Built] = {}
         self._building = new_lock()
 
     @cached_property
     def buffer(self) -> Buffer:
-        """The points as they came."""
-        return self.device.upload(self.points)
+        """The points as they lie."""
+        return self.device.upload(raw_rows(self.points)[:])
+
+    @cached_property
+    def terms(self) -> Buffer | None:
+        terms = self.points.terms if isinstance(self.points, PackedRows) else None
+        return None if terms is None else self.device.upload(terms)
+
+    def floats(self) -> Buffer:
+        """The points in float32, for a build that reads nothing else. A copy is not kept."""
+        if self.storage.is_plain:
+            return self.buffer
+        return self.device.upload(converted(self.points, np.asarray))
 
     @cached_property
     def codings(self) -> "Codings":
-        from knn.plan.coding import Codings
+        from knn.plan.codings import Codings
 
         points = self.points
-        return self._codings or Codings(lambda: points)
+        return self._codings or Codings(lambda: points, len(points))
 
     @property
     def size(self) -> int:
         """The bytes of the points and all their layouts."""
         return self.points.nbytes + sum(built.size for built in self._layouts.copy().values())
 
-    def stats(self, queries: Floats) -> DataStats:
-        from knn.plan.sample import SampleStats
+    def arrays(self) -> Iterator[Values]:
+        """Those that it keeps in the host's memory."""
+        yield raw_rows(self.points)[:]
+        for built in self._layouts.copy().values():
+            buffers = (value for value in built.arguments.values() if isinstance(value, Buffer))
+            yield from (buffer.array for buffer in buffers if buffer.array is not None)
 
-        return SampleStats(self.points, queries, self.codings)
+    def stats(self, queries: Floats) -> DataStats:
+        from knn.plan.codings import CodedStats
+
+        return CodedStats(self.points, queries, self.codings)
+
+    def fit(self, variant: Family) -> Family:
+        """The form of a variant that serves these points."""
+        return variant.fitted(self.storage, lambda dot: self.codings.fitted(dot))
+
+    def holds_all(self, recipe: Recipe) -> bool:
+        return all(self.holds(each) for each in (recipe.layout, recipe.shared) if each.buffers)
 
     def holds(self, layout: Layout) -> bool:
         return layout.key in self._layouts
@@ -85,3 +118,9 @@ class Resident:
     def _evict(self, size: int, keeping: int) -> None:
         while len(held := self._layouts.copy()) > keeping and self.size > size:
             self._layouts.pop(min(held, key=lambda key: held[key].last_use), None)
+
+
+def _loaded(points: RowSource, device: Device) -> Floats | PackedRows:
+    if not isinstance(points, PackedRows) or len(points) * points.shape[1] < FEWEST_PACKED_VALUES:
+        return points[:]
+    return points.loaded(device.max_buffer if device.shares_memory else 0)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from codegen.shape import ceil_div
-from knn.arrays import Keys, Span, sample_rows
+from knn.arrays import Keys, Span, Values, sample_rows
 from knn.errors import DeviceError
 from knn.plan.batch import Batch
 from knn.plan.budget import Budget, even_parts, in_words
@@ -19,7 +19,7 @@ from knn.system import log
 from knn.system.forks import new_lock
 
 if TYPE_CHECKING:
-    from knn.plan.coding import Codings
+    from knn.plan.codings import Codings
 
 WORTH_A_PLAN_BYTES = 64 << 20  # smaller blocks that pass through follow the first one's plan
 
@@ -56,6 +56,12 @@ class Shard:
             how = "stay in" if stay else "pass through"
             log.info("the points %s %s on %s, in %d blocks", how, *where, count)
         return Placement(self, segments, budget, blocks)
+
+    def arrays(self) -> Iterator[Values]:
+        """Those that its blocks keep in the host's memory."""
+        with self._placing:
+            blocks = list(chain(*self._held.values()))
+        return chain.from_iterable(block.arrays() for block in blocks)
 
     def release(self) -> None:
         """Frees all that the device holds, after a failure."""
@@ -106,7 +112,8 @@ class Placement:
 
     def _codings_of(self, segment: Segment) -> "Codings":
         """Its blocks share one choice of codes."""
-        from knn.plan.coding import BASIS_POINTS, Codings
+        from knn.plan.codings import Codings
+        from knn.plan.components import BASIS_POINTS
 
-        new = Codings(lambda: segment.points[sample_rows(len(segment), BASIS_POINTS)])
+        new = Codings(lambda: segment.points[sample_rows(len(segment), BASIS_POINTS)], len(segment))
         return self._codings.setdefault(segment, new)

@@ -8,6 +8,7 @@ import numpy as np
 
 from codegen.family import Family
 from codegen.kernels import radius_kernels
+from codegen.shape import PLAIN
 from knn.arrays import Floats, Keys
 from knn.plan.batch import UNCOUNTED, Batch, ResultMode, no_progress
 from knn.plan.planner import by_name
@@ -63,12 +64,12 @@ def _completed(keys: Keys, variant: Family, resident: Resident, batch: Batch) ->
         return keys
     rest = batch.part(np.flatnonzero(is_left))._replace(on_progress=no_progress)
     can_count = variant.shape.k == 0 and fallback in radius_kernels()
-    shape = replace(variant.shape if can_count else batch.shape, general=False)
+    shape = replace(variant.shape if can_count else batch.shape, general=False, storage=PLAIN)
     plan = by_name(fallback, device, shape, len(resident.points), len(rest.queries))
     if batch.mode.is_nearest:
-        plain = in_best_tier(plan, shape, device).variant
+        plain = in_best_tier(plan, shape, device, fit=resident.fit).variant
     else:
-        plain = fallback.general(shape, device.target)
+        plain = resident.fit(fallback.general(shape, device.target))
     found = search(plain, resident, rest)
     if not variant.keeps_fillers:
         np.putmask(found, rows_of(found) == HIGHEST_ROW, NO_NEIGHBOUR)

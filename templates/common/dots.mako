@@ -26,13 +26,13 @@ static inline ${sums} add_products${name}(${sums} s, int${n} x, int${n} y)
         Halves${name});
   % if dot.sum_bits == 16:
     // Each lane keeps two 16-bit sums, which may wrap round.
-    return as_uint${n}(__builtin_astype(s, Halves${name}) + pairs);
+    s = as_uint${n}(__builtin_astype(s, Halves${name}) + pairs);
   % else:
     const Shorts${name} ones = __builtin_astype((uint${n})0x10001, Shorts${name});
-    return s + as_uint${n}(__builtin_ia32_pmaddwd${size}(__builtin_astype(pairs, Shorts${name}), ones));
+    s += as_uint${n}(__builtin_ia32_pmaddwd${size}(__builtin_astype(pairs, Shorts${name}), ones));
   % endif
 % elif dot.instruction == "pmaddwd":
-    return s + as_uint${n}(
+    s += as_uint${n}(
         __builtin_ia32_pmaddwd${size}(__builtin_astype(x, Shorts${name}), __builtin_astype(y, Shorts${name})));
 % elif dot.instruction.startswith("vpdp"):
 #if __clang_major__ >= 22  // takes the codes in their own types, and no longer as words
@@ -52,6 +52,10 @@ static inline ${sums} add_products${name}(${sums} s, int${n} x, int${n} y)
 % else:
     for (int shift = 0; shift < 32; shift += ${dot.bits})
         s += as_uint${n}((x << shift >> ${32 - dot.bits}) * (y << shift >> ${32 - dot.bits}));
+    return s;
+% endif
+% if dot.instruction.startswith("pmadd"):
+    __asm__("" : "+${"v" if dot.width == 16 else "x"}"(s));  // or else the compiler reorders the additions, and runs out of registers
     return s;
 % endif
 }

@@ -1,3 +1,4 @@
+<%namespace name="stored" file="/common/points.mako"/>
 <%namespace name="codes" file="/common/codes.mako"/>
 <%namespace name="dots" file="/common/dots.mako"/>
 <%namespace name="candidates" file="/cpu/filter_settle.mako"/>
@@ -224,7 +225,7 @@ ${layout.multiply(p, 12)}
 
 // Each work-item takes blocks of the queries that `order` has from `first` to `last`, until none
 // is left. Cell c has the places from starts[c].
-kernel void search(${takes}const global float *points, const global int${w} *point_codes,
+kernel void search(${takes}${stored.parameters()}, const global int${w} *point_codes,
                    const global int *rows, const global float *centre, float scale, float error,
                    const global int${w} *centre_codes, int cells, const global int *starts,
                    const global float16 *shells, const global float${w} *closeness, int is_bounded,
@@ -235,7 +236,7 @@ kernel void search(${takes}const global float *points, const global int${w} *poi
                    const global uchar *allowed, const global long *fillers, global long *keys,
                    global char *outcomes)
 {
-    const Corpus corpus = {points, centre, rows, 0, allowed, scale, error, 0};
+    const Corpus corpus = {${stored.arguments()}, centre, rows, allowed, scale, error, 0};
     const Rules rules = {guess, budget, is_bounded};
     scratch += get_global_id(0) * per_block * CAPACITY;
     bounds += get_global_id(0) * per_block * cells * 2;

@@ -1,17 +1,15 @@
 <%namespace name="scanning" file="/cpu/filter_scan.mako"/>
-<%
-    dot = p.dot
-    first_stage = 7 if p.components else 4
-    source = f"{p.components - 1} principal components and the residual norm" if p.components else "the coordinates"
-%>
+<% dot = p.dot %>
 // filter: a lower bound discards nearly every point, with ${p.shape.in_words}.
-// The bound comes from ${dot.bits}-bit codes of ${source}, multiplied with ${dot.instruction}.
+// The bound comes from ${dot.bits}-bit codes of the coordinates, multiplied with ${dot.instruction}.
 //
 // The scan is brute force on the codes, with a query in each lane. Points whose score is
 // within the query's limit wait in a list. Whenever the share of points seen has grown
 // enough, the most promising of them tighten the limit. The formula sees those left.
 % if p.components:
-// Before the scan, `pick` drops the points that the strongest components alone rule out.
+//
+// Here the scan is on a shorter lead, which has codes of the strongest principal components and of
+// the residual's norm. Only the pairs that it lets through are scored on their whole codes.
 % endif
 //
 // The points come shuffled, so the first ones are a sample, from which the final k-th
@@ -38,9 +36,9 @@ ${scanning.start(p)}\
             }
         }
 
-        // Stages end at ..., n / 32, n / 8, n / 2 and n. The first has ${2 ** first_stage} to ${2 ** (first_stage + 2)} points.
+        // Stages end at ..., ${"n / 8, n / 4" if p.components else "n / 32, n / 8"}, n / 2 and n. The first has 16 to 64 points.
         // Queries that come with the best so far as their threshold need only one.
-        int halvings = guess || fillers[order[base]] == NO_NEIGHBOUR ? max(${30 - first_stage} - (int)clz(n), 0) | 1 : 0;
+        int halvings = guess || fillers[order[base]] == NO_NEIGHBOUR ? max(26 - (int)clz(n), 0) | 1 : 0;
         for (int begin = 0, end; begin < n && active > 0; begin = end) {
             const int stage_end = min(((n >> max(halvings, 0)) / ROWS + 1) * ROWS, n);
             end = min(begin + CHUNK, stage_end);
@@ -48,7 +46,7 @@ ${scanning.chunk(p)}
             if (end < stage_end && !crowded)
                 continue;
 
-            halvings -= end == stage_end ? 2 : 0;
+            halvings -= end == stage_end ? ${1 if p.components else 2} : 0;
             const bool early = guess && end < n;
             const int rank = early ? likely_rank(${gives}(float)end / n) : K;
             const float allowed = 1024 + 32.0f * K + budget * sqrt((float)end / n);

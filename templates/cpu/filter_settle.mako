@@ -1,6 +1,6 @@
 ## What the CPU's filter does with the candidates that its scan lets through.
+<%namespace name="stored" file="/common/points.mako"/>
 <%namespace name="distance" file="/common/distance.mako"/>
-<%namespace name="dots" file="/common/dots.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="lanes" file="/common/lanes.mako"/>
 <%namespace name="select" file="/cpu/select.mako"/>
@@ -20,9 +20,9 @@ ${topk.allowed()}
 
 // What is the same for all queries.
 typedef struct {
-    const global float *points, *centre;
+    ${capture(stored.parameters).replace(",", ";\n   ")};
+    const global float *centre;
     const global int *rows;  // of each place
-    const global char *sketches;
     const global uchar *allowed;
     float scale, error;  // `error` covers every point
     int shift;
@@ -37,30 +37,8 @@ typedef struct {
     Summary summary;
     float threshold;  // points that are farther than this may have been discarded
     long measured;  // the work so far, in points
-% if p.may_sketch:
-    const global Sketch *sketch;
-% endif
 } Query;
 
-% if p.may_sketch:
-// Keeps the candidates that their sketches do not rule out, and counts them.
-__attribute__((noinline${dots.attribute(p.sketch_dot)}))
-static int screen(${takes}const Corpus *corpus, const Query *query, global long *candidates, int count)
-{
-    const float radius = radius_for(${gives}query->threshold, 1.0f, 0.0f);
-    int kept = 0;
-    for (int i = -4; i < count; i++) {
-        if (i + 4 < count)
-            fetch(SKETCH(corpus->sketches, (int)candidates[i + 4]), SKETCH_BYTES);
-        if (i >= 0) {
-            const long candidate = candidates[kept] = candidates[i];
-            kept += may_be_within(${gives}query->sketch, SKETCH(corpus->sketches, (int)candidate), radius);
-        }
-    }
-    return kept;
-}
-
-% endif
 // Transposes both 4 x 4 halves.
 static inline void transpose(float8 *r)
 {
@@ -73,21 +51,21 @@ static inline void transpose(float8 *r)
 }
 
 // The formula for eight candidates, one to a lane.
-static inline float8 distances(${takes}const global float *x, const global float **y)
+static inline float8 distances(${takes}const global float *x, ${stored.kind()}*y)
 {
     float8 s = 0.0f;
-    for (int j = 0; j + 4 <= D; j += 4) {
+    for (int j = 0; j + 4 <= ${stored.columns()}; j += 4) {
         float8 r[4];
         #pragma unroll
         for (int c = 0; c < 4; c++)
-            r[c] = (float8)(GLOBAL(float4, y[c] + j), GLOBAL(float4, y[c + 4] + j));
+            r[c] = (float8)(${stored.values(4, "y[c]", "j")}, ${stored.values(4, "y[c + 4]", "j")});
         transpose(r);
         #pragma unroll
         for (int i = 0; i < 4; i++)
             s = accumulate8(s, (float8)x[j + i], r[i]);
     }
-    for (int j = D / 4 * 4; j < D; j++)
-        s = accumulate8(s, (float8)x[j], (float8)(${", ".join(f"y[{c}][j]" for c in range(8))}));
+    for (int j = ${stored.columns()} / 4 * 4; j < D; j++)
+        s = accumulate8(s, (float8)x[j], (float8)(${", ".join(capture(stored.value, f"y[{c}]", "j") for c in range(8))}));
     return s;
 }
 
@@ -100,18 +78,14 @@ static void measure(${takes}const Corpus *corpus, Query *query, int count)
     for (int i = 0; i < count; i++)
         candidates[i] = corpus->rows[(int)candidates[i]];
     query->measured += count;
-% if p.may_sketch:
-    if (D >= ${p.sketched_from}) {
-        count = screen(${gives}corpus, query, candidates, count);
-        query->measured += 3L * count;
-    }
-% endif
     for (int i = 0, fetched = 0; i < count; i += 8) {
-        for (; fetched < min(i + 16, count); fetched++)
-            fetch(corpus->points + (long)(int)candidates[fetched] * D, min(4 * D, 512));
-        const global float *y[8];
+        for (; fetched < min(i + 16, count); fetched++) {
+            ${stored.kind()}later = ${stored.row("(int)candidates[fetched]", within="corpus->")};
+            ${stored.fetch("later", 512)};
+        }
+        ${stored.kind()}y[8];
         for (int c = 0; c < 8; c++)
-            y[c] = corpus->points + (long)(int)candidates[min(i + c, count - 1)] * D;
+            y[c] = ${stored.row("(int)candidates[min(i + c, count - 1)]", within="corpus->")};
         const float8 s = distances(${gives}query->x, y);
         for (int c = 0; c < min(8, count - i); c++) {
             const float distance = ((const float *)&s)[c];
@@ -147,7 +121,6 @@ static inline void sift(const Corpus *corpus, Query *query)
     query->count = kept;
 }
 
-% if not p.components:
 // Guesses the distance of the rank-th candidate from its score alone, which reads no point.
 static inline void estimate(${takes}const Corpus *corpus, Query *query, int rank)
 {
@@ -168,7 +141,6 @@ static inline void estimate(${takes}const Corpus *corpus, Query *query, int rank
     query->threshold = min(query->threshold, distance * distance${" * uncoded" * (p.dot.bits > 8)});
 }
 
-% endif
 // Lowers the threshold to the distance of the rank-th nearest, and returns the new limit.
 // The most promising candidates are measured, in growing batches, until `room` holds the rest.
 __attribute__((noinline))
@@ -176,15 +148,13 @@ static int settle(${takes}const Corpus *corpus, Query *query, int rank, int room
 {
     if (corpus->allowed)
         sift(corpus, query);
-% if not p.components:
     if (guess) {
         estimate(${gives}corpus, query, rank);
         const int limit = prune(${gives}corpus, query, query->found);
         if (query->count - query->found <= room)
             return limit;
     }
-% endif
-    for (long batch = ${"2 * rank + 4" if p.components else "(rank + 7) / 8 * 8"};; batch = 4 * batch + 16) {
+    for (long batch = (rank + 7) / 8 * 8;; batch = 4 * batch + 16) {
         global long *candidates = query->list + query->found;
         int taken = query->count - query->found;
         if (taken > batch)

@@ -40,7 +40,7 @@ ${scanning.start(p)}\
 
         for (int begin = 0, end; begin < n; begin = end) {
             end = min((long)begin + CHUNK, (long)n);
-${scanning.chunk(p)}
+${scanning.chunk(p, is_radius=True)}
             for (int i = 0; i < size && (crowded || end == n); i++) {
                 if (block[i].count <= K + BACKLOG && end < n)
                     continue;

@@ -1,8 +1,9 @@
+<%namespace name="stored" file="/common/points.mako"/>
 <%namespace name="tiles" file="/cpu/simd_tiles.mako"/>
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="lanes" file="/common/lanes.mako"/>
-<% w = p.width %>
+<% w, vectors, rows = p.width, range(p.vectors), range(p.rows) %>
 // The points within a limit, by brute force on a CPU, with ${p.shape.in_words}.
 //
 // Each vector lane holds one query, and a tile of ${p.query_panel} queries by ${p.rows} points stays in registers.
@@ -43,14 +44,14 @@ static void collect(${takes}const int *tile, int row, int end, const global ucha
 
 // One panel over the points begin..end-1.
 __attribute__((noinline))
-static void scan(${takes}const global float *points, int begin, int end,
+static void scan(${takes}${stored.parameters()}, int begin, int end,
                  const global float${w} *panel, const global uchar *allowed, const int *limit,
                  int *counts, global long *lists)
 {
     for (int row = begin; row < end; row += ROWS) {
-${tiles.sums(p)}
+${tiles.sums(p, vectors, rows)}
 
-${tiles.if_any_is_nearer(p)}
+${tiles.if_any_is_nearer(p, vectors, rows)}
             collect(${gives}(const int *)tile, row, min(row + ROWS, end), allowed,
                     (const int${w} *)limit, (int${w} *)counts, lists);
         }
@@ -59,7 +60,7 @@ ${tiles.if_any_is_nearer(p)}
 
 // Dimension 0 takes the panels from `first`, and dimension 1 shares the points, `span` each.
 // The queries lie as [panel][dimension][query in panel]. A filler has a query's limit.
-kernel void search(${takes}const global float *points, int n, int span,
+kernel void search(${takes}${stored.parameters()}, int n, int span,
                    const global float${w} *queries, int q, int first,
                    const global uchar *allowed, const global long *fillers, global long *keys)
 {
@@ -75,7 +76,7 @@ kernel void search(${takes}const global float *points, int n, int span,
 
     for (int row = begin; row < end; row += CHUNK)
         for (int i = 0; i < size; i += PANEL)
-            scan(${gives}points, row, min(row + CHUNK, end), queries + (query + i) / PANEL * D * VECTORS,
+            scan(${gives}${stored.arguments()}, row, min(row + CHUNK, end), queries + (query + i) / PANEL * D * VECTORS,
                  allowed, limit + i, counts + i, lists + (long)i * SLOTS);
     for (int i = 0; i < size; i++)
         finish(${gives}lists + (long)i * SLOTS, counts[i]);

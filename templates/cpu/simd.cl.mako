@@ -1,3 +1,4 @@
+<%namespace name="stored" file="/common/points.mako"/>
 <%namespace name="tiles" file="/cpu/simd_tiles.mako"/>
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
@@ -23,12 +24,12 @@ ${lanes.mask(w)}
 
 // The rare path: enters a tile's distances into their queries' lists.
 __attribute__((noinline))
-static void collect(${takes}const int *tile, int row, int end, const global uchar *allowed,
-                    int *limit, global long *lists)
+static void collect(${takes}const int *tile, int vectors, int row, int end,
+                    const global uchar *allowed, int *limit, global long *lists)
 {
-    for (; row < end; row++, tile += PANEL) {
+    for (; row < end; row++, tile += ${w} * vectors) {
         uint hits = 0;
-        for (int v = 0; v < VECTORS; v++)
+        for (int v = 0; v < vectors; v++)
             hits |= lane_mask(((const int${w} *)tile)[v] < ((const int${w} *)limit)[v]) << ${w} * v;
         for (hits *= is_allowed(allowed, row); hits; hits &= hits - 1) {
             const int lane = first_lane(hits);
@@ -39,27 +40,32 @@ static void collect(${takes}const int *tile, int row, int end, const global ucha
     }
 }
 
-// One panel over the points begin..end-1. Rows only grow, so a point must be strictly
-// nearer than the k-th best, whose distance is in `limit`.
+<%def name="scan(name, vectors, rows)">\
 __attribute__((noinline))
-static void scan(${takes}const global float *points, int begin, int end,
-                 const global float${w} *panel, const global uchar *allowed, int *limit,
-                 global long *lists)
+static void ${name}(${takes}${stored.parameters()}, int begin, int end,
+        const global float${p.width} *panel, const global uchar *allowed, int *limit, global long *lists)
 {
-    for (int row = begin; row < end; row += ROWS) {
-${tiles.sums(p)}
+    for (int row = begin; row < end; row += ${rows}) {
+${tiles.sums(p, range(vectors), range(rows))}
 
-${tiles.if_any_is_nearer(p)}
-            collect(${gives}(const int *)tile, row, min(row + ROWS, end), allowed, limit, lists);
+${tiles.if_any_is_nearer(p, range(vectors), range(rows))}
+            collect(${gives}(const int *)tile, ${vectors}, row, min(row + ${rows}, end), allowed, limit, lists);
         }
     }
-}
+}\
+</%def>\
+// One panel over the points begin..end-1. Rows only grow, so a point must be strictly
+// nearer than the k-th best, whose distance is in `limit`.
+${scan("scan", p.vectors, p.rows)}
+
+// The same for a panel whose queries are all in its first vector.
+${scan("scan_few", 1, 8)}
 
 // Dimension 0 takes the panels from `first`. Dimension 1 shares the points, `span` each,
 // when there are too few queries for every core; each share has its own lists. A list starts
 // full of its filler, which is NO_NEIGHBOUR, or just behind the farthest point that is wanted.
 // The queries lie as [panel][dimension][query in panel].
-kernel void search(${takes}const global float *points, int n, int span,
+kernel void search(${takes}${stored.parameters()}, int n, int span,
                    const global float${w} *queries, int q, int first,
                    const global uchar *allowed, const global long *fillers, global long *keys)
 {
@@ -75,8 +81,12 @@ kernel void search(${takes}const global float *points, int n, int span,
         for (int slot = 0; slot < K; slot++)
             lists[i * K + slot] = fillers[query + i];
 
+    if (count <= ${w}) {
+        scan_few(${gives}${stored.arguments()}, begin, end, queries + query / PANEL * D * VECTORS, allowed, limit, lists);
+        return;
+    }
     for (int row = begin; row < end; row += CHUNK)
         for (int i = 0; i < count; i += PANEL)
-            scan(${gives}points, row, min(row + CHUNK, end),
+            scan(${gives}${stored.arguments()}, row, min(row + CHUNK, end),
                  queries + (query + i) / PANEL * D * VECTORS, allowed, limit + i, lists + (long)i * K);
 }

@@ -1,3 +1,4 @@
+<%namespace name="stored" file="/common/points.mako"/>
 <%namespace name="codes" file="/common/codes.mako"/>
 <%namespace name="dots" file="/common/dots.mako"/>
 <%namespace name="candidates" file="/cpu/filter_settle.mako"/>
@@ -5,6 +6,13 @@
 <%
     dot = p.dot
     w, vectors = dot.width, range(p.vectors)
+    together = p.point_panel // w  # vectors whose words are interleaved
+
+    def word(i, v):
+        """Of the v-th vector of points in a tile."""
+        panel, within = divmod(v, together)
+        place = f"{panel} * (WORDS + 1) + {i}" if panel else i
+        return f"tile[{place}]" if together == 1 else f"tile[({place}) * {together} + {within}]"
 %>
 // sweep: the filter for a few queries, with ${p.shape.in_words}.
 // The bound comes from ${dot.bits}-bit codes of the coordinates, multiplied with ${dot.instruction}.
@@ -16,8 +24,7 @@
 
 ${codes.constants(p)}
 
-#define VECTORS ${p.vectors}  // vectors of points in a tile
-#define TILE ${p.point_panel}  // points in a tile
+#define TILE ${p.tile}  // points in a tile
 #define QUERIES ${p.queries_per_item}  // that share one pass over the codes
 #define BACKLOG (2 * K + 32)  // candidates that may wait after a tile
 #define CAPACITY ((long)K + BACKLOG + TILE)  // of a query's list
@@ -37,11 +44,11 @@ __attribute__((noinline${dots.attribute(dot)}))
 static void scan(${takes}const global int${w} *tile, int place, int size, const global int *words,
                  int limit, Query *query)
 {
-    uint${w} ${", ".join(f"s{v} = as_uint{w}(tile[{v}])" for v in vectors)};
+    uint${w} ${", ".join(f"s{v} = as_uint{w}({word(0, v)})" for v in vectors)};
     #pragma unroll 2
     for (int i = 1; i <= WORDS; i++) {
 % for v in vectors:
-        s${v} = add_products(s${v}, words[i], tile[i * VECTORS + ${v}]);
+        s${v} = add_products(s${v}, words[i], ${word("i", v)});
 % endfor
     }
 
@@ -58,13 +65,13 @@ static void scan(${takes}const global int${w} *tile, int place, int size, const 
 
 // Dimension 0 takes the queries below `last`. Dimension 1 shares the points' places, `span`
 // each. Every query has a list for each share, and K keys from it, in no order.
-kernel void search(${takes}const global float *points, const global int${w} *point_codes,
+kernel void search(${takes}${stored.parameters()}, const global int${w} *point_codes,
                    const global int *rows, int n, int span, const global float *centre,
                    float scale, float error, int shift, const global float *queries, int last,
                    global int *query_codes, global long *scratch, const global uchar *allowed,
                    const global long *fillers, global long *keys)
 {
-    const Corpus corpus = {points, centre, rows, 0, allowed, scale, error, shift};
+    const Corpus corpus = {${stored.arguments()}, centre, rows, allowed, scale, error, shift};
     const long first = get_global_id(0) * QUERIES, shares = get_global_size(1);
     const long begin = get_global_id(1) * span, end = min(begin + span, (long)n);
     const long list = first * shares + get_global_id(1);
@@ -76,7 +83,7 @@ kernel void search(${takes}const global float *points, const global int${w} *poi
     for (int i = 0; i < count; i++) {
         const global float *x = queries + (first + i) * D;
         words[i] = query_codes + (list + i * shares) * (WORDS + 1);
-        Summary summary = write_codes(${gives}x, centre, scale, shift, true, words[i], 1);
+        Summary summary = write_codes(${gives}${stored.floats("x")}, centre, scale, shift, true, words[i], 1);
         summary.error = fits(summary, shift) ? summary.error : INFINITY;
         block[i] = (Query){x, scratch + (list + i * shares) * CAPACITY, 0, 0, summary,
                            threshold_of(fillers[first + i]), 0};

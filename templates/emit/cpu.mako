@@ -1,6 +1,9 @@
 ## The steps of the CPU's launchers.
 <%namespace name="shared" file="/emit/shared.mako"/>
-<%! from codegen.families import cells as family %>
+<%!
+    from codegen.families import cells as family
+    from codegen.shape import LEAD_STEP, longest_lead, round_up
+%>
 
 <%def name="sort()">\
 keys = np.sort(keys.view(np.int64).reshape(q, k))\
@@ -44,13 +47,29 @@ ${blocks(p.queries_per_item)}
 ${shared.buffers(p, but=["rows"])}
 ${shared.stride()}
 ${shared.encode_points(p)}
-% if p.sketched:
-sketch(vectors=points, last=n, are_queries=0)
-sketch(vectors=queries, last=q, are_queries=1, sketches=query_sketches)
-% else:
-sketches = query_sketches = None
-% endif
 ${shared.encode_queries(p)}
+${search_blocks()}\
+</%def>
+
+<%def name="project(p)">\
+${blocks(p.queries_per_item)}
+lead = ${longest_lead(p.shape.d)}  # or a lower multiple of ${LEAD_STEP}; knn chooses it from a sample
+query_lead_words = ${shared.padded("q", p.query_panel)} * (lead // 4 + 1)
+${shared.buffers(p, but=["rows"])}
+${shared.stride()}
+${shared.encode_points(p)}
+${shared.encode_queries(p)}
+
+# Any directions will do too, if their matrix has a norm of at most 1.
+strongest = np.linalg.svd(centred[:n], full_matrices=False)[2][: lead - 1]
+directions = np.pad(0.999 * strongest, ((0, ${round_up(longest_lead(p.shape.d), 2 * p.width)} - len(strongest)), (0, 0)))
+basis = np.float32(directions.reshape(-1, ${2 * p.width}, d).transpose(0, 2, 1))
+lead_scale, lead_shift = min(scale, ${p.lead_dot.reach} / longest), 0
+encode_lead(vectors=points, last=n, group=${p.rows}, are_queries=0, scale=lead_scale,
+            codes=point_leads, summaries=point_summaries)
+${shared.largest_error("lead_error")}
+encode_lead(vectors=queries, rows=order, last=q, group=${p.query_panel}, are_queries=1,
+            scale=lead_scale, codes=query_leads, summaries=lead_summaries)
 ${search_blocks()}\
 </%def>
 
@@ -59,7 +78,7 @@ lists = q  # with more shares, each has its own lists and keys
 ${shared.buffers(p, but=["rows"])}
 ${shared.stride()}
 ${shared.encode_points(p)}
-search(last=q, shares=1, span=${shared.padded("n", p.point_panel)})
+search(last=q, shares=1, span=${shared.padded("n", p.tile)})
 ${sort()}\
 </%def>
 
@@ -78,7 +97,7 @@ coded = words.transpose(0, 2, 1, 3).reshape(cells, -1).astype(float)
 gaps = np.linalg.norm(coded[:, None] - coded, axis=2)
 closeness = np.float32((gaps > 0) * (1 - 2**-20) / np.maximum(gaps, 1))
 
-group, are_queries, is_bounded = 1, 1, ${int(p.features <= family.LONGEST_EXACT_ROW)}
+group, are_queries, is_bounded = 1, 1, ${int(p.shape.d <= family.LONGEST_EXACT_ROW)}
 encode(vectors=points, rows=np.int32(np.arange(n)), last=n,
        codes=row_codes, summaries=point_summaries)
 ${shared.largest_error()}

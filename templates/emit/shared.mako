@@ -7,7 +7,7 @@
 
 ## The recipe's buffers, less those that the steps make as arrays.
 <%def name="buffers(p, but=())">\
-% for name, amount in {**p.recipe.layout.buffers, **p.recipe.scratch}.items():
+% for name, amount in p.recipe.buffers.items():
   % if name not in but:
 ${name} = buffer(${amount})
   % endif
@@ -24,7 +24,7 @@ while gcd(stride, n) > 1:
 
 <%def name="coding(p)">\
 # Any centre and scale give the right answer, if the scale lies between 2**-60 and 2**60.
-% if p.dot.bits > 8 and not p.components:
+% if p.dot.bits > 8:
 columns = np.int32([d, *range(d)])  # how many are coded, and which
 centre = np.float32([*points.mean(axis=0), *columns.view(np.float32)])
 % else:
@@ -33,20 +33,12 @@ centre = np.float32([*points.mean(axis=0), 0])
 centred = np.vstack([points, queries]) - centre[:d]
 widest, longest = abs(centred).max() + 1e-9, np.linalg.norm(centred, axis=1).max() + 1e-9
 scale, shift = min(${p.dot.reach} / widest, ${isqrt(1 << p.dot.sum_bits - 1)} / longest), 0
-% if p.components:
-# So do any ${p.components - 1} directions, if their matrix has a norm of at most 1.
-strongest = np.linalg.svd(centred[:n], full_matrices=False)[2][:${p.components - 1}]
-directions = np.pad(0.999 * strongest, ((0, ${p.components} - len(strongest)), (0, 0)))
-basis = np.float32(directions.reshape(-1, ${2 * p.width}, d).transpose(0, 2, 1))
-% else:
-basis = None
-% endif
 first = 0\
 </%def>
 
-<%def name="largest_error()">\
+<%def name="largest_error(name='error')">\
 errors = point_summaries.view(np.float32)[::3]
-error = errors[np.isfinite(errors)].max(initial=0)\
+${name} = errors[np.isfinite(errors)].max(initial=0)\
 </%def>
 
 <%def name="encode_points(p)">\

@@ -1,4 +1,5 @@
 ## What the GPU families share.
+<%namespace name="stored" file="/common/points.mako"/>
 <%!
     def vector(width):
         return f"float{width}" if width > 1 else "float"
@@ -8,9 +9,16 @@
 <%def name="measure(width)">\
 #define LENGTH ${f"(D / {width})" if width > 1 else "D"}  // loads in a row
 
+${stored.reader()}
+
 // The distance that decides, from the original coordinates.
-static inline float measure(${takes}const global ${vector(width)} *x, const global ${vector(width)} *y)
+static inline float measure(${takes}const global ${vector(width)} *x, ${stored.parameters(floats=vector(width))}, long row)
 {
+% if width > 1:
+    const global ${vector(width)} *y = points + row * LENGTH;
+% else:
+    ${stored.kind()}y = ${stored.row("row")};
+% endif
     float s = 0.0f;
     #pragma unroll 4
     for (int j = 0; j < LENGTH; j++) {
@@ -20,7 +28,7 @@ static inline float measure(${takes}const global ${vector(width)} *x, const glob
         s = accumulate(s, a.${lane}, b.${lane});
   % endfor
 % else:
-        s = accumulate(s, x[j], y[j]);
+        s = accumulate(s, x[j], ${stored.value("y", "j")});
 % endif
     }
     return s;

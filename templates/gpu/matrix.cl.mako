@@ -1,3 +1,4 @@
+<%namespace name="stored" file="/common/points.mako"/>
 <%namespace name="sizes" file="/common/sizes.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="gpu" file="/gpu/gpu.mako"/>
@@ -49,20 +50,22 @@ static inline float half_norm(${takes}float norm)
 
 ${gpu.row_at()}
 
+${stored.reader()}
+
 // Lays centred rows out as [panel][line][row in panel], padded with zeros. The first line
 // holds their half norms.
-kernel void arrange(${takes}const global float *restrict rows, int count, int stride,
+kernel void arrange(${takes}${stored.parameters("rows", restrict=True, or_floats=True)}, int count, int stride,
                     const global float *restrict centre, global float *restrict panels)
 {
     const int place = get_global_id(0), i = place % PANEL;
     if (place - i >= count)
         return;
-    const global float *row = rows + (long)row_at(place, stride, count) * D;
+    ${stored.kind()}row = ${stored.row("row_at(place, stride, count)", "rows", are_floats="are_floats")};
     global float *column = panels + (long)(place - i) * HEIGHT + i;
 
     float norm = 0.0f;
     for (int j = 0; j < SLABS * DEPTH; j++) {
-        const float a = place < count && j < D ? row[j] - centre[j] : 0.0f;
+        const float a = place < count && j < D ? ${stored.value("row", "j")} - centre[j] : 0.0f;
         column[(1 + j) * PANEL] = a;
         norm = fma(a, a, norm);
     }

@@ -1,3 +1,4 @@
+<%namespace name="stored" file="/common/points.mako"/>
 <%namespace name="sizes" file="/common/sizes.mako"/>
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
@@ -46,7 +47,7 @@ kernel void admit(const global uchar *restrict allowed, int n, int stride,
 // `spent` counts the points measured for each query. One with more than `budget` has defeated
 // the bound: it is given up, for the host to search another way.
 ${gpu.group_kernel()}
-void merge(${takes}const global ${vector} *restrict points, int n, int stride, int begin, int end,
+void merge(${takes}${stored.parameters(restrict=True, floats=vector)}, int n, int stride, int begin, int end,
            const global ${vector} *restrict queries, const global ulong *restrict marks, int pitch,
            const global ulong *restrict admitted, const global long *restrict fillers,
            int budget, global int *restrict spent, global long *keys)
@@ -99,7 +100,7 @@ void merge(${takes}const global ${vector} *restrict points, int n, int stride, i
         long key = NO_NEIGHBOUR;
         if (item < count) {
             const int row = row_at(places[item], stride, n);
-            key = neighbour(measure(${gives}queries + query * LENGTH, points + row * LENGTH), row);
+            key = neighbour(measure(${gives}queries + query * LENGTH, ${stored.arguments()}, row), row);
             batch[item] = key;
         }
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);

@@ -1,3 +1,4 @@
+<%namespace name="stored" file="/common/points.mako"/>
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 // naive: the baseline. One work-item per query reads every training point from global
@@ -9,8 +10,10 @@ ${topk.keys()}
 
 ${topk.allowed()}
 
+${stored.reader()}
+
 // Takes the queries first..last-1 over the training points begin..end-1.
-kernel void search(const global float *points, int begin, int end,
+kernel void search(${stored.parameters()}, int begin, int end,
                    const global float *queries, int first, int last, int d, int k,
                    const global uchar *allowed, const global long *fillers, global long *keys)
 {
@@ -23,10 +26,10 @@ kernel void search(const global float *points, int begin, int end,
         best[i] = fillers[query];
 
     for (int row = begin; row < end; row++) {
-        const global float *y = points + (long)row * d;
+        ${stored.kind()}y = ${stored.row("row", d="d")};
         float s = 0.0f;
         for (int j = 0; j < d; j++)
-            s = accumulate(s, x[j], y[j]);
+            s = accumulate(s, x[j], ${stored.value("y", "j")});
 
         const long key = neighbour(s, row);
         int i = min(row, k - 1);  // the later slots still hold the filler

@@ -1,4 +1,5 @@
 ## What the two forms of the scan share: panels, tiles, and the sums of a run of points.
+<%namespace name="stored" file="/common/points.mako"/>
 <%namespace name="sizes" file="/common/sizes.mako"/>
 <%namespace name="gpu" file="/gpu/gpu.mako"/>
 
@@ -31,17 +32,19 @@ ${sizes.define(p)}
 <%def name="functions(p)">\
 ${gpu.row_at()}
 
+${stored.reader()}
+
 // Lays rows out as [panel][dimension][row in panel], and pads the last panel with zeros.
-kernel void arrange(${takes}const global float *restrict rows, int count, int stride,
+kernel void arrange(${takes}${stored.parameters("rows", restrict=True, or_floats=True)}, int count, int stride,
                     int width, global float *restrict panels)
 {
     const int place = get_global_id(0), panel = place / width;
     if (panel * width >= count)
         return;
-    const global float *row = rows + (long)row_at(place, stride, count) * D;
+    ${stored.kind()}row = ${stored.row("row_at(place, stride, count)", "rows", are_floats="are_floats")};
     global float *column = panels + (long)panel * D * width + place % width;
     for (int j = 0; j < D; j++)
-        column[j * width] = place < count ? row[j] : 0.0f;
+        column[j * width] = place < count ? ${stored.value("row", "j")} : 0.0f;
 }
 
 % if p.depth:

@@ -1,9 +1,10 @@
+<%namespace name="stored" file="/common/points.mako"/>
 <%namespace name="sizes" file="/common/sizes.mako"/>
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="gpu" file="/gpu/gpu.mako"/>
 <%namespace name="ranks" file="/gpu/ranks.mako"/>
-<% vector = gpu.module.vector(p.width) %>
+<% vector = gpu.module.vector(p.load_width) %>
 // sweep-gpu: brute force for a few queries on a GPU, with ${p.shape.in_words}.
 //
 // One query cannot fill a tile, so each work-item takes a point, and the work-groups share the
@@ -18,14 +19,14 @@ ${topk.keys()}
 
 ${topk.allowed()}
 
-${gpu.measure(p.width)}
+${gpu.measure(p.load_width)}
 
 ${ranks.merge("global")}
 
 // Dimension 0 takes the queries. Dimension 1 shares out the points, `span` each, and every
 // share of a query has its own K keys.
 ${gpu.group_kernel()}
-void search(${takes}const global ${vector} *restrict points, int n, int span,
+void search(${takes}${stored.parameters(restrict=True, floats=vector)}, int n, int span,
             const global ${vector} *restrict queries, const global uchar *restrict allowed,
             const global long *restrict fillers, global long *keys)
 {
@@ -45,7 +46,7 @@ void search(${takes}const global ${vector} *restrict points, int n, int span,
         const long row = first + get_local_id(0);
         long key = NO_NEIGHBOUR;
         if (row < end && is_allowed(allowed, row))
-            key = neighbour(measure(${gives}queries + query * LENGTH, points + row * LENGTH), row);
+            key = neighbour(measure(${gives}queries + query * LENGTH, ${stored.arguments()}, row), row);
         const bool survives = key < best[K - 1];
         if (survives)
             batch[atomic_inc(&survivors)] = key;

@@ -1,3 +1,4 @@
+<%namespace name="stored" file="/common/points.mako"/>
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="gpu" file="/gpu/gpu.mako"/>
@@ -20,6 +21,8 @@ ${topk.keys()}
 
 ${topk.allowed()}
 
+${stored.reader()}
+
 % if p.keys_in_registers:
 ${gpu.register_list()}
 % else:
@@ -35,7 +38,7 @@ static inline void insert(global long *best, int filled, long key)
 
 // Takes the queries first..last-1 over the training points begin..end-1. It is launched
 // just as the baseline is, and has no use for the arguments d and k.
-kernel void search(const global float *restrict points, int begin, int end,
+kernel void search(${stored.parameters(restrict=True)}, int begin, int end,
                    const global float *restrict queries, int first, int last, int d, int k,
                    const global uchar *restrict allowed, const global long *restrict fillers,
                    global long *restrict keys)
@@ -64,11 +67,11 @@ kernel void search(const global float *restrict points, int begin, int end,
 % endif
 
     for (int row = begin; row < end; row++) {
-        const global float *y = points + (long)row * D;
+        ${stored.kind()}y = ${stored.row("row")};
         float s = 0.0f;
         #pragma unroll${"" if p.query_in_registers else " 16"}
         for (int j = 0; j < D; j++)
-            s = accumulate(s, x[j], y[j]);
+            s = accumulate(s, x[j], ${stored.value("y", "j")});
 
         const long key = neighbour(s, row);
         if (key < best[K - 1] && is_allowed(allowed, row))

@@ -77,6 +77,30 @@ BUILTIN float4 vload4(size_t i, const ${space} float *p)
     return *(const ${space} Unaligned *)(p + 4 * i);
 }
 % endfor
+% if "vload_half" in names:
+  % for n in "", "4", "8", "16":
+BUILTIN float${n} vload_half${n}(size_t i, const global half *p)
+{
+    typedef ushort${n} __attribute__((aligned(2))) Unaligned;
+    const ushort${n} halves = ((const global Unaligned *)p)[i];
+#if defined __F16C__ || defined __aarch64__
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+    % if n:
+    typedef half Halves __attribute__((ext_vector_type(${n})));
+    return convert_float${n}(__builtin_astype(halves, Halves));
+    % else:
+    return __builtin_astype(halves, half);
+    % endif
+#else
+    // A denormal is taken for a number with the least exponent, and then loses its leading 1.
+    const int${n} bits = convert_int${n}(halves), size = (bits & 0x7fff) << 13;
+    const float${n} normal = as_float${n}(size + (112 << 23));
+    const float${n} value = size < 1 << 23 ? 2.0f * normal - 0x1p-14f : normal;
+    return as_float${n}(as_int${n}(value) | (bits & 0x8000) << 16);
+#endif
+}
+  % endfor
+% endif
 BUILTIN void vstore3(int3 v, size_t i, global int *p)
 {
     p[3 * i] = v.x, p[3 * i + 1] = v.y, p[3 * i + 2] = v.z;

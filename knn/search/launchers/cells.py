@@ -70,7 +70,10 @@ def _with_cells(run: Run[Cells], cells: int) -> Arguments:
 
 
 def _build(run: Run[Cells], cells: int) -> Arguments:
-    device, built = run.device, codes.coding_arguments(run) | {"cells": cells}
+    device, built = (
+        run.device,
+        codes.coding_arguments(run, run.resident.codings.get(run.variant.dot)) | {"cells": cells},
+    )
     built |= _centres(run, built, cells)
     points = _coded(run, built, run.resident.buffer, run.n)
     places = _places(run, built, points)
@@ -84,7 +87,7 @@ def _build(run: Run[Cells], cells: int) -> Arguments:
     edges = (lasts >> family.RADIUS_SHIFT << family.RADIUS_DROPPED_BITS).astype(np.int32)
     built["shells"] = device.upload(converted(edges.view(np.float32), np.asarray))
     built["starts"] = device.upload(starts.astype(np.int32))
-    built["is_bounded"] = int(run.variant.features <= family.LONGEST_EXACT_ROW)
+    built["is_bounded"] = int(run.d <= family.LONGEST_EXACT_ROW)
     return built | {"error": codes.largest_error(run, points.summaries)}
 
 
@@ -132,7 +135,7 @@ def _places(run: Run[Cells], built: Arguments, rows: Rows) -> Longs:
     """The vectors by cell, and then by their distance to its centre."""
     places = aligned_empty((rows.size,), np.int64)
     values = built | {"places": (result := run.device.output(places)), "summaries": rows.summaries}
-    step = max(1, 16 * run.longest_launch // (run.variant.features * family.MOST_CELLS))
+    step = max(1, 16 * run.longest_launch // (run.d * family.MOST_CELLS))
     for first in range(0, rows.size, step):
         run.launch(
             "assign", **values, row_codes=rows.codes, first=first, last=min(first + step, rows.size)

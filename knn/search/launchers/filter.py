@@ -12,6 +12,7 @@ from knn.arrays import Floats, Keys, aligned_empty
 from knn.runtime.keys import GAVE_UP, in_order
 from knn.search.launchers import codes
 from knn.search.launchers.run import Run
+from knn.search.resident import Arguments
 
 FOUND, GUESSED_TOO_LOW, TOO_MANY_SURVIVORS = range(3)
 Attempt = tuple[Keys, NDArray[np.int8]]  # each query's keys, in no order, and what became of it
@@ -32,10 +33,15 @@ def until_right(run: Run[Coded], queries: Floats, attempt: Callable[..., Attempt
 
 
 def attempt(run: Run[Filter], queries: Floats, *, guess: bool) -> Attempt:
-    device, variant, q = run.device, run.variant, len(queries)
     built = run.layout(codes.encode_points)
-    values = built | codes.encode_queries(run, built, queries)
-    per_item = min(variant.queries_per_item, round_up(ceil_div(q, run.cores), variant.query_panel))
+    return scan(run, built | codes.encode_queries(run, built, queries), len(queries), guess)
+
+
+def scan(run: Run[Filter], values: Arguments, q: int, guess: bool) -> Attempt:
+    """`values` has the codes of the points and of q queries."""
+    device, variant = run.device, run.variant
+    blocks = round_up(ceil_div(q, variant.queries_per_item), run.cores)
+    per_item = round_up(ceil_div(q, blocks), variant.query_panel)
     items = min(run.cores, ceil_div(q, per_item))
     scratch = run.empty("scratch", queries_at_once=items * min(per_item, q))
     keys, outcomes = aligned_empty((q, run.slots), np.int64), aligned_empty((q,), np.int8)

@@ -40,9 +40,10 @@ def search(run: Run[Marking], queries: Floats) -> Keys:
     fitting = bits // unit // variant.query_panel * variant.query_panel
     most = clamp(run.longest_launch // (unit * run.d), 1, min(wanted, fitting))
     needed = round_up(min(len(queries), most), variant.query_panel) * round_up(n, unit)
-    points = _aligned(run, run.resident.points)
+    own = run.resident.points
+    points = _aligned(run, own) if isinstance(own, np.ndarray) else own
     shared: Arguments = {
-        "points": run.resident.buffer if points is run.resident.points else device.upload(points),
+        "points": run.resident.buffer if points is own else device.upload(points[:]),
         "stride": golden_stride(n),
         "marks": run.kept("marks", pairs=min(bits, needed)),
         "admitted": None if run.allowed is None else run.empty("admitted"),

@@ -18,8 +18,9 @@ def arrange_points(run: Run[Panelled]) -> Arguments:
         centre["centre"] = run.device.upload(np.sort(sample, axis=0)[len(sample) // 2].copy())
     panels, width = run.empty("point_panels"), variant.point_panel
     run.launch(
-        "arrange", **centre, rows=run.resident.buffer, count=run.n, places=round_up(run.n, width),
-        stride=golden_stride(run.n) if variant.scattered else 1, width=width, panels=panels,
+        "arrange", **centre, rows=run.resident.buffer, are_floats=0, count=run.n,
+        places=round_up(run.n, width), width=width, panels=panels,
+        stride=golden_stride(run.n) if variant.scattered else 1,
     )  # fmt: skip
     return {**centre, "point_panels": panels}
 
@@ -28,7 +29,7 @@ def arrange_queries(run: Run[Panelled], built: Arguments, queries: Floats) -> Ar
     q, width = len(queries), run.variant.query_panel
     rows, panels = run.device.upload(queries), run.empty("query_panels", q=q)
     run.launch(
-        "arrange", **built, rows=rows, count=q, places=round_up(q, width), stride=1, width=width,
-        panels=panels,
+        "arrange", **built, rows=rows, are_floats=1, count=q, places=round_up(q, width),
+        stride=1, width=width, panels=panels,
     )  # fmt: skip
     return {"queries": rows, "query_panels": panels}

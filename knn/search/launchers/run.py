@@ -48,9 +48,11 @@ class Run(Generic[F]):
         self._launches = {launch.function: launch for launch in variant.recipe.launches}
         flags = None if allowed is None else self.device.upload(allowed)
         self._usual: Arguments = {"n": self.n, "d": self.d, "k": self.k, "allowed": flags}
+        if not variant.shape.storage.is_plain:
+            self._usual["terms"] = resident.terms
 
     def launch(self, function: str, /, **values: Argument) -> Event:
-        """Queues one of the recipe's launches. n, d, k and `allowed` go without saying."""
+        """Queues one of the recipe's launches. It adds n, d, k, `allowed` and `terms`."""
         return self.device.launch(self._launches[function], **self._usual, **values)
 
     def bind(self, most: int, lists: int, /, **values: Argument) -> "BoundLaunch":
@@ -88,8 +90,7 @@ class Run(Generic[F]):
 
     def size(self, buffer: str, **counts: int) -> int:
         """The bytes of one of the recipe's buffers."""
-        recipe = self.variant.recipe
-        return {**recipe.layout.buffers, **recipe.scratch}[buffer].given({"n": self.n, **counts})
+        return self.variant.recipe.buffers[buffer].given({"n": self.n, **counts})
 
     def empty(self, buffer: str, **counts: int) -> Buffer:
         return self.device.empty(self.size(buffer, **counts))

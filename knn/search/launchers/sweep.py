@@ -18,6 +18,6 @@ def bind(run: Run[Sweep], most: int) -> BoundSearch:
     scratch = {name: run.empty(name, lists=most * shares) for name in variant.recipe.scratch}
     launch = run.bind(
         most, shares, **built, **scratch, points=run.resident.buffer, shares=shares,
-        span=round_up(ceil_div(run.n, shares), variant.point_panel),
+        span=round_up(ceil_div(run.n, shares), variant.tile),
     )  # fmt: skip
     return merging(launch, run.k)

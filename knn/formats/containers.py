@@ -1,0 +1,66 @@
+"""Tensors and columns of lists, as the arrays that they hold."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from knn.arrays import Values
+from knn.errors import InputError
+
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # marks the bits of such numbers
+ROW_TYPES = list, tuple, np.ndarray
+
+
+def unwrapped(values: Any, what: str) -> Any:
+    """An array if they are in one of those containers, and else the values as they are."""
+    if isinstance(values, list | tuple):
+        has_tensors = bool(values) and _is_tensor(values[0])
+        return _stacked([unwrapped(row, what) for row in values], what) if has_tensors else values
+    if _is_tensor(values):
+        return _of_tensor(values, what)
+    if isinstance(values, np.ndarray) and values.dtype.name == "bfloat16":  # from ml_dtypes
+        return values.view(BFLOAT16)
+    shape = getattr(values, "shape", None)
+    if hasattr(values, "to_pylist") and shape is None:  # an array of Arrow's
+        shape = (len(values),)
+    if shape is None or shape[1:] not in ((), (1,)) or hasattr(values, "toarray"):
+        return values
+    if hasattr(values, "to_series"):  # a Polars frame, whose NumPy form would flatten an Array
+        values = values.to_series() if values.dtypes[0].is_nested() else values
+    cells = np.asarray(values)
+    if cells.ndim == 2 and cells.shape[1] > 1:
+        return cells
+    if cells.dtype != object or not any(isinstance(cell, ROW_TYPES) for cell in cells.flat):
+        return values
+    return _stacked(list(cells.flat), what)
+
+
+def _is_tensor(values: object) -> bool:
+    return "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor)
+
+
+def _of_tensor(tensor: Any, what: str) -> Values:
+    torch = sys.modules["torch"]
+    if tensor.device.type != "cpu":
+        raise InputError(f"{what} must be in the host's memory: call cpu() on the tensor")
+    if tensor.layout != torch.strided:
+        raise InputError(f"{what} must be dense: call to_dense() on a sparse tensor")
+    if tensor.dtype == torch.bfloat16:
+        return np.asarray(tensor.detach().view(torch.int16).numpy().view(BFLOAT16))
+    try:
+        return np.asarray(tensor.numpy(force=True))
+    except TypeError as error:
+        raise InputError(f"{what} cannot be of {tensor.dtype}: call float() on them") from error
+
+
+def _stacked(rows: list[Any], what: str) -> Any:
+    """Arrays give an array of their type. Lists stay lists, whose cells may differ in theirs."""
+    for number, row in enumerate(rows):
+        if not isinstance(row, ROW_TYPES):
+            raise InputError(f"{what}: row {number} holds {repr(row)[:40]}, which is not a list")
+        if np.shape(row)[:1] != np.shape(rows[0])[:1]:
+            lengths = f"{np.size(row):,} values, but row 0 has {np.size(rows[0]):,}"
+            raise InputError(f"{what}: row {number} has {lengths}")
+    types = {getattr(row, "dtype", None) for row in rows}
+    return np.array(rows) if len(types) == 1 and isinstance(rows[0], np.ndarray) else rows

@@ -1,0 +1,74 @@
+"""The strongest directions of a sample of the points, as a basis for a lead."""
+
+import numpy as np
+
+from knn.arrays import Doubles, Floats, RowSource, sample_rows
+from knn.plan.blas import one_thread
+from knn.plan.coding import robust_centre
+
+BASIS_POINTS = 4096  # that choose the principal components
+
+
+@one_thread()
+def principal_directions(points: RowSource, count: int) -> Floats:
+    """About the `count` strongest directions, strongest first, as orthonormal columns.
+
+    The sample's rows count alike whatever their length. Where d is far more than `count`, two
+    rounds of subspace iteration narrow it first. Where it is less, the last columns are 0.
+    """
+    sample = points[sample_rows(len(points), min(BASIS_POINTS, 1024 + 12 * count))]
+    with np.errstate(all="ignore"):
+        sample = sample - robust_centre(sample[:: max(1, len(sample) // 128)])
+        sample /= np.sqrt(np.einsum("ij,ij->i", sample, sample))[:, None]
+    sample[~np.isfinite(sample).all(axis=1)] = 0
+
+    d = points.shape[1]
+    if d <= 2 * count + 64:
+        return np.pad(_eigenvectors(sample), ((0, 0), (0, max(count - d, 0))))[:, :count]
+    basis = _scrambled(d, count + 16).astype(np.float32)
+    for _ in range(2):
+        # The second term keeps the columns independent where the sample is flat.
+        basis = _orthonormal(sample.T @ (sample @ basis) + 1e-6 * len(sample) * basis)
+    return basis @ _eigenvectors(sample @ basis)[:, :count]
+
+
+def _eigenvectors(rows: Floats) -> Floats:
+    """Of their second moments, strongest first."""
+    return np.asarray(np.linalg.eigh(rows.T @ rows)[1][:, ::-1])
+
+
+def _orthonormal(columns: Floats) -> Floats:
+    """The same span. Cholesky's method is several times faster here than numpy.linalg.qr."""
+    precise = columns.astype(np.float64)
+    gram = precise.T @ precise
+    gram += 1e-14 * np.trace(gram) * np.eye(len(gram))
+    return np.asarray(precise @ np.linalg.inv(np.linalg.cholesky(gram)).T, np.float32)
+
+
+@one_thread()
+def spread_evenly(directions: Floats) -> Floats:
+    """The same subspace, turned so that no feature is far wider than another.
+
+    The proof needs a norm of at most 1. Gershgorin's theorem bounds it, and the margin
+    covers the rounding to float32.
+    """
+    count = directions.shape[1]
+    plain = directions.astype(np.float64)
+    basis = plain @ _cosines(count)
+    norm = np.sqrt(max(np.abs(plain.T @ plain).sum(axis=1).max(), 1))
+    return np.asarray(basis / (norm * (1 + count * 2.0**-22)), np.float32)
+
+
+def _cosines(size: int) -> Doubles:
+    """An orthogonal matrix with no large entry: that of the fourth discrete cosine transform."""
+    places = np.arange(size) + 0.5
+    return np.asarray(np.cos(np.outer(places, places) * (np.pi / size)) * np.sqrt(2 / size))
+
+
+def _scrambled(rows: int, columns: int) -> Doubles:
+    """A fixed matrix that behaves like a random one. Importing numpy.random takes longer."""
+    cells = np.arange(rows * columns, dtype=np.uint64).reshape(rows, columns) + np.uint64(1)
+    for multiplier in (0x9E3779B97F4A7C15, 0xD1342543DE82EF95):
+        cells *= np.uint64(multiplier)
+        cells ^= cells >> np.uint64(31)
+    return cells.view(np.int64).astype(np.float64) * 2.0**-63
