@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from bench import vectors
+from bench.vectors import FILES
 from codegen.shape import ceil_div
 from examples import fashion_mnist
 from knn.formats.job.outline import Header
@@ -17,7 +19,6 @@ from knn.formats.output import open_output
 from knn.tasks import synthetic
 
 LABELS = 10
-FILES = Path(__file__).parent.parent / "build" / "jobs"
 
 Rows = NDArray[np.floating]
 Draw = Callable[[np.random.Generator, int, int], Rows]  # (generator, rows, columns)
@@ -32,6 +33,11 @@ uniform, normal, clusters = generated("uniform"), generated("normal"), generated
 heavy_tails, rotated = generated("heavy-tails"), generated("rotated")
 embeddings, two_points = generated("embeddings"), generated("two-points")
 one_hot, far_clouds = generated("one-hot"), generated("far-clouds")
+
+
+def blobs(rng: np.random.Generator, count: int, d: int) -> Rows:
+    """300 Gaussian clouds, far apart."""
+    return rng.uniform(-10, 10, (300, d))[rng.integers(0, 300, count)] + rng.normal(size=(count, d))
 
 
 def fashion(rng: np.random.Generator, count: int, d: int) -> Rows:
@@ -72,12 +78,14 @@ class Job:
     k: int
     draw: Draw = uniform
     is_graph: bool = False  # whether the points are the queries
+    metric: str = "euclidean"
+    shift: float = 0  # of the queries, on every axis
 
     def arrays(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """The points and the queries."""
         count = self.n if self.is_graph else self.n + self.q
         rows = self.draw(np.random.default_rng(0), count, self.d).astype(np.float32)
-        return rows[: self.n], rows[count - self.q :]
+        return rows[: self.n], rows[count - self.q :] + np.float32(self.shift)
 
     def file(self) -> Path:
         """The job as a file with `%.9g` numbers and random labels, written on first use."""
@@ -116,6 +124,9 @@ JOBS = {
         Job("rotated48", 200_000, 20_000, 48, 10, rotated),
         Job("tails256", 50_000, 10_000, 256, 10, heavy_tails),
         Job("fashion-noisy", 60_000, 10_000, 784, 5, noisy_fashion),
-        Job("embeddings", 60_000, 10_000, 384, 10, embeddings),
+        Job("glosses", 112_659, 5_000, 384, 10, vectors.glosses, metric="cosine"),
+        Job("glosses-product", 112_659, 5_000, 384, 10, vectors.glosses, metric="inner_product"),
+        Job("sift", 121_000, 5_000, 128, 10, vectors.sift),
+        Job("gpt2", 45_257, 5_000, 768, 10, vectors.gpt2, metric="cosine"),
     )
 }

@@ -1,5 +1,6 @@
 """The planner's choice beside every kernel that it could have chosen, over shapes and data."""
 
+import os
 import time
 from functools import partial
 from typing import Any
@@ -7,19 +8,18 @@ from typing import Any
 import click
 import numpy as np
 
-from bench import jobs
+from bench import jobs, vectors
 from bench.jobs import Job
 from bench.timing import hold_to, interleaved, markdown, save
 from codegen.kernels import contenders
 from codegen.shape import Shape
 from knn.plan.batch import Batch
-from knn.plan.tuned import preferred
 from knn.points.segment import Segment
 from knn.runtime.device import Device
 from knn.runtime.devices import Selection
 from knn.search.executor import Executor, Route
 
-TARGET = 1.15
+TARGET = 1.3
 HOPELESS = 2.5  # a kernel that is this far behind is timed only once
 
 SWEEP = [
@@ -50,25 +50,31 @@ SWEEP = [
     Job("two points", 200_000, 5_000, 30, 30, jobs.two_points),
     Job("one-hot", 30_000, 3_000, 128, 10, jobs.one_hot),
     Job("far clouds", 30_000, 3_000, 128, 10, jobs.far_clouds),
+    Job("queries outside", 1_000_000, 20_000, 3, 5, shift=2),
+    Job("queries outside", 200_000, 5_000, 8, 10, shift=1),
+    Job("queries outside", 100_000, 5_000, 30, 10, shift=2),
+    Job("blobs", 300_000, 10_000, 64, 10, jobs.blobs),
+    Job("glosses", 100_000, 16, 384, 10, vectors.glosses),
+    Job("glosses", 100_000, 500, 384, 10, vectors.glosses),
+    Job("glosses", 100_000, 5_000, 384, 10, vectors.glosses),
+    Job("sift", 100_000, 1_000, 128, 10, vectors.sift),
 ]
 
 
 def measure(job: Job, device: Device, rounds: int) -> dict[str, Any]:
     shape, (points, queries) = Shape(job.d, job.k), job.arrays()
     kernels = {kernel.name: kernel for kernel in contenders(shape, device.target)}
-    for kernel in kernels.values():
-        for program in preferred(kernel, shape, device).programs:
-            device.programs.get(program)
     answers, chosen = {}, []
 
-    def search(name: str | None) -> None:
+    def search(name: str | None, count: int = job.q) -> None:
         executor = Executor(job.d, shape.power, Selection(), kernel=name)
-        answers[name] = Route(executor, (Segment(points),)).search(Batch(queries, shape))
+        answers[name] = Route(executor, (Segment(points),)).search(Batch(queries[:count], shape))
         if name is None:
             chosen.extend(executor.used.kernels)
 
     seconds = {}
     for name in kernels:
+        search(name, 16)  # builds its programs
         start = time.perf_counter()
         search(name)
         seconds[name] = time.perf_counter() - start
@@ -101,6 +107,7 @@ def table(record: dict[str, Any]) -> str:
 @click.argument("cases", nargs=-1, type=click.IntRange(0, len(SWEEP) - 1))
 @click.option("--rounds", default=5, show_default=True)
 def main(cases: tuple[int, ...], rounds: int) -> None:
+    os.environ["KNN_SPECIALISE"] = "now"
     figures = []
     for number in cases or range(len(SWEEP)):
         figures.append(case := measure(SWEEP[number], Selection().best, rounds))

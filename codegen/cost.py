@@ -40,6 +40,9 @@ class DataStats(Protocol):
     def near(self, k: int, leaf: int) -> float:
         """The points that a leaf of so many could share with a query's k nearest."""
 
+    def boxed(self, k: int) -> float:
+        """The points that a tree leaves for a query because its boxes are loose."""
+
     def scanned(self, k: int, cells: int) -> float:
         """The share of the points that the bounds of cells leave for a query."""
 
@@ -76,6 +79,9 @@ class UniformStats(NamedTuple):
     def near(self, k: int, leaf: int) -> float:
         d = min(self.dimension, 64)
         return min(float((k ** (1 / d) + leaf ** (1 / d)) ** d), self.n)
+
+    def boxed(self, k: int) -> float:
+        return 0
 
     def scanned(self, k: int, cells: int) -> float:
         return 1

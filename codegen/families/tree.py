@@ -21,6 +21,7 @@ from codegen.target import Target
 if TYPE_CHECKING:
     from codegen.dots import Dot
 
+FEWEST_LOOSE_DIMENSIONS = 20  # in which a tree has too few levels to cut along every axis
 LEAF_POINTS = 32  # that the estimates assume
 
 
@@ -117,6 +118,9 @@ def estimates(cost: Callable[[Workload, float], Estimate], work: Workload) -> It
     """`cost` is given the points in the leaves that a query scans."""
     yield cost(work, LEAF_POINTS)
     visited = work.data().near(work.shape.k, LEAF_POINTS) + LEAF_POINTS
+    if work.shape.d >= FEWEST_LOOSE_DIMENSIONS:
+        yield cost(work, visited)
+        visited = max(visited, work.data().boxed(work.shape.k))
     reason = f"a query needs about {visited:,.0f} of the {work.n:,} points"
     yield cost(work, visited)._replace(reason=reason)
 

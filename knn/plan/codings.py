@@ -8,10 +8,10 @@ import numpy as np
 from codegen.cost import likely_lead, measuring_nanoseconds
 from codegen.dots import Dot
 from codegen.shape import LEAD_STEP, longest_lead
-from knn.arrays import Floats, RowSource, sample_rows
+from knn.arrays import Floats, RowSource
 from knn.plan.coding import Coding, choose_coding
 from knn.plan.components import principal_directions, spread_evenly
-from knn.plan.sample import QUERIES, SampleStats
+from knn.plan.sample import SampleStats
 
 USUAL_K, USUAL_QUERIES = 10, 10_000  # for which the choices are made
 # While a scan goes on, its threshold is on average the distance of so many times k points.
@@ -20,11 +20,10 @@ SHORT_LEAD = 96  # features; their directions are quick to find
 
 
 class Codings:
-    """Some of the points stand in for the queries, since no later ones may change a choice."""
+    """The first queries that need a choice decide it, so that no second set of codes is made."""
 
-    def __init__(self, points: Callable[[], RowSource], n: int) -> None:
-        """`points` gives all n, or a sample of them."""
-        self._points, self._n = cache(points), n
+    def __init__(self, points: Callable[[], RowSource]) -> None:
+        self._points = cache(points)  # or a sample of them
         self._wholes: dict[Dot, Coding] = {}
         self._leads: dict[Dot, Coding] = {}
         self._fitted: dict[Dot, Dot] = {}
@@ -35,33 +34,34 @@ class Codings:
             self._wholes.setdefault(dot, choose_coding(self._points(), dot))
         return self._wholes[dot]
 
-    def fitted(self, dot: Dot) -> Dot:
+    def fitted(self, dot: Dot, data: Callable[[], SampleStats]) -> Dot:
         """The dot itself, unless finer codes would save more in measuring than their sums cost."""
         if dot not in self._fitted:
-            trial, d = self._trial(), self._points().shape[1]
+            trial, d = data(), self._points().shape[1]
             coding = self.get(dot)
             reach = trial.radius_for(coding, USUAL_K) + coding.errors / coding.scale
             survivors = trial.within(reach).mean()
             measuring = (survivors - USUAL_K) * measuring_nanoseconds(d)
-            summing = self._n * (dot.widened.pair_nanoseconds(d / 4) - dot.pair_nanoseconds(d / 4))
+            summing = trial.n * (dot.widened.pair_nanoseconds(d / 4) - dot.pair_nanoseconds(d / 4))
             summing *= likely_lead(trial.flatness)  # behind a lead, few pairs pay for the sums
             self._fitted.setdefault(dot, dot.widened if measuring > summing else dot)
         return self._fitted[dot]
 
-    def lead(self, dot: Dot) -> Coding:
+    def lead(self, dot: Dot, data: Callable[[], SampleStats]) -> Coding:
         """That of the lead whose length promises the quickest search."""
         if dot not in self._leads:
             longest = longest_lead(d := self._points().shape[1])
             tried = SHORT_LEAD if d > 5 * SHORT_LEAD else longest
-            directions = self._best_directions(dot, tried)
+            trial = data()
+            directions = self._best_directions(dot, tried, trial)
             if directions.shape[1] + 1 == tried < longest:
-                directions = self._best_directions(dot, longest)
+                directions = self._best_directions(dot, longest, trial)
             coding = choose_coding(self._points(), dot, spread_evenly(directions))
             self._leads.setdefault(dot, coding)
         return self._leads[dot]
 
-    def _best_directions(self, dot: Dot, longest: int) -> Floats:
-        trial, directions = self._trial(), principal_directions(self._points(), longest - 1)
+    def _best_directions(self, dot: Dot, longest: int, trial: SampleStats) -> Floats:
+        directions = principal_directions(self._points(), longest - 1)
         d, leads = len(directions), np.arange(LEAD_STEP, longest + 1, LEAD_STEP)
         # Both vectors' rounding errors, at the finest scale that the bytes and the sums allow.
         steps = np.minimum(dot.reach * np.sqrt(leads) / 3.5, 0.83 * 2 ** (dot.sum_bits / 2))
@@ -77,11 +77,6 @@ class Codings:
 
         best = leads[np.argmin(list(map(nanoseconds, leads.tolist(), shares)))]
         return directions[:, : best - 1]
-
-    def _trial(self) -> SampleStats:
-        points = self._points()
-        rows = (sample_rows(len(points), QUERIES) + 1) % len(points)  # not those of the sample
-        return SampleStats(points, points[rows], self._n)
 
 
 class CodedStats(SampleStats):
@@ -99,10 +94,10 @@ class CodedStats(SampleStats):
         return self.left_by(self._codings.get(dot), k, most)
 
     def fitted(self, dot: Dot) -> Dot:
-        return self._codings.fitted(dot)
+        return self._codings.fitted(dot, lambda: self)
 
     def lead(self, dot: Dot, k: int) -> tuple[int, float]:
-        coding = self._codings.lead(dot)
+        coding = self._codings.lead(dot, lambda: self)
         assert coding.basis is not None
         passing, lost = self.left_by(coding, LOOSENESS * k, self.n)
         return coding.basis.shape[1] + 1, min(passing / self.n + lost, 1)

@@ -18,7 +18,10 @@ FEWEST_CLOSER_DIMENSIONS, CLOSER_POINTS = 192, 4096
 FEW_SURVIVORS = 30  # for each neighbour; the larger sample would change no choice
 SPAN_POINTS = 52
 SAMPLE_CELLS = 48
-NEAREST_POINTS = 12  # of the sample, whose distances give the local dimension
+NEAREST_POINTS, FEWEST_NEAREST_POINTS = (
+    12,
+    4,
+)  # of the sample, whose distances give the local dimension
 
 
 class SampleStats:
@@ -28,12 +31,11 @@ class SampleStats:
     the local dimension fitted to the nearest sampled points (Hill's estimator).
     """
 
-    def __init__(self, points: RowSource, queries: Floats, n: int = 0) -> None:
-        """`n` is the number of all the points, if these are only a sample."""
-        self.n, d = n or len(points), points.shape[1]
+    def __init__(self, points: RowSource, queries: Floats) -> None:
+        self.n, d = points.shape
         self._all = points
-        size = min(clamp(MOST_VALUES // d, 512, MOST_POINTS), len(points))
-        self.points = points[sample_rows(len(points), size)]
+        size = min(clamp(MOST_VALUES // d, 512, MOST_POINTS), self.n)
+        self.points = points[sample_rows(self.n, size)]
         self.queries = queries[sample_rows(len(queries), QUERIES)]
         self.weight = self.n / size  # points that one of the sample stands for
         self._origin = origin = np.sort(self.points[:: size // 9 + 1], axis=0)[
@@ -44,12 +46,13 @@ class SampleStats:
         self.distances = distances(self._queries, self._centred)
         self.distances.sort(axis=1)
 
-        near = self.distances[:, :NEAREST_POINTS]
-        # Copies of the query, itself among them, say nothing about the dimension.
-        apart = near[:, :-1] > 1e-6 * near[:, -1:]
-        ratios = np.divide(near[:, -1:], near[:, :-1], out=np.ones(apart.shape), where=apart)
-        logs, counts = np.log(ratios).sum(axis=1), apart.sum(axis=1)
-        pooled = max(logs.sum() / max(counts.sum(), 1), 1 / d)
+        logs, counts = _log_ratios(self.distances[:, :NEAREST_POINTS])
+        pooled = logs.sum() / max(counts.sum(), 1)
+        # Small clumps end before the last of those points, and that gap would pass for a line.
+        fewer_logs, fewer_counts = _log_ratios(self.distances[:, :FEWEST_NEAREST_POINTS])
+        if 0 < 3 * (typical := quantile(fewer_logs / np.maximum(fewer_counts, 1), 0.5)) < pooled:
+            pooled, logs = typical, typical * counts
+        pooled = max(pooled, 1 / d)
         self.dimension = 1 / pooled
         self._dimensions = (counts + 3) / (logs + 3 * pooled)  # each query's, drawn to the mean
         # At the sample's scale the edges of the data hide some of its dimension.
@@ -69,7 +72,7 @@ class SampleStats:
     @one_thread()
     def _closer_distances(self) -> Doubles:
         """From each query to a far larger sample, in order."""
-        rows, parts = sample_rows(len(self._all), min(self.n // 8, CLOSER_POINTS)), []
+        rows, parts = sample_rows(self.n, min(self.n // 8, CLOSER_POINTS)), []
         for piece in pieces(self.points.shape[1], 0, len(rows)):
             centred = np.subtract(self._all[rows[piece]], self._origin, dtype=np.float64)
             parts.append(distances(self._queries, centred))
@@ -90,7 +93,21 @@ class SampleStats:
 
     def near(self, k: int, leaf: int) -> float:
         """The points within a leaf's reach of the ball that holds a query's k nearest."""
-        return float(self.within(self.radius(k) + self.radius(leaf)).mean())
+        reach = self.radius(k) + self.radius(leaf)
+        if (count := float(self.within(reach).mean())) < 64 * leaf:
+            return count
+        # For a query outside the points, a leaf is far smaller than its distance to one.
+        nearest = self.points[distances(self._queries, self._centred).argmin(axis=1)]
+        own = SampleStats(self._all, nearest).radius(leaf)
+        reach = np.where(3 * own < self.radius(leaf), self.distances[:, 0] + own, reach)
+        return float(self.within(reach).mean())
+
+    def boxed(self, k: int) -> float:
+        """In many dimensions, cuts along the axes mix clumps that lie far apart.
+
+        Timings on clumps of all spacings follow the square of what a few cells leave.
+        """
+        return self.n * self._left_by_cells(k, SAMPLE_CELLS, 10 * SAMPLE_CELLS) ** 2
 
     @cached_property
     @one_thread()
@@ -106,10 +123,18 @@ class SampleStats:
         left = quantile(1 - within.sum(axis=0), 0.5)
         return float(np.clip(left / (1 - count / rows.shape[1]), 0, 1))
 
-    @one_thread()
     def scanned(self, k: int, cells: int) -> float:
         """The share of the points that a query cannot rule out by the bounds of so many cells."""
-        centres = self._centred[:: len(self.points) // SAMPLE_CELLS or 1][:SAMPLE_CELLS]
+        share = self._left_by_cells(k, SAMPLE_CELLS, cells)
+        if share > 0.05 and self.near(k, k) < share * self.n / 20:  # many small clumps
+            tried = clamp(len(self.points) // 4, 1, cells)
+            return min(share, self._left_by_cells(k, tried, cells))
+        return share
+
+    @one_thread()
+    def _left_by_cells(self, k: int, tried: int, cells: int) -> float:
+        """From a clustering of the sample into fewer, the `tried`."""
+        centres = self._centred[:: len(self.points) // tried or 1][:tried]
         for is_moved in (False, True):  # one round of k-means
             homes = (squares(centres) / 2 - self._centred @ centres.T).argmin(axis=1)
             members = homes == np.arange(len(centres))[:, None]
@@ -121,7 +146,7 @@ class SampleStats:
         shells = np.abs(apart[:, homes] - np.sqrt(squares(self._centred - centres[homes])))
         left = (np.maximum(planes[:, homes], shells) <= self.radius(k)[:, None]).mean(axis=1)
         # More cells than the sample's lower the odds that a point is left, as on uniform data.
-        lowered = left * min(SAMPLE_CELLS / cells, 1) ** 0.75
+        lowered = left * min(tried / cells, 1) ** 0.75
         return float((lowered / (lowered + 1 - left)).mean())
 
     @one_thread()
@@ -164,6 +189,14 @@ class SampleStats:
         moved = squares(features[1] - points) > quantile(radius, 0.5) ** 2
         lost = float(max(failed.mean(), moved.mean()))
         return float(np.minimum(counts, most).mean() + most * moved.mean()), lost
+
+
+def _log_ratios(near: Doubles) -> tuple[Doubles, Doubles]:
+    """For each row of sorted distances: the sum of log(last / each), and its number of terms."""
+    # Copies of the query, itself among them, say nothing about the dimension.
+    apart = near[:, :-1] > 1e-6 * near[:, -1:]
+    ratios = np.divide(near[:, -1:], near[:, :-1], out=np.ones(apart.shape), where=apart)
+    return np.log(ratios).sum(axis=1), apart.sum(axis=1)
 
 
 @one_thread()

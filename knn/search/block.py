@@ -117,7 +117,8 @@ class Block:
         plan = self.plan or self._planned(batch, resident)
         searches = max(batch.expected / q, 1) / batch.share  # like this one, in the whole job
         errors: list[DeviceError] = []
-        for used in with_fallbacks(plan, batch, self._device, searches, resident.fit):
+        fit = partial(resident.fit, queries=batch.queries)
+        for used in with_fallbacks(plan, batch, self._device, searches, fit):
             if error := faults.programs.get((self._device, used.variant.identity)):
                 errors.append(error)
                 continue

@@ -2,13 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from codegen.cost import DataStats
 from codegen.family import Family
 from codegen.recipe import Layout, Recipe
 from knn.arrays import Floats, RowSource, Values, converted
@@ -17,7 +16,7 @@ from knn.runtime.device import Argument, Buffer, Device
 from knn.system.forks import new_lock
 
 if TYPE_CHECKING:
-    from knn.plan.codings import Codings
+    from knn.plan.codings import CodedStats, Codings
 
 Arguments = dict[str, Argument]  # buffers and numbers, by the names that launches give them
 
@@ -68,7 +67,7 @@ class Resident:
         from knn.plan.codings import Codings
 
         points = self.points
-        return self._codings or Codings(lambda: points, len(points))
+        return self._codings or Codings(lambda: points)
 
     @property
     def size(self) -> int:
@@ -82,14 +81,15 @@ class Resident:
             buffers = (value for value in built.arguments.values() if isinstance(value, Buffer))
             yield from (buffer.array for buffer in buffers if buffer.array is not None)
 
-    def stats(self, queries: Floats) -> DataStats:
+    def stats(self, queries: Floats) -> "CodedStats":
         from knn.plan.codings import CodedStats
 
         return CodedStats(self.points, queries, self.codings)
 
-    def fit(self, variant: Family) -> Family:
+    def fit(self, variant: Family, queries: Floats) -> Family:
         """The form of a variant that serves these points."""
-        return variant.fitted(self.storage, lambda dot: self.codings.fitted(dot))
+        stats = partial(self.stats, queries)
+        return variant.fitted(self.storage, lambda dot: self.codings.fitted(dot, stats))
 
     def holds_all(self, recipe: Recipe) -> bool:
         return all(self.holds(each) for each in (recipe.layout, recipe.shared) if each.buffers)

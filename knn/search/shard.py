@@ -115,5 +115,5 @@ class Placement:
         from knn.plan.codings import Codings
         from knn.plan.components import BASIS_POINTS
 
-        new = Codings(lambda: segment.points[sample_rows(len(segment), BASIS_POINTS)], len(segment))
+        new = Codings(lambda: segment.points[sample_rows(len(segment), BASIS_POINTS)])
         return self._codings.setdefault(segment, new)

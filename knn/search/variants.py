@@ -66,10 +66,11 @@ def _completed(keys: Keys, variant: Family, resident: Resident, batch: Batch) ->
     can_count = variant.shape.k == 0 and fallback in radius_kernels()
     shape = replace(variant.shape if can_count else batch.shape, general=False, storage=PLAIN)
     plan = by_name(fallback, device, shape, len(resident.points), len(rest.queries))
+    fit = partial(resident.fit, queries=rest.queries)
     if batch.mode.is_nearest:
-        plain = in_best_tier(plan, shape, device, fit=resident.fit).variant
+        plain = in_best_tier(plan, shape, device, fit=fit).variant
     else:
-        plain = resident.fit(fallback.general(shape, device.target))
+        plain = fit(fallback.general(shape, device.target))
     found = search(plain, resident, rest)
     if not variant.keeps_fillers:
         np.putmask(found, rows_of(found) == HIGHEST_ROW, NO_NEIGHBOUR)

@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 
 from codegen.dots import native_dot, portable_dot
 from codegen.shape import Shape
-from knn.plan.coding import Coding, choose_coding, principal_directions
+from knn.plan.coding import Coding, choose_coding
+from knn.plan.components import principal_directions, spread_evenly
 from knn.runtime import reference
 from knn.search.launchers import filter as launcher
+from knn.search.launchers import project
 from knn.search.launchers.filter import FOUND, GUESSED_TOO_LOW, TOO_MANY_SURVIVORS
 from knn.search.launchers.run import Run, golden_stride
 from knn.search.resident import Resident
@@ -20,10 +22,10 @@ from tests.support.searching import KERNELS, launch
 
 D, K = 37, 20
 SHAPE = Shape(D, K)
-NAMES = ["filter8", "filter16", "filter32", "project64"]
+NAMES = ["filter8", "filter16", "filter32", "project"]
 
 
-@pytest.fixture(params=[*NAMES, "filter8 with 16-bit sums"])
+@pytest.fixture(params=[*NAMES, "filter8 with 16-bit sums", "project with two kinds of sums"])
 def kernel(request, device):
     name, _, narrow = request.param.partition(" ")
     target = device.target
@@ -31,14 +33,24 @@ def kernel(request, device):
         if not runs(device, "avx2"):
             pytest.skip("needs AVX2")
         target = replace(target, width=8, instructions=lambda: "avx2")
-    return KERNELS[name].default(SHAPE, target)
+    variant = KERNELS[name].default(SHAPE, target)
+    return replace(variant, dot=variant.dot.widened) if "two" in narrow else variant
+
+
+def coded_plainly(device, points, centre, scale):
+    """The codes are the coordinates, and so is a lead."""
+    resident, basis = Resident(device, points), np.eye(D, 47, dtype=np.float32)
+    resident.codings.get = lambda dot: Coding(dot, centre, None, 0, scale, 0)
+    resident.codings.lead = lambda dot, data: Coding(dot, centre, basis, 32 / scale, scale, 0)
+    return resident
 
 
 def check(resident, kernel, queries):
     """Whatever the filter itself calls found is the reference's answer. Returns that share."""
     expected = reference.search(resident.points, queries, kernel.shape)
+    attempt = project.attempt if kernel.components else launcher.attempt
     for guess in (True, False):
-        keys, outcomes = launcher.attempt(Run(kernel, resident), queries, guess=guess)
+        keys, outcomes = attempt(Run(kernel, resident), queries, guess=guess)
         found = outcomes == FOUND
         np.testing.assert_array_equal(np.sort(keys[found], axis=1), expected[found])
     assert GUESSED_TOO_LOW not in outcomes
@@ -62,10 +74,7 @@ def test_every_coordinate_rounds_the_worst_way(device, kernel, steps, offset, ex
         ((offset + rows * signs) * unit).astype(np.float32)
         for rows in (points, np.full((1, D), 0.51))
     )
-    basis = np.eye(D, kernel.components - 1, dtype=np.float32) if kernel.components else None
-    coding = Coding(kernel.dot, np.full(D, offset * unit, np.float32), basis, 0, 1 / unit, 0)
-    resident = Resident(device, points)
-    resident.codings.get = lambda dot, components: coding
+    resident = coded_plainly(device, points, np.full(D, offset * unit, np.float32), 1 / unit)
     assert check(resident, kernel, queries) == 1
 
 
@@ -92,7 +101,7 @@ def test_shells_of_near_ties(device, kernel, closeness, offset, variety, outlier
     assert check(resident, kernel, (offset + queries).astype(np.float32)) > 0
 
 
-def test_a_projection_with_a_residual_and_sketches(device):
+def test_a_lead_with_a_residual(device):
     """More dimensions than components, and near-ties that differ only outside them."""
     rng, shape = np.random.default_rng(3), Shape(130, 100)
     strong = rng.normal(size=(40, 10)) @ rng.normal(size=(10, shape.d))
@@ -100,7 +109,7 @@ def test_a_projection_with_a_residual_and_sketches(device):
     noise /= np.linalg.norm(noise, axis=2, keepdims=True)
     points = (500 + strong[:, None] + noise).reshape(-1, shape.d).astype(np.float32)
     points[::501] *= 1e5
-    kernel = KERNELS["project64"].default(shape, device.target)
+    kernel = KERNELS["project"].default(shape, device.target)
     assert check(Resident(device, points), kernel, (500 + strong).astype(np.float32)) == 1
 
 
@@ -112,34 +121,12 @@ def test_neighbours_that_differ_only_in_the_lead(device, instructions, lead, out
     if instructions == "avx2" and not runs(device, "avx2"):
         pytest.skip("needs AVX2")
     target = replace(device.target, width=8, instructions=lambda: instructions)
-    kernel = KERNELS["project64"].default(SHAPE, device.target if instructions == "own" else target)
+    kernel = KERNELS["project"].default(SHAPE, device.target if instructions == "own" else target)
     rng = np.random.default_rng(seed)
     rows = np.tile(rng.integers(-outside, outside + 1, D), (901, 1)).astype(np.float32)
     rows[:, :lead] += rng.integers(-9, 10, (len(rows), lead))
-    basis = np.eye(D, 63, dtype=np.float32)
-    coding = Coding(kernel.dot, np.zeros(D, np.float32), basis, 32.0, 1.0, 0)
-    resident = Resident(device, rows[1:].copy())
-    resident.codings.get = lambda dot, components: coding
+    resident = coded_plainly(device, rows[1:].copy(), np.zeros(D, np.float32), 1.0)
     assert check(resident, kernel, rows[:1].copy()) == 1
-
-
-@pytest.mark.parametrize("name", ["filter8", "project64"])
-@settings(max_examples=25)
-@given(exponent=st.integers(-70, 50), gap=st.sampled_from([1, 2, 5]), seed=st.integers(0, 999))
-def test_sketches_that_round_away_from_each_other(device, name, exponent, gap, seed):
-    """Both sketches of the nearest pair move apart by half a step on every axis but one."""
-    rng, kernel = np.random.default_rng(seed), KERNELS[name].default(Shape(203, 3), device.target)
-    query = rng.integers(-60, 60, 203) + 0.49
-    points = query + gap - 0.98 + rng.uniform(1e-3, 2e-3, (200, 203))
-    points[rng.integers(200)] = query + gap - 0.98
-    points[:, 0] = query[0] = kernel.sketch_dot.reach  # which makes every step 1
-    points, queries = (np.float32(np.ldexp(rows, exponent)) for rows in (points, query[None]))
-    basis = np.eye(203, 63, dtype=np.float32) if kernel.components else None
-    scale = 2.0 ** min(-exponent - 6, 60)  # codes so coarse that they rule nothing out
-    coding = Coding(kernel.dot, np.zeros(203, np.float32), basis, 0, scale, 0)
-    resident = Resident(device, points)
-    resident.codings.get = lambda dot, components: coding
-    assert check(resident, kernel, queries) == 1
 
 
 @pytest.mark.parametrize("name", ["filter16", "filter32"])
@@ -151,8 +138,8 @@ def test_neighbours_that_differ_in_the_columns_left_out(device, name, coded, hid
     scales[columns] = 1
     points, queries = np.split((rng.normal(size=(906, D)) * scales).astype(np.float32), [900])
     resident = Resident(device, points)
-    coding = resident.codings.get(kernel.dot, 0)._replace(columns=columns)
-    resident.codings.get = lambda dot, components: coding
+    coding = resident.codings.get(kernel.dot)._replace(columns=columns)
+    resident.codings.get = lambda dot: coding
     assert check(resident, kernel, queries) == 1
 
 
@@ -170,7 +157,7 @@ def test_the_basis_never_lengthens_a_vector(rank):
     rng = np.random.default_rng(rank)
     points = (rng.normal(size=(400, rank)) @ rng.normal(size=(rank, 300))).astype(np.float32)
     points[:, :200:2] = 0
-    basis = choose_coding(points, portable_dot(8, 8), principal_directions(points, 63)).basis
+    basis = spread_evenly(principal_directions(points, 63))
     assert 0.99 < np.linalg.norm(basis.astype(np.float64), 2) <= 1
 
 

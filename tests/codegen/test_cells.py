@@ -30,7 +30,7 @@ def wrong_answers(device, variant, points, queries, *, unit=None):
     resident, expected = Resident(device, points), reference.search(points, queries, variant.shape)
     if unit:  # the codes are the values, so no rounding error widens the radius
         coding = Coding(variant.dot, np.zeros(points.shape[1], np.float32), None, 0, 1 / unit, 0)
-        resident.codings.get = lambda dot, components: coding
+        resident.codings.get = lambda dot: coding
     wrong = 0
     for guess in (True, False):
         keys, outcomes = cells.attempt(Run(variant, resident), queries, guess=guess)

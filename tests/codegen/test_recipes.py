@@ -8,7 +8,7 @@ from codegen.check import Check, Probe
 from codegen.family import Kernel
 from codegen.parser import Parser
 from codegen.recipe import Amount
-from codegen.shape import Shape
+from codegen.shape import LIFTED, Shape, Storage
 from codegen.target import TARGETS
 from tests.support.searching import KERNELS
 
@@ -25,13 +25,13 @@ def assert_match(launches):
             for function, parameters in SIGNATURE.findall(program.render())
         }
         own = [launch for launch in launches if launch.program == program]
-        if getattr(program, "sketched_from", None) and not program.sketched:
-            declared.pop("sketch", None)  # the general filter has it for longer rows
         assert {launch.function: launch.arguments.split() for launch in own} == declared
 
 
 @pytest.mark.parametrize("target", ["nvidia", "avx2"])
-@pytest.mark.parametrize("shape", [Shape(3, 5), Shape(200, 40)], ids=["narrow", "wide"])
+@pytest.mark.parametrize(
+    "shape", [Shape(3, 5), Shape(200, 40, storage=Storage("int8", LIFTED))], ids=["narrow", "wide"]
+)
 @pytest.mark.parametrize("name", KERNELS)
 @pytest.mark.parametrize("tier", [Kernel.default, Kernel.general])
 def test_a_search_kernel(name, shape, target, tier):

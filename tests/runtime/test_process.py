@@ -56,7 +56,7 @@ def test_ctrl_c_stops_a_search_within_a_second_and_leaves_nothing(tmp_path, devi
     assert os.listdir(tmp_path) == ["in"]
 
 
-@pytest.mark.parametrize("kernel", ["project128", "tree-gpu"])
+@pytest.mark.parametrize("kernel", ["project", "tree-gpu"])
 def test_ctrl_c_stops_a_build_within_a_second_and_leaves_nothing(tmp_path, kernel):
     def once_compiling(process):
         assert "asked for by name" in process.stderr.readline()

@@ -56,7 +56,7 @@ def test_blocks_and_batches_change_no_bit(kernel, searches):
     assert max(count for _, count, _ in searches) < 150
 
 
-@pytest.mark.parametrize("kernel", ["simd", "tree", "filter8", "project64", "cells"])
+@pytest.mark.parametrize("kernel", ["simd", "tree", "filter8", "project", "cells"])
 @pytest.mark.parametrize("k", [K, 300])
 def test_a_block_leaves_out_only_what_cannot_beat_the_best_so_far(device, kernel, k):
     (points, queries), shape = tied(3000, 90), Shape(D, k)

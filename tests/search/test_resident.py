@@ -133,5 +133,5 @@ def test_the_planner_knows_which_layouts_were_forced_out(crowded, following):
 
 def test_a_named_kernel_with_a_large_layout_gets_smaller_blocks(device):
     points = np.zeros((10_000, 3), np.float32)
-    for kernel, stay in [("tree", True), ("project128", False)]:
+    for kernel, stay in [("tree", True), ("project", False)]:
         assert placement_for(device, points, kernel, 1 << 20).stays == stay

@@ -22,7 +22,7 @@ def search(run: Run[Project], queries: Floats) -> Keys:
 def attempt(run: Run[Project], queries: Floats, *, guess: bool) -> Attempt:
     variant, q = run.variant, len(queries)
     whole = run.resident.get(variant.recipe.shared, partial(codes.encode_points, run))
-    leads = run.layout(partial(_encode_points, whole=whole))
+    leads = run.layout(partial(_encode_points, whole=whole, queries=queries))
     values = whole | leads | codes.encode_queries(run, whole, queries)
     values["query_leads"], values["lead_summaries"] = _encoded(
         run, values, q, variant.query_panel, are_queries=True
@@ -31,9 +31,9 @@ def attempt(run: Run[Project], queries: Floats, *, guess: bool) -> Attempt:
     return scan(run, values, q, guess)
 
 
-def _encode_points(run: Run[Project], whole: Arguments) -> Arguments:
+def _encode_points(run: Run[Project], whole: Arguments, queries: Floats) -> Arguments:
     """The points' leads, in the order of their whole codes."""
-    coding = run.resident.codings.lead(run.variant.lead_dot)
+    coding = run.resident.codings.lead(run.variant.lead_dot, partial(run.resident.stats, queries))
     assert coding.basis is not None
     built = {f"lead_{name}": value for name, value in codes.coding_arguments(run, coding).items()}
     built["basis"] = run.device.upload(in_panels(coding.basis.T, 2 * run.variant.width))
