@@ -35,9 +35,10 @@ embeddings, two_points = generated("embeddings"), generated("two-points")
 one_hot, far_clouds = generated("one-hot"), generated("far-clouds")
 
 
-def blobs(rng: np.random.Generator, count: int, d: int) -> Rows:
-    """300 Gaussian clouds, far apart."""
-    return rng.uniform(-10, 10, (300, d))[rng.integers(0, 300, count)] + rng.normal(size=(count, d))
+def blobs(rng: np.random.Generator, count: int, d: int, spacing: float = 3) -> Rows:
+    """300 Gaussian clouds of deviation 1. That of their centres is the `spacing`."""
+    centres = rng.normal(0, spacing, (300, d)).astype(np.float32)
+    return centres[rng.integers(0, 300, count)] + rng.standard_normal((count, d), np.float32)
 
 
 def fashion(rng: np.random.Generator, count: int, d: int) -> Rows:

@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 import knn
-from bench.jobs import JOBS, Job
+from bench.jobs import JOBS, Job, embeddings
 from bench.peers import CORES, best_environment
 from bench.timing import hold_to, interleaved, markdown, save
 from knn.runtime.devices import Selection
@@ -88,7 +88,10 @@ def products() -> Iterator[Case]:
         return index.search(queries, k)
 
     target = 3 if Selection().best.target.width == 16 else 2
-    for job in (JOBS["embeddings"], replace(JOBS["embeddings"], n=200_000, d=96)):
+    for job in (
+        vectors := Job("embeddings", 60_000, 10_000, 384, 10, embeddings),
+        replace(vectors, n=200_000, d=96),
+    ):
         points, queries = job.arrays()
         for spread in (0.1, 0.5):
             lengths = np.random.default_rng(1).lognormal(0, spread, (job.n, 1))

@@ -19,15 +19,16 @@ TARGETS = {
     "d3": (5, 4.5), "d5": (8, 7), "d8": (10, 7), "clusters": (12, 12), "d16": (9, 5.5),
     "d30": (7, 4.5), "k100": (7, 4.5), "d96": (5, 3.5), "d128": (5.5, 3.5), "tails256": (4, 3),
     "fashion": (9, 8), "patches": (9, 6), "patches-7": (9, 6), "patches-14": (9, 6),
-    "graph": (10, 9), "tails10": (3, 3), "rotated48": (3, 3),
+    "graph": (10, 9), "tails10": (3, 3), "rotated48": (3, 3), "glosses": (5.5, 4),
+    "glosses-product": (5.5, 4), "sift": (6, 4.5), "gpt2": (3.5, 2.5),
 }  # fmt: skip
 TRIALS = 256, 32, 6, 1  # a trial has one in so many of the queries
 CLOSE = 1.5
 PAUSE = 0.25  # seconds in which a run's idle threads stop spinning
 
 
-def ours(points: Any, queries: Any, k: int) -> Any:
-    return knn.Index(points).search(queries, k)
+def ours(points: Any, queries: Any, k: int, metric: str = "euclidean") -> Any:
+    return knn.Index(points, metric=metric).search(queries, k)
 
 
 def contenders(job: Job, points: Any, queries: Any, slack: float = 0) -> list[str]:
@@ -62,25 +63,31 @@ def check(job: Job, points: Any, queries: Any, answers: dict[str, Any]) -> None:
 
     distances, rows = answers["knn"]
     own, slack = true_distances(rows), (job.d + 3) * 2.0**-24
+    blur = 0.0
+    if job.metric != "euclidean":  # the chord between unit vectors, less precisely
+        cosines = distances if job.metric == "inner_product" else 1 - distances.astype(np.float64)
+        distances, blur = np.sqrt(2 - 2 * cosines.clip(max=1)), 1e-3
     distinct = np.diff(np.sort(rows, axis=1), axis=1).all()
-    if not (distinct and np.allclose(distances[some], own, rtol=slack, atol=0)):
+    if not (distinct and np.allclose(distances[some], own, rtol=slack, atol=blur)):
         raise click.ClickException(f"{job.name}: wrong rows or distances")
     for name, (_, theirs) in answers.items():
-        if (own > true_distances(theirs) * (1 + slack)).any():
+        if (own**2 > (true_distances(theirs) * (1 + slack)) ** 2 + blur**2).any():
             raise click.ClickException(f"{job.name}: {name} found nearer points")
 
 
 def measure(job: Job, rounds: int) -> dict[str, Any]:
-    points, queries = job.arrays()
+    points, queries = given = job.arrays()
+    if job.metric != "euclidean":  # the peers are given unit vectors, and their fastest metric
+        points, queries = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in given)
     searches = {name: PEERS[name].search for name in contenders(job, points, queries)}
     answers = {}
 
     def run(name: str) -> None:
         answers[name] = searches[name](points, queries, job.k)
 
-    searches["knn"] = ours
-    index = knn.Index(points)
-    index.search(queries, job.k)  # fills the cache of kernels
+    searches["knn"] = lambda *_: ours(*given, job.k, job.metric)
+    index = knn.Index(given[0], metric=job.metric)
+    index.search(given[1], job.k)  # fills the cache of kernels
     kernel = index.executor.used.kernels[0]
     del index
     seconds = interleaved({name: partial(run, name) for name in searches}, rounds, PAUSE)

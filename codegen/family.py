@@ -22,6 +22,7 @@ class Family(Shaped):
     """Subclasses add their tuning parameters as fields. An instance is called a variant."""
 
     fallback: ClassVar["Kernel | None"] = None  # for the queries that defeat its bound
+    reads_any_storage: ClassVar[bool] = False  # or else it is given a copy in float32
 
     @property
     def query_panel(self) -> int:
@@ -49,7 +50,7 @@ class Family(Shaped):
 
     def fitted(self, storage: Storage, fit_dot: "Callable[[Dot], Dot]") -> "Family":
         """The variant for some points. A kernel is planned and tuned for plain floats."""
-        if storage == self.shape.storage:
+        if storage == self.shape.storage or not self.reads_any_storage:
             return self
         return replace(self, shape=replace(self.shape, storage=storage))
 

@@ -117,7 +117,7 @@ def test_only_a_metric_knows_its_name():
         if isinstance(node, ast.Constant) and node.value in metric_classes()
     }
     others = {module for module in found if not within(module, "knn.metrics")}
-    assert others == {"knn.index", "knn.sklearn.base", "knn.text.classifier"}
+    assert others == {"knn.index", "knn.once", "knn.sklearn.base", "knn.text.classifier"}
 
 
 @pytest.mark.parametrize("asked", [[], ["--kernel", "filter8"]])

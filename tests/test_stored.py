@@ -118,3 +118,9 @@ def test_tuned_parameters(name, shape, tmp_path, monkeypatch):
     default, *_, last = KERNELS[name].candidates(shape, target)
     card = SimpleNamespace(identity="driver 1", target=target)
     assert preferred(KERNELS[name], shape, card) == last != default
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_an_index_of_bfloat16(mmap):
+    index = knn.Index.load(SAMPLES / "index-v3-bfloat16.knn", mmap=mmap)
+    np.testing.assert_array_equal(index.search(QUERY, 2), [[[42, 21]], [[2, 1]]])

@@ -19,6 +19,8 @@ FEWEST_COARSE_DIMENSIONS = 64  # in fewer, 16-bit sums leave the codes fine enou
 class Coded(Family):
     """A kernel that compares codes. Its program also holds `encode`, which makes them."""
 
+    reads_any_storage = True
+
     dot: Dot
     components: int  # the most features of a lead, or 0 for none
     width: int  # floats in a vector

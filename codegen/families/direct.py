@@ -15,6 +15,8 @@ LONGEST_QUERY_IN_REGISTERS = 64
 
 @dataclass(frozen=True)
 class Direct(Family):
+    reads_any_storage = True
+
     group: int  # work-items in a work-group; a matter of the launch, not of the source
 
     @cached_property

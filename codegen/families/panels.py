@@ -25,6 +25,7 @@ MARKS_PER_WORD = 64  # that `merge` reads at once
 class Panelled(Family):
     """Its kernel `arrange` lays rows out as [panel][dimension][row in panel]."""
 
+    reads_any_storage = True
     centred: ClassVar[bool] = False  # whether `arrange` subtracts a centre
     scattered: ClassVar[bool] = False  # whether the points' order is golden_stride's
 

@@ -14,6 +14,7 @@ from codegen.target import Target
 @dataclass(frozen=True)
 class Simd(Family):
     template = "cpu/simd"
+    reads_any_storage = True
 
     width: int  # queries in a vector
     vectors: int  # vectors of queries in a register tile

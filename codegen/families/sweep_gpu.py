@@ -18,6 +18,7 @@ INSTRUCTIONS_PER_FLOAT = 24  # that a card could start while it reads one from i
 @dataclass(frozen=True)
 class GroupSweep(Family):
     template = "gpu/sweep_gpu"
+    reads_any_storage = True
 
     group: int  # work-items in a work-group
     width: int  # floats in a load

@@ -9,17 +9,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
-from typing import TYPE_CHECKING
 
 from codegen.cost import Estimate, Workload
 from codegen.family import Family, Kernel
 from codegen.program import Program
 from codegen.recipe import Amount, Launch, Layout, Recipe
-from codegen.shape import Shape, Storage, ceil_div
+from codegen.shape import Shape, ceil_div
 from codegen.target import Target
-
-if TYPE_CHECKING:
-    from codegen.dots import Dot
 
 FEWEST_LOOSE_DIMENSIONS = 20  # in which a tree has too few levels to cut along every axis
 LEAF_POINTS = 32  # that the estimates assume
@@ -63,10 +59,6 @@ class Tree(Family):
     @property
     def most_levels(self) -> int:
         return len(self.level_sizes(2**31))
-
-    def fitted(self, storage: Storage, fit_dot: "Callable[[Dot], Dot]") -> Family:
-        """A tree is built from floats, and a walk reads only the tree."""
-        return self
 
     def level_sizes(self, n: int) -> list[int]:
         """The number of boxes on each level, from the leaves up to the root's children."""

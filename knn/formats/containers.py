@@ -32,7 +32,7 @@ def unwrapped(values: Any, what: str) -> Any:
     if cells.ndim == 2 and cells.shape[1] > 1:
         return cells
     if cells.dtype != object or not any(isinstance(cell, ROW_TYPES) for cell in cells.flat):
-        return values
+        return values if hasattr(values, "shape") else cells
     return _stacked(list(cells.flat), what)
 
 

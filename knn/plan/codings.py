@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from codegen.shape import LEAD_STEP, longest_lead
 from knn.arrays import Floats, RowSource
 from knn.plan.coding import Coding, choose_coding
 from knn.plan.components import principal_directions, spread_evenly
-from knn.plan.sample import SampleStats
+
+if TYPE_CHECKING:
+    from knn.plan.sample import SampleStats
 
 USUAL_K, USUAL_QUERIES = 10, 10_000  # for which the choices are made
 # While a scan goes on, its threshold is on average the distance of so many times k points.
@@ -34,7 +37,7 @@ class Codings:
             self._wholes.setdefault(dot, choose_coding(self._points(), dot))
         return self._wholes[dot]
 
-    def fitted(self, dot: Dot, data: Callable[[], SampleStats]) -> Dot:
+    def fitted(self, dot: Dot, data: Callable[[], "SampleStats"]) -> Dot:
         """The dot itself, unless finer codes would save more in measuring than their sums cost."""
         if dot not in self._fitted:
             trial, d = data(), self._points().shape[1]
@@ -47,7 +50,7 @@ class Codings:
             self._fitted.setdefault(dot, dot.widened if measuring > summing else dot)
         return self._fitted[dot]
 
-    def lead(self, dot: Dot, data: Callable[[], SampleStats]) -> Coding:
+    def lead(self, dot: Dot, data: Callable[[], "SampleStats"]) -> Coding:
         """That of the lead whose length promises the quickest search."""
         if dot not in self._leads:
             longest = longest_lead(d := self._points().shape[1])
@@ -60,7 +63,7 @@ class Codings:
             self._leads.setdefault(dot, coding)
         return self._leads[dot]
 
-    def _best_directions(self, dot: Dot, longest: int, trial: SampleStats) -> Floats:
+    def _best_directions(self, dot: Dot, longest: int, trial: "SampleStats") -> Floats:
         directions = principal_directions(self._points(), longest - 1)
         d, leads = len(directions), np.arange(LEAD_STEP, longest + 1, LEAD_STEP)
         # Both vectors' rounding errors, at the finest scale that the bytes and the sums allow.
@@ -77,27 +80,3 @@ class Codings:
 
         best = leads[np.argmin(list(map(nanoseconds, leads.tolist(), shares)))]
         return directions[:, : best - 1]
-
-
-class CodedStats(SampleStats):
-    """All that codegen.cost.DataStats asks for."""
-
-    def __init__(self, points: RowSource, queries: Floats, codings: Codings) -> None:
-        super().__init__(points, queries)
-        self._codings = codings
-
-    def coded(self, dot: Dot) -> float:
-        columns = self._codings.get(dot).columns
-        return 1 if columns is None else len(columns) / self.points.shape[1]
-
-    def survivors(self, dot: Dot, k: int, most: int) -> tuple[float, float]:
-        return self.left_by(self._codings.get(dot), k, most)
-
-    def fitted(self, dot: Dot) -> Dot:
-        return self._codings.fitted(dot, lambda: self)
-
-    def lead(self, dot: Dot, k: int) -> tuple[int, float]:
-        coding = self._codings.lead(dot, lambda: self)
-        assert coding.basis is not None
-        passing, lost = self.left_by(coding, LOOSENESS * k, self.n)
-        return coding.basis.shape[1] + 1, min(passing / self.n + lost, 1)

@@ -186,8 +186,9 @@ class Executor:
     def _shard(self, device: Device, sharers: int) -> Shard:
         point = point_bytes(self.d)
         if self._kernel:  # one that the planner would not choose here may need more
-            layout = self._kernel.default(Shape(self.d, 1), device.target).recipe.layout
-            point = max(point, 4 * self.d + layout.size(MANY_POINTS) // MANY_POINTS)
+            recipe = self._kernel.default(Shape(self.d, 1), device.target).recipe
+            size = recipe.layout.size(MANY_POINTS) + recipe.shared.size(MANY_POINTS)
+            point = max(point, 4 * self.d + size // MANY_POINTS)
         cap = self.memory and self.memory // sharers
         site = Site(device, self._kernel, self._devices.faults, self._devices.is_for_one_job)
         return Shard(site, Budget.of(device, cap, point))

@@ -48,7 +48,7 @@ class RadiusBounds:
             sizes = np.abs(placed).max(axis=1).astype(np.float64) * transform.reach
         self._is_sure = radii > 1.01 * transform.least_sure(sizes, roundings)
         self._lengths = transform.metric.as_lengths(radii)
-        self._slack = math.ldexp(1.01 * ROUNDING * roundings, -transform.exponent) * sizes
+        self._slack = math.ldexp(1.01 * transform.rounding * roundings, -transform.exponent) * sizes
         error = 2 * transform.tolerance + (transform.d + 3) * ROUNDING
         with np.errstate(over="ignore"):
             moved = np.minimum(self._lengths, transform.ceiling) * error + self._slack

@@ -16,7 +16,8 @@ from knn.runtime.device import Argument, Buffer, Device
 from knn.system.forks import new_lock
 
 if TYPE_CHECKING:
-    from knn.plan.codings import CodedStats, Codings
+    from knn.plan.codings import Codings
+    from knn.plan.stats import CodedStats
 
 Arguments = dict[str, Argument]  # buffers and numbers, by the names that launches give them
 
@@ -57,9 +58,7 @@ class Resident:
         return None if terms is None else self.device.upload(terms)
 
     def floats(self) -> Buffer:
-        """The points in float32, for a build that reads nothing else. A copy is not kept."""
-        if self.storage.is_plain:
-            return self.buffer
+        """A copy in float32, which is not kept."""
         return self.device.upload(converted(self.points, np.asarray))
 
     @cached_property
@@ -82,7 +81,7 @@ class Resident:
             yield from (buffer.array for buffer in buffers if buffer.array is not None)
 
     def stats(self, queries: Floats) -> "CodedStats":
-        from knn.plan.codings import CodedStats
+        from knn.plan.stats import CodedStats
 
         return CodedStats(self.points, queries, self.codings)
 

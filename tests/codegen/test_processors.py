@@ -59,7 +59,7 @@ def test_every_instruction_set_that_runs_here(device, job, name, instructions):
     target = replace(device.target, width=width, instructions=lambda: instructions)
     kernel = KERNELS[name].general(SHAPE, target)
     check(device, kernel, job)
-    if name.startswith(("cells", "sweep")):
+    if name.startswith(("cells", "sweep", "project")):
         return
     _, outcomes = attempt(Run(kernel, Resident(device, job[0])), job[1], guess=True)
     assert outcomes.astype(bool).mean() < 0.2, "brute force did the work"

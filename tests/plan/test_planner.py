@@ -13,9 +13,9 @@ from codegen.kernels import BASELINE, contenders
 from codegen.shape import Shape
 from codegen.target import TARGETS
 from knn.plan.batch import Batch
-from knn.plan.coding import Codings
+from knn.plan.codings import Codings
 from knn.plan.planner import Planner, choose
-from knn.plan.sample import SampleStats
+from knn.plan.stats import CodedStats
 
 
 def imagined(target):
@@ -28,7 +28,7 @@ def planner_for(target, points):
     planner, codings = Planner(imagined(target), len(points)), Codings(lambda: points)
 
     def plan(queries, shape):
-        stats = partial(SampleStats, points, queries, codings)
+        stats = partial(CodedStats, points, queries, codings)
         kernel = planner.plan(Batch(queries, shape), stats, lambda layout: False).kernel
         assert kernel in [BASELINE, *contenders(shape, TARGETS[target])]
         return kernel.name
@@ -54,6 +54,9 @@ def choice(target, draw, n, q, d, k, power=2.0):
         (jobs.rotated, 100_000, 10_000, 48, "tree"),
         (jobs.two_points, 100_000, 10_000, 30, "tree"),
         (jobs.heavy_tails, 50_000, 10_000, 256, "filter16"),
+        (partial(jobs.blobs, spacing=2), 300_000, 10_000, 64, "cells"),
+        (jobs.embeddings, 100_000, 20_000, 256, "project"),
+        (jobs.normal, 100_000, 10_000, 256, "filter8"),
         (jobs.far_clouds, 30_000, 3_000, 128, "simd"),
     ],
 )
@@ -80,11 +83,9 @@ def test_no_filter_serves_another_metric():
     assert choice("avx2", jobs.uniform, 100_000, 10_000, 30, 10, power=1.0) == "simd"
 
 
-def test_queries_far_outside_the_data_get_no_tree():
-    points = jobs.clusters(np.random.default_rng(0), 100_000, 30).astype(np.float32)
-    planner, shape = planner_for("avx2", points), Shape(30, 10)
-    assert planner(points[:10_000], shape) == "tree"
-    assert planner(points[:10_000] + 50, shape) != "tree"
+def test_queries_outside_the_points_get_no_tree_in_many_dimensions():
+    points = jobs.uniform(np.random.default_rng(0), 100_000, 30)
+    assert planner_for("avx2", points)(points[:10_000] + 2, Shape(30, 10)) != "tree"
 
 
 def test_a_caller_who_returns_with_single_queries_gets_the_tree():
@@ -99,7 +100,7 @@ def test_the_sample_estimates_radii_and_counts():
     points = np.random.default_rng(0).random((200_000, 4), np.float32)
     queries = np.random.default_rng(1).uniform(0.3, 0.7, (24, 4)).astype(np.float32)
     stats, radius = (
-        SampleStats(points, queries, Codings(lambda: points)),
+        CodedStats(points, queries, Codings(lambda: points)),
         (10 / len(points) / (np.pi**2 / 2)) ** 0.25,
     )
     assert stats.dimension == pytest.approx(4, rel=0.2)
@@ -135,3 +136,9 @@ def test_the_data_is_not_sampled_where_it_could_not_change_the_choice():
 def test_the_guess_for_a_file_that_has_not_been_read(name, expected):
     job = jobs.JOBS[name]
     assert choose(imagined("avx2"), Shape(job.d, job.k), job.n, job.q).kernel.name == expected
+
+
+@pytest.mark.parametrize("shift", [2, -50])
+def test_queries_outside_the_points_still_get_the_tree(shift):
+    rows = jobs.uniform(np.random.default_rng(0), 320_000, 3)
+    assert planner_for("avx2", rows[20_000:])(rows[:20_000] + shift, Shape(3, 5)) == "tree"

@@ -128,10 +128,10 @@ def test_the_planner_knows_which_layouts_were_forced_out(crowded, following):
     search.keys(queries, SHAPE.k)
     assert believed == {"filter32", "tree"}
     search.keys(queries, SHAPE.k)
-    assert believed == {"tree", "filter16"}
+    assert believed == {"tree", "filter16", "sweep16"}  # the last two share their codes
 
 
 def test_a_named_kernel_with_a_large_layout_gets_smaller_blocks(device):
-    points = np.zeros((10_000, 3), np.float32)
+    points = np.zeros((15_000, 1), np.float32)
     for kernel, stay in [("tree", True), ("project", False)]:
         assert placement_for(device, points, kernel, 1 << 20).stays == stay

@@ -51,7 +51,7 @@ def attempt(run: Run[Cells], queries: Floats, *, guess: bool) -> Attempt:
     values["fillers"] = run.fillers(q)
     for first, last in run.paced(q, BLOCKS_PER_CORE * per_block * run.cores):
         run.launch(
-            "search", **values, points=run.resident.buffer, queries=source, query_codes=asked.codes,
+            "search", **values, points=run.points, queries=source, query_codes=asked.codes,
             summaries=asked.summaries, first=first, last=last, work_items=items,
             guess=int(guess), per_block=per_block, blocks_taken=device.zeros(4),
             budget=variant.most_survivors(run.n),
@@ -75,7 +75,7 @@ def _build(run: Run[Cells], cells: int) -> Arguments:
         codes.coding_arguments(run, run.resident.codings.get(run.variant.dot)) | {"cells": cells},
     )
     built |= _centres(run, built, cells)
-    points = _coded(run, built, run.resident.buffer, run.n)
+    points = _coded(run, built, run.points, run.n)
     places = _places(run, built, points)
     built["rows"] = device.upload((places & ROW_BITS).astype(np.int32))
     built["point_codes"] = run.empty("point_codes")

@@ -31,7 +31,7 @@ def encode_points(run: Run[Coded]) -> Arguments:
     # In strides of the golden section, every prefix is an even sample.
     built["rows"] = device.upload((np.arange(n) * golden_stride(n) % n).astype(np.int32))
     codes, summaries = device.zeros(run.size("point_codes")), run.empty("point_summaries")
-    buffers: Arguments = {"vectors": run.resident.buffer, "codes": codes, "summaries": summaries}
+    buffers: Arguments = {"vectors": run.points, "codes": codes, "summaries": summaries}
     encode(run, n, built | buffers, run.variant.point_panel)
     return built | {"point_codes": codes, "error": largest_error(run, summaries)}
 
@@ -63,7 +63,7 @@ def encode(
     """`are_queries` says how the vectors are coded, whatever they are."""
     products = run.d * max(run.variant.components, 16)
     step = max(1, PRODUCTS_PER_LAUNCH * run.cores // products)
-    are_floats = values["vectors"] is not run.resident.buffer
+    are_floats = values["vectors"] is not run.points
     flags = {"are_queries": int(are_queries), "are_floats": int(are_floats)}
     for first in range(0, count, step):
         span = {"first": first, "last": min(first + step, count)}

@@ -19,7 +19,7 @@ def search(run: Run[Direct], queries: Floats) -> Keys:
     for first, last in run.paced(len(queries), run.variant.group * GROUPS_PER_CORE * run.cores):
         for begin in range(0, run.n, span):
             ranges = {"begin": begin, "end": min(begin + span, run.n), "first": first, "last": last}
-            run.launch("search", points=run.resident.buffer, **ranges, **buffers)
+            run.launch("search", points=run.points, **ranges, **buffers)
             device.wait()
     device.download(keys, buffers["keys"])
     return keys
@@ -28,9 +28,7 @@ def search(run: Run[Direct], queries: Floats) -> Keys:
 def bind(run: Run[Direct], most: int) -> BoundSearch | None:
     if run.n > _span(run):
         return None
-    return run.bind(
-        most, 1, points=run.resident.buffer, begin=0, end=run.n, fillers=run.fillers(most)
-    )
+    return run.bind(most, 1, points=run.points, begin=0, end=run.n, fillers=run.fillers(most))
 
 
 def _span(run: Run[Direct]) -> int:

@@ -49,7 +49,7 @@ def scan(run: Run[Filter], values: Arguments, q: int, guess: bool) -> Attempt:
     values["fillers"] = run.fillers(q)
     for first, last in run.paced(q, per_item * run.cores):
         run.launch(
-            "search", **values, **results, points=run.resident.buffer, first=first, last=last,
+            "search", **values, **results, points=run.points, first=first, last=last,
             work_items=items, per_block=per_item, blocks_taken=device.zeros(4), scratch=scratch,
             guess=int(guess), budget=variant.most_survivors(run.n),
         )  # fmt: skip

@@ -24,6 +24,4 @@ def _most_queries(run: Run[GroupSweep]) -> int:
 def _bound(run: Run[GroupSweep], most: int) -> BoundSearch:
     shares = run.variant.shares(run.n, most, run.cores)
     span = ceil_div(run.n, shares)
-    return merging(
-        run.bind(most, shares, points=run.resident.buffer, shares=shares, span=span), run.k
-    )
+    return merging(run.bind(most, shares, points=run.points, shares=shares, span=span), run.k)

@@ -43,7 +43,7 @@ def search(run: Run[Marking], queries: Floats) -> Keys:
     own = run.resident.points
     points = _aligned(run, own) if isinstance(own, np.ndarray) else own
     shared: Arguments = {
-        "points": run.resident.buffer if points is own else device.upload(points[:]),
+        "points": run.points if points is own else device.upload(points[:]),
         "stride": golden_stride(n),
         "marks": run.kept("marks", pairs=min(bits, needed)),
         "admitted": None if run.allowed is None else run.empty("admitted"),

@@ -18,7 +18,7 @@ def arrange_points(run: Run[Panelled]) -> Arguments:
         centre["centre"] = run.device.upload(np.sort(sample, axis=0)[len(sample) // 2].copy())
     panels, width = run.empty("point_panels"), variant.point_panel
     run.launch(
-        "arrange", **centre, rows=run.resident.buffer, are_floats=0, count=run.n,
+        "arrange", **centre, rows=run.points, are_floats=0, count=run.n,
         places=round_up(run.n, width), width=width, panels=panels,
         stride=golden_stride(run.n) if variant.scattered else 1,
     )  # fmt: skip

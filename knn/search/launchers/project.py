@@ -50,7 +50,7 @@ def _encoded(
     leads = run.device.zeros(round_up(count, group) * (lead + 4))
     summaries = run.empty("lead_summaries", q=count)
     own = {name: values[f"lead_{name}"] for name in CODING}
-    own["vectors"] = values["queries"] if are_queries else run.resident.buffer
+    own["vectors"] = values["queries"] if are_queries else run.points
     own["rows"] = values["order" if are_queries else "rows"]
     own |= {"codes": leads, "summaries": summaries}
     codes.encode(run, count, values | own, group, are_queries=are_queries, function="encode_lead")

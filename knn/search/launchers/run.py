@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
@@ -50,6 +51,12 @@ class Run(Generic[F]):
         self._usual: Arguments = {"n": self.n, "d": self.d, "k": self.k, "allowed": flags}
         if not variant.shape.storage.is_plain:
             self._usual["terms"] = resident.terms
+
+    @cached_property
+    def points(self) -> Buffer:
+        """As the variant reads them."""
+        is_fitted = self.variant.shape.storage == self.resident.storage
+        return self.resident.buffer if is_fitted else self.resident.floats()
 
     def launch(self, function: str, /, **values: Argument) -> Event:
         """Queues one of the recipe's launches. It adds n, d, k, `allowed` and `terms`."""

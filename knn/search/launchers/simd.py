@@ -24,7 +24,7 @@ def search(run: Run[Simd], queries: Floats) -> Keys:
     fillers = run.fillers(q)
     for first, last in run.paced(q, per_item * run.cores):
         run.launch(
-            "search", points=run.resident.buffer, shares=shares, span=ceil_div(run.n, shares),
+            "search", points=run.points, shares=shares, span=ceil_div(run.n, shares),
             queries=panels, q=q, first=first, last=last, fillers=fillers, keys=result,
         )  # fmt: skip
     device.download(keys, result)
@@ -37,9 +37,7 @@ def bind(run: Run[Simd], most: int) -> BoundSearch | None:
     if not run.variant.sorts or run.n > MOST_BOUND_POINTS:
         return None
     panel = run.variant.query_panel
-    launch = run.bind(
-        round_up(most, panel), 1, points=run.resident.buffer, shares=1, span=run.n, q=0
-    )
+    launch = run.bind(round_up(most, panel), 1, points=run.points, shares=1, span=run.n, q=0)
 
     def some(queries: Floats, upper_bounds: Keys | None, allowed: Flags | None) -> Keys:
         launch.update(q=len(queries))

@@ -17,7 +17,7 @@ def bind(run: Run[Sweep], most: int) -> BoundSearch:
     shares = variant.shares(run.n, most, run.cores)
     scratch = {name: run.empty(name, lists=most * shares) for name in variant.recipe.scratch}
     launch = run.bind(
-        most, shares, **built, **scratch, points=run.resident.buffer, shares=shares,
+        most, shares, **built, **scratch, points=run.points, shares=shares,
         span=round_up(ceil_div(run.n, shares), variant.tile),
     )  # fmt: skip
     return merging(launch, run.k)

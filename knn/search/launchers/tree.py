@@ -46,7 +46,7 @@ def _build(run: Run[Tree]) -> Arguments:
 
 def assembled(run: Run[T], split: Callable[[Run[T], Arguments], Buffer]) -> Arguments:
     """The leaves, the boxes and the cuts. `split` gives the rows in the order of the leaves."""
-    leaf, fan, points = run.variant.leaf, run.variant.fan, run.resident.floats()
+    leaf, fan, points = run.variant.leaf, run.variant.fan, run.points
     tree: Arguments = {name: run.empty(name) for name in ("leaves", "boxes", "cuts")}
     places = [round_up(size, fan) for size in run.variant.level_sizes(run.n)]
     values: Arguments = {**tree, "points": points, "leaf": leaf, "fan": fan}
