@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 from codegen.cost import Estimate, Workload
 from codegen.program import Program, Shaped
 from codegen.recipe import Layout, Recipe
-from codegen.shape import EUCLIDEAN, Shape, Storage
+from codegen.shape import EUCLIDEAN, Shape, Storage, counts_bits
 from codegen.target import Target
 
 if TYPE_CHECKING:
@@ -81,8 +81,11 @@ class Kernel(NamedTuple):
     euclidean_only: bool = False
     brute_force: bool = False  # whether it is never a bad choice where it suits
     has_general_tier: bool = False  # whether its templates can take d and k as arguments
+    serves_bits: bool = False
 
     def serves(self, power: float) -> bool:
+        if counts_bits(power):
+            return self.serves_bits
         return power == EUCLIDEAN or not self.euclidean_only
 
     def default(self, shape: Shape, target: Target) -> Family:

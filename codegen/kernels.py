@@ -42,7 +42,8 @@ def contenders(shape: Shape, target: Target) -> list[Kernel]:
 
 def brute_force(shape: Shape, target: Target) -> Kernel:
     """The fastest kernel that looks at every point."""
-    return next(kernel for kernel in contenders(shape, target) if kernel.brute_force)
+    found = contenders(shape, target)
+    return next((kernel for kernel in found if kernel.brute_force), found[-1])
 
 
 def radius_kernels() -> list[Kernel]:
@@ -54,6 +55,12 @@ def radius_kernels() -> list[Kernel]:
 def for_radius(kernel: Kernel) -> Kernel:
     """The kernel's own form for a radius. One that has none looks for longer and longer lists."""
     return next((own for own in radius_kernels() if own.name == kernel.name), kernel)
+
+
+def for_groups(target: Target) -> Kernel:
+    """The brute force in which each query has its own range of the points."""
+    kernel: Kernel = import_module("codegen.families.ranged").KERNELS[target.kind]
+    return kernel
 
 
 def radius_contenders(shape: Shape, target: Target) -> list[Kernel]:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 EUCLIDEAN = 2.0
+# In place of a power. Their coordinates are words of 32 bits, which travel as floats.
+HAMMING, JACCARD = 0.0, -1.0
 ELEMENTS = "float32", "float16", "bfloat16", "int8", "uint8"
 LEAD_STEP, MOST_LEAD = 16, 256  # features of a lead: a multiple of the one, up to the other
 SCALED, LIFTED = 2, 4  # terms of a point
@@ -61,6 +63,10 @@ class AnyShape(NamedTuple):
     @property
     def in_words(self) -> str:
         return "any d and k"
+
+
+def counts_bits(power: float) -> bool:
+    return power in (HAMMING, JACCARD)
 
 
 def longest_lead(d: int) -> int:

@@ -1,4 +1,4 @@
-"""The faults that a user can meet. Each message is one line."""
+"""The faults that a user can meet. A message has a line for each."""
 
 
 class KnnError(Exception):

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from knn.arrays import SINGLE, Floats, Longs, RowSource, held_bytes, is_small_and_sound
+from knn.arrays import SINGLE, Doubles, Floats, Longs, RowSource, Values, chosen, held_bytes
 from knn.errors import InputError
 from knn.formats.stored import Stored
+from knn.intake import Intake, checked_groups, restricted
 from knn.limits import MAX_POINTS
 from knn.metrics import metric_named
 from knn.plan.batch import OnProgress, no_progress
@@ -29,14 +30,14 @@ from knn.system.memory import require_memory
 class Index:
     """Exact nearest-neighbour search among `points`, an array with one row per point.
 
-    `metric` is euclidean, manhattan, chebyshev, cosine, haversine, inner_product, or minkowski
-    with the power `p`. `device` and `kernel` take what `knn-gen devices` and `knn-gen kernels`
-    list. They change the speed, never the answer. So does `memory`, in bytes or as "512M", which
-    caps what a search holds at a time. The points are copied, unless they are a file that is mapped
-    read-only.
+    `metric` is euclidean, manhattan, chebyshev, cosine, haversine, inner_product, hamming, jaccard,
+    or minkowski with the power `p`. With `groups`, a whole number for each point, a query meets
+    only its own group's. With `box`, distances wrap round at that length. `device`, `kernel` and
+    `memory` change the speed, never the answer. The points are copied, unless they are a file that
+    is mapped read-only.
     """
 
-    # What checks arrays and files is imported where it is used. A job file needs none of it.
+    __iter__ = None  # its rows need not be 0, 1, 2...
 
     def __init__(
         self,
@@ -44,11 +45,13 @@ class Index:
         *,
         metric: str = "euclidean",
         p: float | None = None,
+        groups: ArrayLike | None = None,
+        box: ArrayLike | None = None,
         device: str | int | None = None,
         kernel: str | None = None,
         memory: int | str | None = None,
     ) -> None:
-        stored = Stored.of(points, metric_named(metric, p))
+        stored = Stored.of(points, metric_named(metric, p), groups, box)
         self._open(stored, device, kernel, stored.usual_cap if memory is None else memory)
 
     def __len__(self) -> int:
@@ -56,9 +59,21 @@ class Index:
 
     def __repr__(self) -> str:
         snapshot = self._search.snapshot
-        d, metric = snapshot.values.shape[1], snapshot.metric
+        bits, metric = self._intake.form.bits, snapshot.metric
+        d = bits.length if bits else snapshot.values.shape[1]
         power = "" if metric.p is None else f" with p = {metric.p:g}"
         return f"<knn.Index of {len(self):,} × {d:,} points, {metric.name}{power}>"
+
+    def __getitem__(self, rows: Any) -> Values:
+        """The points of some rows, as they were given."""
+        from knn.formats.arrays import as_given
+        from knn.formats.rows import as_rows
+
+        snapshot, bits = self._search.snapshot, self._intake.form.bits
+        numbers = as_rows(rows, snapshot.numbering.issued, snapshot.numbering.alive)
+        points = as_given(chosen(snapshot.given, snapshot.numbering.slots_of_live(numbers.ravel())))
+        points = bits.as_given(points) if bits else points
+        return points.reshape(*numbers.shape, points.shape[1])
 
     @property
     def nbytes(self) -> int:
@@ -73,19 +88,19 @@ class Index:
         *,
         where: ArrayLike | None = None,
         max_distance: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> tuple[Floats, Longs]:
         """The distances and rows of each query's k nearest points, nearest first.
 
         Both have the shape (len(queries), k), or (k,) for one query as a 1-D array. Of equally near
         points, the first row wins. With None for `queries`, each point is a query that leaves out
-        its own row. `where`, a mask or an array of rows, and `max_distance` restrict the
-        neighbours. A place that then stays empty has the row -1.
+        its own row. `where`, a mask or an array of rows, `max_distance` and the queries' `groups`
+        restrict the neighbours. A place that then stays empty has the row -1.
         """
-        search = self._begin(where)
-        asked, is_one = (None, False) if queries is None else self._checked(queries, "queries")
-        metric, numbering = search.snapshot.metric, search.snapshot.numbering
+        search, asked, is_one = self._begin(queries, where, groups)
+        snapshot, numbering = search.snapshot, search.snapshot.numbering
         q = numbering.alive if asked is None else len(asked)
-        is_restricted = where is not None or max_distance is not None
+        is_restricted = where is not None or max_distance is not None or search.is_grouped
         k = checked_k(
             k, MAX_POINTS if is_restricted else numbering.alive, among_others=asked is None
         )
@@ -94,51 +109,59 @@ class Index:
         distances, rows = np.empty((q, k), SINGLE), np.empty((q, k), np.int64)
         most = min(k, max(numbering.slots - 1, 0) if asked is None else numbering.slots)
         if most < k:
-            distances[:, most:], rows[:, most:] = metric.nowhere, -1
-        for place, found in nearest(search, asked, most, max_distance) if most else ():
+            distances[:, most:], rows[:, most:] = snapshot.metric.nowhere, -1
+        find = _periodic().nearest if snapshot.box else nearest
+        for place, found in find(search, asked, most, max_distance) if most else ():
             distances[place, :most] = found.single_distances
             rows[place, :most] = numbering.rows_at(found.rows)
         specialise_later()
         return (distances[0], rows[0]) if is_one else (distances, rows)
 
     def search_radius(
-        self, queries: ArrayLike | None, radius: ArrayLike, *, where: ArrayLike | None = None
+        self,
+        queries: ArrayLike | None,
+        radius: ArrayLike,
+        *,
+        where: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> tuple[Floats, Longs, Longs]:
         """The distances, rows and offsets of the points within `radius` of each query.
 
         Query i's are at `offsets[i]:offsets[i + 1]`, in the order of `search`. `radius` is
         one number or one for each query, and a point at exactly that distance is within it.
         """
-        from knn.search.radius import RadiusQuery
-
-        search = self._begin(where)
-        asked = None if queries is None else self._checked(queries, "queries")[0]
-        distances, slots, offsets = RadiusQuery.of(search, asked, radius).neighbours()
+        search, asked, _ = self._begin(queries, where, groups)
+        distances, slots, offsets = _within(search, asked, radius).neighbours()
         return distances, np.asarray(search.snapshot.numbering.rows_at(slots), np.int64), offsets
 
     def count_radius(
-        self, queries: ArrayLike | None, radius: ArrayLike, *, where: ArrayLike | None = None
+        self,
+        queries: ArrayLike | None,
+        radius: ArrayLike,
+        *,
+        where: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Longs:
         """How many points `search_radius` would give for each query. It keeps none of them."""
-        from knn.search.radius import RadiusQuery
-
-        search = self._begin(where)
-        asked, is_one = (None, False) if queries is None else self._checked(queries, "queries")
-        counts = RadiusQuery.of(search, asked, radius).counts()
+        search, asked, is_one = self._begin(queries, where, groups)
+        counts: Longs = _within(search, asked, radius).counts()
         return counts[0] if is_one else counts
 
-    def add(self, points: ArrayLike) -> Longs:
+    def add(self, points: ArrayLike, *, groups: ArrayLike | None = None) -> Longs:
         """Adds points, and returns their rows, which follow all that there have ever been."""
         from knn.formats.arrays import in_common_type
 
-        more = self._checked(points, "points")[0][:]
+        more = self._intake.rows(points, "points")[0][:]
         with self._changing:
             snapshot = self._search.snapshot
             if snapshot.numbering.slots + len(more) > MAX_POINTS:
                 raise InputError(f"an index holds at most {MAX_POINTS:,} points")
+            if snapshot.numbering.issued == 0 and groups is not None and snapshot.groups is None:
+                snapshot = _snapshot(self._stored(snapshot)._replace(groups=np.empty(0, np.int64)))
+            own = checked_groups(groups, snapshot, len(more), "points")
             rows = snapshot.numbering.issued + np.arange(len(more))
             if len(more):
-                self._change_to(snapshot.with_more(in_common_type(snapshot.values, more)))
+                self._change_to(snapshot.with_more(in_common_type(snapshot.given, more), own))
         return rows
 
     def remove(self, rows: ArrayLike) -> None:
@@ -155,7 +178,7 @@ class Index:
         """Writes the points, their rows and the metric to a file, whole or not at all."""
         from knn.formats.index_file import write_index
 
-        write_index(os.fspath(path), self._stored())
+        write_index(os.fspath(path), self._stored(self._search.snapshot))
 
     @classmethod
     def load(
@@ -174,12 +197,12 @@ class Index:
         return cls.of(stored, device, kernel, stored.usual_cap if memory is None else memory)
 
     def __getstate__(self) -> dict[str, Any]:
-        from knn.formats.index_file import as_state
+        from knn.formats.state import as_state
 
-        return as_state(self._stored()) | self._choices
+        return as_state(self._stored(self._search.snapshot)) | self._choices
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from knn.formats.index_file import from_state
+        from knn.formats.state import from_state
 
         self._open(from_state(state), state["device"], state["kernel"], state["memory"])
 
@@ -204,8 +227,14 @@ class Index:
         later: int = 0,
     ) -> Iterator[tuple[slice, Neighbours]]:
         """`search`, with slots for rows. `later` more queries are still to come."""
-        asked = None if queries is None else self._admitted(queries, "queries")
-        return nearest(self._begin(), asked, k, max_distance, on_progress, later)
+        asked = None if queries is None else self._intake.admitted(queries, "queries")
+        return nearest(self._begin()[0], asked, k, max_distance, on_progress, later)
+
+    def measure(self, queries: Any, lines: Longs, slots: Longs) -> Doubles:
+        """The distance in float64 from each of the slots to the query on its line."""
+        snapshot = self._search.snapshot
+        asked = snapshot.values if queries is None else self._intake.rows(queries, "queries")[0]
+        return snapshot.distances(asked, lines, slots)
 
     def radius_batches(
         self, queries: RowSource | None, radius: float
@@ -213,64 +242,61 @@ class Index:
         """The number of each batch's first query, and `search_radius` with slots for rows."""
         from knn.search.radius import in_batches
 
-        asked = None if queries is None else self._admitted(queries, "queries")
-        return in_batches(self._begin(), asked, radius)
+        asked = None if queries is None else self._intake.admitted(queries, "queries")
+        return in_batches(self._begin()[0], asked, radius)
 
     def _open(
         self, stored: Stored, device: object, kernel: str | None, memory: int | str | None
     ) -> None:
-        points, metric, self._columns, held, self._scale, self._table = stored
-        name = None if device is None else str(device)
+        name, metric = None if device is None else str(device), stored.metric
         self._choices = {"device": name, "kernel": kernel, "memory": memory}
         devices = device if isinstance(device, Selection) else Selection(name)
-        d = metric.columns(points.shape[1])
+        d = metric.columns(stored.points.shape[1])
         self.executor = Executor(d, metric.power, devices, kernel=kernel, memory=memory)
-        self._search = PreparedSearch(self.executor, Snapshot.of(points, metric, held))
+        self._intake, self._search = (
+            Intake(stored),
+            PreparedSearch(self.executor, _snapshot(stored)),
+        )
         self._changing = new_lock()  # searches take none, since a change only replaces `_search`
 
     def _change_to(self, snapshot: Snapshot) -> None:
         if snapshot.is_due_for_rebuild:
-            from knn.formats.arrays import as_array, as_points
-
             with suppress(MemoryError):  # it is right as it is
-                points = as_points(as_array(snapshot.live_values()), is_ours=True)
-                snapshot = Snapshot.of(points, snapshot.metric, snapshot.numbering.held())
+                snapshot = _snapshot(self._stored(snapshot).compacted())
         self._search = PreparedSearch(self.executor, snapshot)
 
-    def _stored(self) -> Stored:
-        """The index as it is now, without the removed points."""
-        snapshot = self._search.snapshot
-        points, held = snapshot.live_values(), snapshot.numbering.held()
-        return Stored(points, snapshot.metric, self._columns, held, self._scale, self._table)
+    def _stored(self, snapshot: Snapshot) -> Stored:
+        """The index as a snapshot has it, without the removed points."""
+        points, held = snapshot.live(snapshot.given), snapshot.numbering.held()
+        return self._intake.form._replace(points=points, held=held, groups=snapshot.live_groups())
 
-    def _begin(self, where: ArrayLike | None = None) -> PreparedSearch:
-        """What a call searches from its start to its end, whatever changes meanwhile."""
+    def _begin(
+        self, queries: Any = None, where: Any = None, groups: Any = None
+    ) -> tuple[PreparedSearch, RowSource | None, bool]:
+        """What a call searches from its start to its end, whatever changes meanwhile.
+
+        With it come the checked queries, and whether they were a single one in one dimension.
+        """
         self.executor.begin_call()
         search = self._search
-        if where is None:
-            return search
-        from knn.formats.rows import as_where
+        asked, is_one = (None, False) if queries is None else self._intake.rows(queries, "queries")
+        if where is not None or groups is not None or search.snapshot.groups is not None:
+            search = restricted(search, asked, where, groups)
+        return search, asked, is_one
 
-        numbering = search.snapshot.numbering
-        return search.among(numbering.subset(as_where(where, numbering.issued, numbering.alive)))
 
-    def _checked(self, values: ArrayLike, what: str) -> tuple[RowSource, bool]:
-        """A user's rows, and whether they were a single one in one dimension."""
-        rows: Any = values
-        if is_small_and_sound(rows) and 1 <= rows.ndim <= 2:
-            is_one = rows.ndim == 1
-            rows = rows[None] if is_one else rows
-        else:
-            from knn.formats.arrays import as_queries
+def _snapshot(stored: Stored) -> Snapshot:
+    return Snapshot.of(stored.points, stored.metric, stored.held, stored.groups, stored.box)
 
-            rows, is_one = as_queries(values, self._columns, what)
-        if rows.shape[1] != (d := self._search.snapshot.values.shape[1]):
-            theirs = "the points have" if what == "queries" else "the index has"
-            raise InputError(f"{what} have {rows.shape[1]} columns, but {theirs} {d}")
-        return self._admitted(rows, what), is_one
 
-    def _admitted(self, rows: RowSource, what: str) -> RowSource:
-        """On the points' scale, and with a meaning under the metric."""
-        rows = self._scale.apply_lazily(rows) if self._scale else rows
-        self._search.snapshot.metric.check(rows, what)
-        return rows
+def _periodic() -> Any:
+    from knn.search import periodic
+
+    return periodic
+
+
+def _within(search: PreparedSearch, queries: RowSource | None, radius: ArrayLike) -> Any:
+    from knn.search.radius import RadiusQuery
+
+    kind = _periodic().PeriodicRadiusQuery if search.snapshot.box else RadiusQuery
+    return kind.of(search, queries, radius)

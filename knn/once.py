@@ -1,11 +1,18 @@
 """A search that keeps nothing, and so needs no copy of the points."""
 
+from typing import Any
+
+import numpy as np
 from numpy.typing import ArrayLike
 
 from knn.arrays import Floats, Longs
+from knn.errors import InputError
+from knn.formats.arrays import refuse_masked
+from knn.formats.containers import unwrapped
 from knn.formats.stored import Stored
 from knn.index import Index
 from knn.metrics import metric_named
+from knn.search.neighbours import checked_k
 
 
 def nearest(
@@ -15,6 +22,8 @@ def nearest(
     *,
     metric: str = "euclidean",
     p: float | None = None,
+    box: ArrayLike | None = None,
+    groups: Any = None,
     where: ArrayLike | None = None,
     max_distance: ArrayLike | None = None,
     device: str | int | None = None,
@@ -23,8 +32,77 @@ def nearest(
 ) -> tuple[Floats, Longs]:
     """What `Index(points).search(queries, k)` gives, with the options of both.
 
-    The points are read where they lie, so they must not change during the call.
+    The points are read where they lie, so they must not change during the call. `groups` is a pair:
+    the points' and the queries'. Arrays (B, n, d) and (B, q, d) are B clouds, each searched by its
+    own queries. The results are then (B, q, k), and rows count within a cloud.
     """
-    stored = Stored.of(points, metric_named(metric, p), is_borrowed=True)
-    index = Index.of(stored, device, kernel, stored.usual_cap if memory is None else memory)
-    return index.search(queries, k, where=where, max_distance=max_distance)
+
+    def search(
+        points: Any, queries: Any, groups: Any, where: Any, max_distance: Any
+    ) -> tuple[Floats, Longs]:
+        own, theirs = _pair(groups, has_queries=queries is not None)
+        stored = Stored.of(points, metric_named(metric, p), own, box, is_borrowed=True)
+        index = Index.of(stored, device, kernel, stored.usual_cap if memory is None else memory)
+        return index.search(queries, k, where=where, max_distance=max_distance, groups=theirs)
+
+    if (clouds := _clouds(points, "points")) is None:
+        return search(points, queries, groups, where, max_distance)
+
+    count, n, d = clouds.shape
+    asked = clouds if queries is None else _clouds(queries, "queries")
+    if asked is None or len(asked) != count:
+        raise InputError(f"for {count:,} clouds, queries must have the shape ({count}, q, {d})")
+    if groups is not None:
+        raise InputError("each cloud is a group already: give no groups")
+    if where is None and max_distance is None:
+        checked_k(k, n, among_others=queries is None)
+    q, numbers = asked.shape[1], np.arange(count)
+    if where is not None and np.asarray(where).dtype != bool:
+        raise InputError(f"for clouds, where must be a mask of the shape ({count}, {n})")
+    distances, rows = search(
+        clouds.reshape(count * n, d),
+        None if queries is None else asked.reshape(count * q, asked.shape[2]),
+        (numbers.repeat(n), None if queries is None else numbers.repeat(q)),
+        _for_each(where, (count, n), "where"),
+        _for_each(max_distance, (count, q), "max_distance"),
+    )
+    shape = count, q, rows.shape[1]
+    distances, rows = distances.reshape(shape), rows.reshape(shape)
+    np.subtract(rows, n * numbers[:, None, None], out=rows, where=rows >= 0)
+    return distances, rows
+
+
+def _pair(groups: Any, *, has_queries: bool) -> tuple[Any, Any]:
+    if isinstance(groups, tuple) and len(groups) == 2:
+        return groups
+    if groups is not None and has_queries:
+        raise InputError("groups must be a pair: (the points' groups, the queries' groups)")
+    return groups, None
+
+
+def _clouds(values: Any, what: str) -> Any:
+    """An array of three dimensions, if that is what they are."""
+    refuse_masked(values, what)
+    if not isinstance(values, list | tuple):
+        return (
+            np.asarray(unwrapped(values, what)) if len(getattr(values, "shape", ())) == 3 else None
+        )
+    if not (values and _depth(values[0]) == 2):
+        return None
+    try:
+        return np.asarray(unwrapped(values, what))
+    except ValueError as error:
+        raise InputError(f"{what}: clouds of different sizes need groups") from error
+
+
+def _depth(values: Any) -> int:
+    if isinstance(values, list | tuple):
+        return 1 + (_depth(values[0]) if values else 0)
+    return len(getattr(values, "shape", ()))
+
+
+def _for_each(values: Any, shape: tuple[int, int], name: str) -> Any:
+    """One for each row of each cloud, in one dimension. A single one stays as it is."""
+    if np.ndim(values) and np.shape(values) != shape:
+        raise InputError(f"for clouds, {name} must have the shape {shape}")
+    return np.ravel(values) if np.ndim(values) else values

@@ -36,7 +36,7 @@ class PackedRows(SelectableRows):
     """A RowSource of float32, for rows of an `element` type.
 
     With `terms`, it has a point for each row of those, as codegen.shape.Storage describes. The
-    first term has the bits of the row's number, and those ascend.
+    first term has the bits of the row's number.
     """
 
     def __init__(self, raw: RowSource, element: str, terms: Floats | None = None) -> None:

@@ -13,7 +13,7 @@ from tests.support.programs import ROOT
 # Each may import only itself and those after it.
 LAYERS = [
     "knn.cli", "knn.sklearn", "knn.text", "knn.tasks", "knn.__init__", "knn.once", "knn.index",
-    "knn.search",
+    "knn.intake", "knn.search",
     "knn.parallel", "knn.plan", "knn.points", "knn.formats", "knn.runtime", "knn.standardise",
     "knn.metrics", "knn.packed", "knn.arrays", "knn.system", "knn.limits", "knn.errors", "codegen",
 ]  # fmt: skip

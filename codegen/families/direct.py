@@ -72,6 +72,15 @@ def estimates(work: Workload) -> Iterator[Estimate]:
     yield Estimate(0, seconds, "the job is too small to gain from anything cleverer")
 
 
-NAIVE = Kernel("naive", "gpu", "the baseline: a work-item per query, any d and k", naive, estimates)
-UNROLLED = Kernel("unrolled", "gpu", "d and k fixed, neighbours in registers", unrolled)
+NAIVE = Kernel(
+    "naive",
+    "gpu",
+    "the baseline: a work-item per query, any d and k",
+    naive,
+    estimates,
+    serves_bits=True,
+)
+UNROLLED = Kernel(
+    "unrolled", "gpu", "d and k fixed, neighbours in registers", unrolled, serves_bits=True
+)
 KERNELS = [NAIVE, UNROLLED]

@@ -6,9 +6,11 @@ from functools import cached_property
 
 from codegen.cost import Estimate, Workload
 from codegen.family import Family, Kernel
-from codegen.recipe import Amount, Launch, Recipe
-from codegen.shape import Shape, round_up
-from codegen.target import Target
+from codegen.recipe import Amount, Launch, Layout, Recipe
+from codegen.shape import JACCARD, Shape, ceil_div, clamp, counts_bits, round_up
+from codegen.target import KIB, Target
+
+SHARE_BYTES = 512 * KIB  # of bits, for which it pays to wake another core
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,41 @@ class Simd(Family):
         return Recipe("simd", [Launch(self, "search", arguments, 1, groups)])
 
 
+class Popcount(Simd):
+    """Brute force on bits. A vector holds one byte of many points, and `rows` counts queries."""
+
+    template = "cpu/popcount"
+    reads_any_storage = False
+    queries_per_item = 32
+
+    @property
+    def tile(self) -> int:
+        """Its points."""
+        return 4 * self.width * self.vectors
+
+    def shares(self, n: int, q: int, cores: int) -> int:
+        """Into which the points are cut."""
+        idle = cores // ceil_div(q, self.queries_per_item)
+        return clamp(4 * self.shape.d * n * min(q, 8) // SHARE_BYTES, 1, idle)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        tiles = Amount("n", per=self.tile)
+        search = self.arguments("tiles n span queries last allowed fillers keys")
+        groups = [Amount("last", per=self.queries_per_item), Amount("shares")]
+        launches = [
+            Launch(self, "arrange", self.arguments("points n tiles"), 1, [tiles]),
+            Launch(self, "search", search, 1, groups),
+        ]
+        row = 4 * self.shape.d + 2 * (self.shape.power == JACCARD)  # with the count of its ones
+        layout = Layout(("bytes",), {"tiles": tiles._replace(each=self.tile * row)})
+        return Recipe("popcount", launches, layout)
+
+
 def candidates(shape: Shape, target: Target) -> Iterator[Simd]:
+    if counts_bits(shape.power):
+        yield Popcount(shape, target.vector_width, vectors=2, rows=4)
+        return
     # A tile's sums, its queries, a broadcast and the differences in flight share the registers.
     tiles = [(2, 8), (2, 12), (1, 16)] if target.registers >= 32 else [(2, 4), (2, 5), (1, 8)]
     for vectors, rows in tiles:
@@ -51,6 +87,8 @@ def scan_nanoseconds(work: Workload) -> float:
 
 def estimates(work: Workload) -> Iterator[Estimate]:
     n, q, scan = work.n, work.q, scan_nanoseconds(work)
+    if counts_bits(work.shape.power):
+        scan = q * n * (work.shape.d + 1) * 0.4 / work.target.vector_width
     surprises = min(work.insertions / 2, n / 256)  # tiles that take the rare path
     select = work.insertions * (6 + min(work.shape.k, 512) / 6) + 120 * surprises
     yield Estimate(0, work.on_cores(scan + q * select), "nothing that prunes would pay")
@@ -58,6 +96,6 @@ def estimates(work: Workload) -> Iterator[Estimate]:
 
 SIMD = Kernel(
     "simd", "cpu", "brute force in vector registers", candidates, estimates,
-    brute_force=True, has_general_tier=True,
+    brute_force=True, has_general_tier=True, serves_bits=True,
 )  # fmt: skip
 KERNELS = [SIMD]

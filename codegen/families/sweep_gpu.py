@@ -19,6 +19,7 @@ INSTRUCTIONS_PER_FLOAT = 24  # that a card could start while it reads one from i
 class GroupSweep(Family):
     template = "gpu/sweep_gpu"
     reads_any_storage = True
+    is_ranged = False  # whether each query has its own range of the points
 
     group: int  # work-items in a work-group
     width: int  # floats in a load
@@ -56,6 +57,6 @@ def estimates(work: Workload) -> Iterator[Estimate]:
 KERNELS = [
     Kernel(
         "sweep-gpu", "gpu", "for a few queries: a work-item per point", candidates, estimates,
-        has_general_tier=True,
+        has_general_tier=True, serves_bits=True,
     )
 ]  # fmt: skip

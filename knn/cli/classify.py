@@ -29,6 +29,9 @@ from knn.tasks.classify import Outputs, classify
 @click.option(
     "--neighbours", "--neighbors", metavar="FILE", help="Write rows and distances as CSV."
 )
+@click.option(
+    "--probabilities", metavar="FILE", help="Write each class's share of each vote as CSV."
+)
 @options.verbose
 @options.version
 def command(source: str, destination: str, mpi: bool, split: str | None, **given: Any) -> None:
@@ -42,17 +45,23 @@ def command(source: str, destination: str, mpi: bool, split: str | None, **given
     OUT gets one label per line. Either may be `-`, for standard input or output.
 
     \b
-    For CSV, TSV, Parquet and .npy tables:
+    For CSV, TSV, .xlsx, Parquet and .npy tables:
         knn new.csv OUT --train train.csv --label COLUMN --k 5
     """
-    train, outputs = given["train"], (destination, given["neighbours"], given["stats"] or None)
+    train, chances = given["train"], given["probabilities"]
+    outputs = destination, given["neighbours"], given["stats"] or None, chances
+    tables.refuse_unwritten(given["neighbours"], chances)
+    if chances is not None and (mpi or given["regress"]):
+        raise click.UsageError(
+            f"--probabilities does not go with {'--mpi' if mpi else '--regress'}."
+        )
     inputs = tables.distinct_files([source, train, given["labels"]], [*outputs])
     if split and not mpi:
         raise click.UsageError("--split needs --mpi.")
     columns, method = tables.labelled_options(given), tables.method(given | {"split": split})
     if (columns is None) != (train is None):
         raise click.UsageError(f"A table needs {TABLE_OPTIONS}.")
-    with_ids = given["neighbours"] is not None
+    with_ids = given["neighbours"] is not None or chances is not None
     read = partial(tables.read, train if columns else source, given, source, method, with_ids)
     run = partial(classify, read, method, given["k"], Outputs(*outputs, inputs))
     if mpi:

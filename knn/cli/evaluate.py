@@ -29,7 +29,7 @@ PICTURES = ("png", "svg", "pdf")
 def command(source: str, max_k: int, plot: str | None, **given: Any) -> None:
     """Find the best k: predict each training point from all the others, for every k.
 
-    FILE is a job file as `knn` takes it or, with --label, a CSV, TSV, Parquet or .npy table.
+    FILE is a job file as `knn` takes it or, with --label, a CSV, TSV, .xlsx, Parquet or .npy table.
     """
     columns, method = tables.labelled_options(given), tables.method(given)
     kind = None if plot is None else _picture_kind(plot)

@@ -9,6 +9,7 @@ from knn.cli import options, tables
 from knn.formats.columns import folded
 from knn.formats.index_file import is_index, read_index
 from knn.formats.stored import Stored
+from knn.formats.vectors import OF_ROWS, ending_of
 from knn.tasks.loading import Method
 
 
@@ -36,10 +37,12 @@ from knn.tasks.loading import Method
 def command(points: str, out: str | None, **given: Any) -> None:
     """List the nearest other rows of each row in POINTS, or the nearest to each of --queries.
 
-    POINTS is a CSV, TSV, Parquet, .npy or .xyz table, or a saved index.
+    POINTS is a CSV, TSV, .xlsx, Parquet, .npy or .xyz table, a saved index, or vectors in .fvecs,
+    .bvecs, .fbin, .u8bin, .i8bin or FILE.hdf5:NAME.
 
     OUT gets query,rank,row,distance, with rows counted from 0 and ranks from 1. It is Parquet if
-    its name ends in .parquet, and otherwise CSV. `-` is standard input or output.
+    its name ends in .parquet, and otherwise CSV. A name in .ivecs, .ibin or .npy gets just the
+    q × k rows. `-` is standard input or output.
     """
     searching = (given[name] for name in ("queries", "k", "radius", "stats"))
     if out is None and (given["save"] is None or any(each is not None for each in searching)):
@@ -48,6 +51,9 @@ def command(points: str, out: str | None, **given: Any) -> None:
     tables.distinct_files([points, given["queries"]], outputs)
     if given["save"] == "-" and outputs.count("-") > 1:
         raise click.UsageError("Each output needs a file of its own.")
+    if out and ending_of(out) in OF_ROWS and given["radius"] is not None and not given["k"]:
+        raise click.UsageError(f"A {ending_of(out)} file has k rows for each query: give --k too.")
+    tables.refuse_unwritten(None if out and ending_of(out) in OF_ROWS else out)
     method = tables.method(given)
 
     from knn.tasks.neighbours import Request, find_neighbours
@@ -63,6 +69,13 @@ def _as_saved(saved: Stored, path: str, method: Method, given: dict[str, Any]) -
     """An index has its own metric and columns. Options may repeat those, but not change them."""
     from knn.tasks.tables.saved import Provenance
 
+    if (
+        saved.bits
+        or saved.box
+        or saved.groups is not None
+        or not (len(saved.points) or saved.held is not None)
+    ):
+        raise click.UsageError("An index that has bits, groups, a box or no points needs Python.")
     asked, own, coding = method.metric, saved.metric, Provenance.of(saved, path).coding
     is_named = given["metric"] is not None or given["p"] is not None
     if is_named and (asked.name, asked.power) != (own.name, own.power):

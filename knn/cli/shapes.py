@@ -11,8 +11,10 @@ from knn.metrics import metric_classes
 from knn.metrics.base import Metric
 from knn.metrics.minkowski import Euclidean
 
+ON_NUMBERS = [name for name, kind in metric_classes().items() if not kind.takes_bits]
+
 metric_option = click.option(
-    "--metric", type=click.Choice(list(metric_classes())), default=Euclidean.name, show_default=True
+    "--metric", type=click.Choice(ON_NUMBERS), default=Euclidean.name, show_default=True
 )
 
 

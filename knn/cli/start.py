@@ -67,7 +67,7 @@ def _run(program: str, module: str) -> int:
     except BrokenPipeError:
         return CLOSED_PIPE
     except KnnError as error:
-        return _fail(f"{program}: {error}", 1)
+        return _fail("\n".join(f"{program}: {line}" for line in str(error).split("\n")), 1)
     except MemoryError:
         cause = f": {memory.too_tight()}" if memory.address_space_limit() else ""
         return _fail(f"{program}: out of memory{cause}", 1)

@@ -8,6 +8,7 @@ import click
 
 from knn.cli import options as shared
 from knn.errors import InputError
+from knn.formats.vectors import HEADED, PREFIXED, ending_of, file_of
 from knn.metrics import metric_named
 from knn.metrics.base import Metric
 from knn.metrics.minkowski import Euclidean, Minkowski
@@ -17,6 +18,7 @@ from knn.tasks.loading import Method
 
 Command = Callable[..., None]
 
+UNWRITTEN = *PREFIXED, *HEADED, ".npy", ".npz", ".hdf5", ".h5", ".xlsx", ".xls"
 STREAMS = ("-", "/dev/stdout", "/dev/stderr", "/dev/null")
 
 
@@ -56,6 +58,7 @@ coordinates = _together(
         help="The decimal mark, where numbers like 1.200 leave it in doubt.",
     ),
     click.option("--no-totals", is_flag=True, help="Keep a last row that sums the others."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook that has several."),
     shared.header,
     shared.encoding,
     click.option(
@@ -88,7 +91,7 @@ labelled = _together(
 
 def table_options(given: dict[str, Any]) -> TableOptions:
     names = "label", "labels", "id", "ignore", "categorical", "missing", "header", "encoding"
-    more = "coordinate", "decimal", "na", "look_alikes", "no_totals", "vote"
+    more = "coordinate", "decimal", "na", "look_alikes", "no_totals", "vote", "sheet"
     return TableOptions._make(map(given.get, (*names, *more)))
 
 
@@ -122,6 +125,8 @@ def method(given: dict[str, Any]) -> Method:
 
 def check_metric(metric: Metric, given: dict[str, Any]) -> None:
     """Refuses the options that have no meaning under it."""
+    if metric.takes_bits:
+        raise click.UsageError(f"The metric {metric.name} is for knn.Index, in Python.")
     clashes = {}
     if metric.takes_places:
         clashes["--standardise"] = given["standardise"]
@@ -160,4 +165,13 @@ def distinct_files(inputs: list[str | None], outputs: list[str | None]) -> list[
     files = [os.path.realpath(path) for path in outputs if path and path not in STREAMS]
     if len(set(files)) < len(files):
         raise click.UsageError("Each output needs a file of its own.")
-    return [path for path in inputs if path is not None]
+    return [file_of(path) for path in inputs if path is not None]
+
+
+def refuse_unwritten(*paths: str | None) -> None:
+    """Refuses a table of results whose name promises a format that it would not have."""
+    for path in filter(None, paths):
+        if (ending := ending_of(path)) in UNWRITTEN:
+            raise click.UsageError(
+                f"{path} cannot be written as {ending}: name it .csv or .parquet."
+            )

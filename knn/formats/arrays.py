@@ -63,6 +63,11 @@ def as_array(points: RowSource) -> Values:
     return raw.view(BFLOAT16) if storage_of(points).element == "bfloat16" else raw
 
 
+def as_given(points: RowSource) -> Values:
+    """All the rows in their own type, or in float32 if NumPy lacks that."""
+    return _as_numbers(as_array(points))
+
+
 def as_queries(values: Any, wanted: Names, what: str = "queries") -> tuple[Values, bool]:
     """Checked rows, and whether they were a single one in one dimension.
 

@@ -21,30 +21,28 @@ from knn.arrays import (
     Values,
     chosen,
     each_piece,
-    mapping_of,
     pieces,
 )
 from knn.errors import InputError, file_error
-from knn.formats import pickles
-from knn.formats.arrays import as_array, as_points
+from knn.formats.arrays import as_array
 from knn.formats.containers import BFLOAT16
 from knn.formats.output import Output, open_output
+from knn.formats.state import details, restored, table_with_scale
 from knn.formats.stored import Stored
 from knn.limits import MAX_DIMENSIONS
-from knn.metrics import metric_named
-from knn.standardise import Scale
 from knn.system.memory import require_memory
 
 MAGIC = b"knnindex"
 VERSION = 3
 HEADER = struct.Struct("<8sQQQd24s")  # magic, version, n, d, p (NaN for none), the metric's name
 DETAILS = struct.Struct("<3sBI")  # the points' type, flags, the bytes of the columns' names
-HAS_REMOVED = 2  # the flag 1 marked unit vectors, which are read like any others
+HAS_REMOVED, HAS_GROUPS = 2, 4  # the flag 1 marked unit vectors, which are read like any others
 ROWS = struct.Struct("<Q")  # so far, removed ones too; a bit for each follows
 CHECKSUM = struct.Struct("<I")
 CHECKED_BYTES = 1 << 22  # of the points, by one checksum; before version 3, one checked all
 TYPES: dict[bytes, np.dtype[Any]] = {
-    code.encode(): np.dtype(code) for code in ("<f4", "<f8", "<i8", "<u8", "<f2", "|i1", "|u1")
+    code.encode(): np.dtype(code)
+    for code in ("<f4", "<f8", "<i8", "<u8", "<f2", "|i1", "|u1", "<u4")
 } | {b"<b2": BFLOAT16.newbyteorder("<")}
 
 
@@ -54,9 +52,12 @@ def write_index(path: str, stored: Stored) -> None:
 
 
 def store(output: Output, stored: Stored) -> None:
-    points, table = _storable(stored.points), _table_with_scale(stored)
+    points, table = _storable(stored.points), table_with_scale(stored)
     p = math.nan if stored.metric.p is None else stored.metric.p
-    described = stored.columns if table is None else {"columns": stored.columns, "table": table}
+    more = {name: value for name, value in details(stored).items() if value is not None}
+    described = (
+        {"columns": stored.columns, "table": table, **more} if table or more else stored.columns
+    )
     dtype, names = (
         as_array(chosen(points, slice(0, 0))).dtype.newbyteorder("<"),
         json.dumps(described).encode(),
@@ -65,11 +66,14 @@ def store(output: Output, stored: Stored) -> None:
         raise InputError("an index has room for 4 GiB of names and ids")
     header = HEADER.pack(MAGIC, VERSION, *points.shape, p, stored.metric.name.encode())
     flags = 0 if stored.held is None else HAS_REMOVED
+    flags |= 0 if stored.groups is None else HAS_GROUPS
     code = next(code for code, known in TYPES.items() if known == dtype)
     header += DETAILS.pack(code, flags, len(names))
     if stored.held is not None:
         header += ROWS.pack(len(stored.held)) + np.packbits(stored.held).tobytes()
     header += names
+    if stored.groups is not None:
+        header += stored.groups.astype("<i8").tobytes()
     output.write(header := header + bytes(-len(header) % ALIGNMENT))
     seed = zlib.crc32(header)
     checksums, room = [seed], CHECKED_BYTES
@@ -109,10 +113,11 @@ def read_index(path: str, *, in_place: bool = False) -> Stored:
             (rows,), at = ROWS.unpack_from(content.data, at), at + ROWS.size
     except struct.error as error:
         raise damaged from error
-    if not (n or rows) or not 1 <= d <= MAX_DIMENSIONS or code not in TYPES:
+    if not (n or rows or version > 2) or not 1 <= d <= MAX_DIMENSIONS or code not in TYPES:
         raise damaged
     names_at = at + ceil_div(rows, 8)
-    start = round_up(names_at + length, ALIGNMENT if version > 2 else 1)
+    groups_at, groups_size = names_at + length, 8 * n if flags & HAS_GROUPS else 0
+    start = round_up(groups_at + groups_size, ALIGNMENT if version > 2 else 1)
     size = TYPES[code].itemsize * n * d
     step = CHECKED_BYTES if version > 2 else max(size, 1)
     if len(content) != start + size + CHECKSUM.size * max(ceil_div(size, step), 1):
@@ -126,16 +131,16 @@ def read_index(path: str, *, in_place: bool = False) -> Stored:
     if held is not None and np.count_nonzero(held) != n:
         raise damaged
     try:
-        columns, table = json.loads(names or "null"), None
-        if isinstance(columns, dict):
-            columns, table = columns["columns"], columns["table"]
-        columns = None if columns is None else list(map(str, columns))
+        described = json.loads(names or "null")
+        fields = described if isinstance(described, dict) else {"columns": described}
+        fields["columns"] = None if fields["columns"] is None else list(map(str, fields["columns"]))
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise damaged from error
-    fields: dict[str, Any] = {"metric": metric, "p": None if math.isnan(p) else p}
+    fields |= {"points": points, "metric": metric, "p": None if math.isnan(p) else p, "held": held}
+    if flags & HAS_GROUPS:
+        fields["groups"] = content[groups_at : groups_at + groups_size].view("<i8")
     try:
-        fields |= {"columns": columns, "held": held, "table": table}
-        return _restored(fields, as_points(points, may_map=in_place))
+        return restored(fields, may_map=in_place)
     except InputError as error:
         raise file_error(path, None, str(error)) from error
 
@@ -162,39 +167,6 @@ def _is_intact(content: Values, start: int, size: int, step: int) -> bool:
 
     each_piece(check, len(found), step)
     return bool((found == expected).all())
-
-
-def as_state(stored: Stored) -> dict[str, Any]:
-    """What a pickle holds."""
-    fields = {"points": as_array(stored.points), "metric": stored.metric.name, "p": stored.metric.p}
-    more = {"columns": stored.columns, "held": stored.held, "table": _table_with_scale(stored)}
-    return pickles.stamped(fields | more)
-
-
-def from_state(state: dict[str, Any]) -> Stored:
-    """It undoes `as_state`. Earlier formats have fewer fields."""
-    state = pickles.checked(state)
-    return _restored(state, as_points(state["points"], is_ours=mapping_of(state["points"]) is None))
-
-
-def _restored(state: dict[str, Any], points: RowSource) -> Stored:
-    metric = metric_named(state["metric"], state["p"])
-    metric.check(points, "points")
-    scale, table = None, state.get("table")
-    if table is not None:
-        try:
-            table = {**table}
-            if parts := table.pop("scale", None):
-                scale = Scale(*np.array(parts, np.float64).reshape(2, points.shape[1]))
-        except (TypeError, ValueError) as error:
-            raise InputError("the saved index is damaged") from error
-    return Stored(points, metric, state.get("columns"), state.get("held"), scale, table)
-
-
-def _table_with_scale(stored: Stored) -> dict[str, Any] | None:
-    if stored.table is None:
-        return None
-    return stored.table | {"scale": stored.scale and [part.tolist() for part in stored.scale]}
 
 
 def _storable(points: RowSource) -> RowSource:

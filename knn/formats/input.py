@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,7 +23,17 @@ OTHER_FORMATS = {
     b"\x93NUMPY": "a NumPy array",
     b"knnindex": "a saved index",
     b"{\\rtf": "rich text",
+    b"\x89HDF": "HDF5",
+    b"ply\n": "PLY",
+    b"ply\r": "PLY",
 }
+ARFF, LIBSVM = (
+    rb"(?im)^\s*@relation\b",
+    rb"[-+0-9.,]+( qid:\d+)?([ \t]+\d+:[-+0-9.eE]+){2}|[-+]1 \d+:",
+)
+OTHER_ENDINGS = {".arff": "ARFF", ".libsvm": "LIBSVM", ".svmlight": "LIBSVM"} | dict.fromkeys(
+    (".fvecs", ".bvecs", ".ivecs", ".fbin", ".u8bin", ".i8bin", ".ibin"), "a file of vectors"
+)
 
 
 class Input(NamedTuple):
@@ -63,9 +74,15 @@ def not_in(encoding: str) -> str:
     return f"this cannot be read as {encoding}: name its encoding with --encoding"
 
 
-def other_format(head: bytes) -> str | None:
-    """What a file is that begins so, if it is known not to be text."""
-    return next((kind for magic, kind in OTHER_FORMATS.items() if head.startswith(magic)), None)
+def other_format(source: Input) -> str | None:
+    """What a file is, if it is known to be neither a job nor a table in text."""
+    head, ending = source.head, os.path.splitext(source.name.lower().removesuffix(".gz"))[1]
+    if b"@" in head and re.search(ARFF, head):
+        return "ARFF"
+    if b":" in head and re.match(LIBSVM, head):
+        return "LIBSVM"
+    found = (kind for magic, kind in OTHER_FORMATS.items() if head.startswith(magic))
+    return next(found, OTHER_ENDINGS.get(ending))
 
 
 @contextmanager

@@ -1,10 +1,16 @@
-"""The check of the masks and the row numbers that users bring."""
+"""The check of the masks, the row numbers and the groups that users bring."""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from knn.arrays import Longs, Values
 from knn.errors import InputError
+from knn.formats.arrays import refuse_masked
+from knn.formats.containers import unwrapped
+
+LARGEST_GROUP = 2**63 - 1  # which only ends the range of the one before
 
 
 def as_where(where: ArrayLike, issued: int, alive: int) -> Values:
@@ -24,6 +30,31 @@ def as_distinct_rows(rows: ArrayLike, issued: int, alive: int) -> Longs:
     return np.unique(_numbers(_unmasked(rows), issued, alive, "rows"))
 
 
+def as_rows(rows: Any, issued: int, alive: int) -> Longs:
+    """What a subscript names, in its own shape: rows, a slice of them, or a mask."""
+    if isinstance(rows, slice):
+        return np.arange(*rows.indices(issued))
+    given = np.empty((0, 0), object) if isinstance(rows, tuple) else _unmasked(rows)
+    if given.dtype == bool:
+        return np.flatnonzero(as_where(given, issued, alive))
+    if given.dtype.kind not in "iu" and given.shape != (0,):
+        raise InputError("rows must be whole numbers, a slice or a mask")
+    return _known(given, issued).astype(np.int64)
+
+
+def as_groups(groups: Any, count: int, what: str) -> Longs:
+    """A group for each of so many points or queries. One number stands for all."""
+    if type(groups) is int and count == 1 and abs(groups) < LARGEST_GROUP:
+        return np.array([groups])
+    refuse_masked(groups, "groups")
+    given = _unmasked(unwrapped(groups, "groups"))
+    if given.shape not in ((), (count,)):
+        raise InputError(f"there must be one group, or one for each of the {count:,} {what}")
+    if given.size and (given.dtype.kind not in "iub" or int(given.max()) >= LARGEST_GROUP):
+        raise InputError(f"groups must be whole numbers below 2^63 - 1, not {given.dtype}")
+    return np.broadcast_to(given, count).astype(np.int64)
+
+
 def _numbers(numbers: Values, issued: int, alive: int, name: str) -> Longs:
     takes_masks = name == "where"
     if numbers.ndim > 1 or (numbers.size and numbers.dtype.kind not in "iu"):
@@ -32,10 +63,14 @@ def _numbers(numbers: Values, issued: int, alive: int, name: str) -> Longs:
     if numbers.size in (issued, alive) and _are_flags(numbers):
         advice = "give it as bool" if takes_masks else "give numpy.flatnonzero of it"
         raise InputError(f"{name} looks like a mask of {numbers.dtype}, not rows: {advice}")
+    return _known(numbers, issued).astype(np.int64, copy=False).reshape(-1)
+
+
+def _known(numbers: Values, issued: int) -> Values:
     if (is_unknown := (numbers < 0) | (numbers >= issued)).any():
-        known = f"the rows are 0 to {issued - 1:,}"
+        known = f"the rows are 0 to {issued - 1:,}" if issued else "the index is empty"
         raise InputError(f"there is no row {numbers[is_unknown][0]}: {known}")
-    return numbers.astype(np.int64, copy=False).reshape(-1)
+    return numbers
 
 
 def _unmasked(given: ArrayLike) -> Values:

@@ -2,14 +2,16 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from knn.arrays import SINGLE, Flags, LazyRows, RowSource, is_mapped
+from knn.arrays import SINGLE, Flags, LazyRows, Longs, RowSource, is_mapped
 from knn.errors import InputError
 from knn.limits import MAX_POINTS
 from knn.metrics.base import Metric
 from knn.packed import raw_rows
 
 if TYPE_CHECKING:
+    from knn.formats.bits import Bits
     from knn.formats.columns import Names
+    from knn.metrics.box import Box
     from knn.standardise import Scale
 
 CONVERTING_BYTES = 256 << 20
@@ -22,28 +24,61 @@ class Stored(NamedTuple):
     held: Flags | None = None  # whether each row so far is among the points, unless all are
     scale: "Scale | None" = None  # that the points have been put on, and queries will be
     table: dict[str, Any] | None = None  # JSON: how knn-search read the points from a table
+    groups: Longs | None = None  # one for each point
+    box: "Box | None" = None
+    bits: "Bits | None" = None  # under a metric on bits, whose points are words
 
     @classmethod
-    def of(cls, points: Any, metric: Metric, *, is_borrowed: bool = False) -> "Stored":
-        """From a user's points, which are checked. They are copied unless they are borrowed."""
+    def of(
+        cls,
+        points: Any,
+        metric: Metric,
+        groups: Any = None,
+        box: Any = None,
+        *,
+        is_borrowed: bool = False,
+    ) -> "Stored":
+        """From what a user gives, which is checked. Points that are not borrowed are copied."""
         from knn.formats.arrays import as_points
+        from knn.formats.bits import Bits, as_bits
         from knn.formats.columns import names_of
+        from knn.formats.rows import as_groups
+        from knn.metrics.box import Box
 
-        rows = as_points(points, is_ours=is_borrowed)
-        if not 1 <= len(rows) <= MAX_POINTS:
-            raise InputError(f"there must be 1 to {MAX_POINTS:,} points, not {len(rows):,}")
-        metric.check(rows, "points")
-        names = names_of(points)
-        return cls(rows, metric, names if names and len(names) == rows.shape[1] else None)
+        if metric.takes_bits:
+            given, is_one = as_bits(points, "points")
+            if is_one:
+                raise InputError("points must be a 2-D array with a row each")
+            stored = cls((bits := Bits.of(given)).words(given, "points"), metric, bits=bits)
+        else:
+            rows, names = as_points(points, is_ours=is_borrowed), names_of(points)
+            stored = cls(rows, metric, names if names and len(names) == rows.shape[1] else None)
+        n, d = stored.points.shape
+        if n > MAX_POINTS:
+            raise InputError(f"an index holds at most {MAX_POINTS:,} points")
+        metric.check(stored.points, "points")
+        return stored._replace(
+            groups=None if groups is None else as_groups(groups, n, "points"),
+            box=None if box is None else Box(box, d, metric),
+        )
 
     @property
     def usual_cap(self) -> int | None:
         """On memory, where the points are in a file and the host would have to convert them."""
         raw, metric = raw_rows(self.points), self.metric
         is_converted = self.points[:0].dtype != SINGLE or (metric.converts and not metric.has_terms)
+        if self.bits:
+            return None
         if isinstance(raw, LazyRows) or (is_converted and is_mapped(raw)):
             return CONVERTING_BYTES
         return None
+
+    def compacted(self) -> "Stored":
+        """With its points in one array."""
+        from knn.formats.arrays import as_array, as_points
+
+        array = as_array(self.points)
+        return self._replace(points=array if self.bits else as_points(array, is_ours=True))
 
     def standardised(self) -> "Stored":
         """It reads all the points twice."""

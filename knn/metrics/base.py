@@ -63,6 +63,8 @@ class Metric:
     roundings = 1  # to float32, on the way from a row to what kernels see
     longest = math.inf  # length that float32 is precise enough for
     zero_score: int | None = None  # that a row of zeros has with every other, if it has one
+    takes_bits = False  # or else numbers
+    takes_box = False  # whether its coordinates may wrap round
     takes_places = False  # whether the commands read degrees, and write kilometres
     note = ""  # for a reader of `--emit`: what the host does around the kernel
 

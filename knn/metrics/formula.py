@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from codegen.power import INFINITY, LARGEST_PLAIN, ONE, Power
-from codegen.shape import EUCLIDEAN
+from codegen.shape import EUCLIDEAN, counts_bits
 from knn.arrays import Doubles, Floats
 
 UNDERFLOWING_LENGTH = 2.0**-480  # below which squares lose digits in float64
@@ -27,6 +27,8 @@ def lengths_of(values: Floats, power: float, exponent: int) -> Doubles:
 def values_for(lengths: Doubles, power: float, exponent: int) -> Floats:
     """It undoes `lengths_of`, to within a few bits."""
     with np.errstate(all="ignore"):
+        if counts_bits(power):
+            return lengths.astype(np.float32)
         lengths, form = np.ldexp(lengths, exponent), Power(power)
         if not form.wide:
             return (lengths if power == math.inf else lengths**power).astype(np.float32)

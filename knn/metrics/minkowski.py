@@ -13,6 +13,8 @@ from knn.metrics.base import Metric
 
 
 class Plain(Metric):
+    takes_box = True
+
     def distances(self, values: Floats, exponent: int) -> Distances:
         if exponent or self.power not in (1, EUCLIDEAN, math.inf):
             return super().distances(values, exponent)

@@ -44,6 +44,11 @@ class Cosine(Chords):
         converted[is_usual] = self.convert_roughly(rows[is_usual])
         return converted
 
+    def exact(self, points: Values, queries: Values) -> Doubles:
+        chords = super().exact(points, queries)
+        chords[~(points.any(axis=1) & queries.any(axis=-1))] = math.sqrt(2)
+        return chords
+
     def parts(self, points: RowSource) -> list[Part]:
         lengths = np.empty(len(points))
         each_piece(lambda piece: np.copyto(lengths[piece], _lengths(points[piece])), *points.shape)

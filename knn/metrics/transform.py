@@ -15,6 +15,7 @@ from knn.arrays import (
     Distances,
     Doubles,
     Floats,
+    LazyRows,
     RowSource,
     Values,
     chosen,
@@ -28,6 +29,7 @@ from knn.packed import PackedRows
 SAMPLE_POINTS = 255
 ORDINARY_BINADES = 24  # a spread within 2^-24..2^24 is left alone
 CUBES_BINADES = 6  # and for the other powers above 2 whose sums are plain floats
+FEWEST_VIEWED_COLUMNS = 32  # shorter rows that are taken in another order are quicker as a copy
 FAR_SPREADS = 16  # a column whose middle is farther from 0 is centred, unless float32 holds it
 # The share of a kernel's distance that may be wrong. Twice this stays below the promised 0.01%.
 TOLERANCE = 4e-5
@@ -64,6 +66,8 @@ class Transform:
         A row's spread is its largest deviation from the columns' medians. The typical one is the
         lower median of those that are not zero, so that outliers and duplicates have no say.
         """
+        if metric.takes_bits:
+            return Words(metric, sample.shape[1])
         if not (metric.is_scaled and len(sample)):
             return cls(metric, sample.shape[1])
         precise = metric.convert(sample)
@@ -80,6 +84,10 @@ class Transform:
             centre = middle * is_far if is_far.any() else None
         return cls(metric, sample.shape[1], -exponent if abs(exponent) > ordinary else 0, centre)
 
+    def may_round(self, values: Values) -> bool:
+        """Whether kernels may see such values less than exactly."""
+        return self.rounds or values.dtype != SINGLE
+
     def apply(self, values: Values) -> Floats:
         if self.is_plain and values.dtype == SINGLE:
             return values
@@ -91,7 +99,7 @@ class Transform:
         """A part of the values as kernels see it. It is converted when it is read."""
         own = values if part.rows is None else chosen(values, part.rows)
         if values[:0].dtype == SINGLE and self.centre is None:
-            if self.is_plain:
+            if self.is_plain and (part.rows is None or self.d < FEWEST_VIEWED_COLUMNS):
                 return own
             if (terms := self._terms(part, len(own))) is not None:
                 rows = np.arange(len(values)) if part.rows is None else part.rows
@@ -128,9 +136,9 @@ class Transform:
 
     def _terms(self, part: Part, count: int) -> Values | None:
         """Those with which kernels can do all of this transform, if there are any."""
-        if not self.exponent:
+        if not (self.exponent or self.is_plain):
             return part.terms
-        if self.metric.converts or not -126 <= self.exponent < 0:  # a value might overflow
+        if self.metric.converts or not -126 <= self.exponent <= 0:  # a value might overflow
             return None
         return np.full((count, 1), 2.0**self.exponent)
 
@@ -146,3 +154,25 @@ class Transform:
                 moved = np.ldexp(moved, self.exponent)
         may_overflow = self.exponent > 0 or self.centre is not None
         return moved.clip(-LARGEST_FLOAT, LARGEST_FLOAT) if may_overflow else moved
+
+
+class Words(Transform):
+    """Kernels see words of bits as they are, and their values are never in doubt."""
+
+    def __init__(self, metric: Metric, columns: int) -> None:
+        self.metric, self.d, self.exponent, self.centre = metric, columns, 0, None
+        self.rounds, self.tolerance, self.rounding, self.floor = False, 0, 0, 0
+        self.ceiling = self.most_sure = math.inf
+
+    def may_round(self, values: Values) -> bool:
+        return False
+
+    def apply(self, values: Values) -> Floats:
+        return values.view(SINGLE)
+
+    def points(self, values: RowSource, part: Part) -> RowSource:
+        own = values if part.rows is None else chosen(values, part.rows)
+        return LazyRows(own.shape, lambda choice: self.apply(own[choice]))
+
+    def least_sure(self, size: Any, roundings: int) -> Any:
+        return -1.0

@@ -5,7 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from codegen.shape import Shape
-from knn.arrays import Choice, Flags, Floats, Keys
+from knn.arrays import Choice, Flags, Floats, Keys, Longs
 
 # What a kernel that can only list the nearest adds to a count, if it has filled its list of k.
 UNCOUNTED = 1 << 32
@@ -41,7 +41,12 @@ class Batch(NamedTuple):
     mode: ResultMode = ResultMode.NEAREST
     is_continued: bool = False  # whether the upper bounds are the best so far, and so nearly final
     share: float = 1  # of the points that are searched, in the block that gets this
+    groups: Longs | None = None  # each query's, which is all that it searches
+    ranges: Longs | None = None  # the same in a block's terms: a first point, and one past the last
 
     def part(self, queries: Choice) -> "Batch":
         upper_bounds = None if self.upper_bounds is None else self.upper_bounds[queries]
-        return self._replace(queries=self.queries[queries], upper_bounds=upper_bounds)
+        groups = None if self.groups is None else self.groups[queries]
+        return self._replace(
+            queries=self.queries[queries], upper_bounds=upper_bounds, groups=groups
+        )

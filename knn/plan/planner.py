@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from codegen.cost import DataStats, UniformStats, Workload
 from codegen.family import Kernel
-from codegen.kernels import BASELINE, contenders, for_radius, kernels, radius_contenders
+from codegen.kernels import BASELINE, contenders, for_groups, for_radius, kernels, radius_contenders
 from codegen.recipe import Layout
-from codegen.shape import EUCLIDEAN, Shape
+from codegen.shape import EUCLIDEAN, Shape, counts_bits
 from knn.errors import InputError
 from knn.plan.batch import Batch, ResultMode
 from knn.plan.tuned import preferred
@@ -20,6 +20,7 @@ WEIGHING_SECONDS = 1e-3  # a job that brute force ends so soon is not worth comp
 FEW_QUERIES = 256  # do not earn a new sample of the data
 ANOTHER_LAYOUT = 1.2  # times as fast as a resident one it must be, to be worth its memory
 EXPECTED_RETURNS = 100  # of a caller who has come back once with few queries
+ONLY_EUCLIDEAN = "serves only the Euclidean and cosine metrics"
 
 
 class Plan(NamedTuple):
@@ -39,7 +40,8 @@ def kernel_named(name: str | None, power: float = EUCLIDEAN) -> Kernel | None:
         if kernel.name == name and kernel.serves(power):
             return kernel
         if kernel.name == name:
-            raise InputError(f"the kernel {name} serves only the Euclidean and cosine metrics")
+            only = "does not count bits" if counts_bits(power) else ONLY_EUCLIDEAN
+            raise InputError(f"the kernel {name} {only}")
     names = ", ".join(kernel.name for kernel in kernels())
     raise InputError(f"there is no kernel {name!r}; choose from {names}")
 
@@ -138,6 +140,8 @@ class Planner:
         volume = self.served + expected
         returning = self.served > 0 and expected <= FEW_QUERIES
         self.served += q
+        if batch.ranges is not None:
+            return Plan(for_groups(self._device.target), "each query has a small group", named=True)
         if self._named:
             named = self._named if batch.mode.is_nearest else for_radius(self._named)
             return by_name(named, self._device, batch.shape, self.n, q)

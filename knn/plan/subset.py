@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from codegen.shape import counts_bits
 from knn.arrays import Flags, Floats, sample_rows
 from knn.plan.batch import Batch
 from knn.points.numbering import Subset
@@ -26,7 +27,7 @@ def is_worth_copying(subset: Subset, typical: Segment, batch: Batch) -> bool:
     if q * losing > copying:
         return True
     passing = q * (0.5 + min(d, 16) / 4)  # one masked point
-    if passing * (n - count) <= 2 * copying:
+    if passing * (n - count) <= 2 * copying or counts_bits(shape.power):
         return False
     flags = typical.own_flags(subset.flags)
     return passing * n * _in_the_way(typical, flags, queries, 4 * n / count) > copying

@@ -51,7 +51,7 @@ def grown(points: RowSource, more: Values) -> RowSource:
     return GrowingRows(points.original, room, total)
 
 
-def arrays_of(rows: RowSource) -> list[object]:
+def arrays_of(rows: object) -> list[object]:
     """What holds them."""
     if isinstance(rows, PackedRows):
         return [rows.terms, *arrays_of(rows.raw)]

@@ -71,14 +71,20 @@ class Numbering(NamedTuple):
             live = Subset(room[:slots], self.alive + count)
         return Numbering(slots, self.issued + count, self.first_rows, live, room)
 
-    def without(self, rows: Longs) -> "Numbering":
-        """They must be distinct, and alive."""
+    def slots_of_live(self, rows: Longs) -> Longs:
+        """Refuses a row that has been removed."""
         slots = self._slots_of(rows)
-        room = np.ones(self.slots, bool) if self.room is None else self.room.copy()
         is_gone = slots < 0
-        is_gone[~is_gone] = ~room[slots[~is_gone]]
+        if self.live:
+            is_gone[~is_gone] = ~self.live.flags[slots[~is_gone]]
         if is_gone.any():
             raise InputError(f"row {rows[is_gone][0]} has already been removed")
+        return slots
+
+    def without(self, rows: Longs) -> "Numbering":
+        """They must be distinct, and alive."""
+        slots = self.slots_of_live(rows)
+        room = np.ones(self.slots, bool) if self.room is None else self.room.copy()
         room[slots] = False
         return self._replace(live=Subset(room[: self.slots], self.alive - len(slots)), room=room)
 

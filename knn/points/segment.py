@@ -6,16 +6,26 @@ from knn.arrays import Flags, Keys, Longs, RowSource, chosen
 from knn.metrics.base import Band
 from knn.runtime.keys import HIGHEST_ROW, NO_NEIGHBOUR, pack, rows_of, values_of
 
+AND_NEXT = np.arange(2)
+
 
 class Segment:
     """It never changes, so a device keeps what it builds from one for as long as that lives.
 
     `slots` says where its points are in the snapshot: the first of a run, or each in ascending
-    order. Kernels count the rows from 0.
+    order. Kernels count the rows from 0. With `groups`, the points are in the order of those, and
+    the slots ascend within each.
     """
 
-    def __init__(self, points: RowSource, slots: int | Longs = 0, band: Band | None = None) -> None:
-        self.points, self.slots, self.band = points, slots, band
+    def __init__(
+        self,
+        points: RowSource,
+        slots: int | Longs = 0,
+        band: Band | None = None,
+        groups: Longs | None = None,
+    ) -> None:
+        self.points, self.slots, self.band, self.groups = points, slots, band, groups
+        self._of_groups: dict[int, Segment] = {}
         # Whether its keys are everyone's already.
         self.is_plain = band is None and isinstance(slots, int) and slots == 0
 
@@ -24,7 +34,22 @@ class Segment:
 
     def part(self, first: int, last: int) -> "Segment":
         slots = self.slots + first if isinstance(self.slots, int) else self.slots[first:last]
-        return Segment(chosen(self.points, slice(first, last)), slots, self.band)
+        groups = None if self.groups is None else self.groups[first:last]
+        return Segment(chosen(self.points, slice(first, last)), slots, self.band, groups)
+
+    def ranges(self, groups: Longs) -> Longs:
+        """For each of the groups: its first point, and the one after its last."""
+        assert self.groups is not None
+        return self.groups.searchsorted(groups[:, None] + AND_NEXT)
+
+    def of_group(self, group: int, *, is_kept: bool) -> "Segment":
+        """A device keeps what it builds from one that `is_kept`."""
+        if (own := self._of_groups.get(group)) is None:
+            own = self.part(*self.ranges(np.array([group]))[0].tolist())
+        return self._of_groups.setdefault(group, own) if is_kept else own
+
+    def own_slots(self) -> Longs:
+        return self.slots + np.arange(len(self)) if isinstance(self.slots, int) else self.slots
 
     def among(self, allowed: Flags) -> "Segment":
         """Those of its points whose slots are allowed."""

@@ -1,14 +1,15 @@
 """All the points of an index at one moment."""
 
 from collections.abc import Iterator
+from copy import copy
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from codegen.shape import power_of_two_within
 from knn.arrays import (
     LARGEST_FLOAT,
-    SINGLE,
     Doubles,
     Flags,
     Longs,
@@ -22,11 +23,14 @@ from knn.arrays import (
     sample_rows,
     taken,
 )
-from knn.metrics.base import Metric
+from knn.metrics.base import Metric, Part
 from knn.metrics.transform import SAMPLE_POINTS, Transform
 from knn.packed import in_memory, raw_rows
 from knn.points.numbering import Numbering
 from knn.points.segment import Segment, Segments
+
+if TYPE_CHECKING:
+    from knn.metrics.box import Box
 
 # The points that were added form a stretch for each digit of their number, in base 16. So there are
 # few stretches, and a small change makes only a small one anew. The last has at most these values.
@@ -37,32 +41,41 @@ DIGIT_BITS = 4
 class Snapshot:
     """It never changes: `with_more` and `without` give the next one. Threads may share it.
 
-    `values` are the points as they were given, one in each slot, and are read as float32 if that
-    holds them.
-    `segments` are the same points as kernels see them.
+    `given` are the points as they were given, one in each slot, and are read as float32 if that
+    holds them. `values` are the same, but wrapped if some lie outside a `box`. `segments` are those
+    as kernels see them. `groups` is a column with each one's group, if they have any.
     """
 
     def __init__(
-        self,
-        values: RowSource,
-        transform: Transform,
-        numbering: Numbering | None = None,
-        earlier: "Snapshot | None" = None,
+        self, values: RowSource, transform: Transform, numbering: Numbering | None = None
     ) -> None:
-        """What was made of the points of an `earlier` one, which these begin with, is kept."""
-        self.values, self.transform, self.metric = values, transform, transform.metric
+        self.given = self.values = values
+        self.transform, self.metric = transform, transform.metric
         self.numbering = numbering or Numbering.of(len(values), None)
-        self.original: RowSource = earlier.original if earlier else values  # before any were added
-        self.is_rounded = transform.rounds or values[:0].dtype != SINGLE
+        self.box: Box | None = None
+        self.groups: RowSource | None = None
+        self.original = values  # before any were added
+        self.is_rounded = transform.may_round(values[:0])
         self.has_tiny_values: bool | None = None  # until it is needed
-        self._stretches: dict[Span, Segments] = earlier._stretches if earlier else {}
+        self._stretches: dict[Span, Segments] = {}
         self._segments: Segments | None = None
 
     @classmethod
-    def of(cls, values: RowSource, metric: Metric, held: Flags | None = None) -> "Snapshot":
-        """`held` has a flag for each row so far, if some of them are not among the values."""
+    def of(
+        cls,
+        given: RowSource,
+        metric: Metric,
+        held: Flags | None = None,
+        groups: Longs | None = None,
+        box: "Box | None" = None,
+    ) -> "Snapshot":
+        """`held` has a flag for each row so far, if some of them are not among those given."""
+        values = box.inside(given) if box else given
         transform = Transform.of(values[sample_rows(len(values), SAMPLE_POINTS)], metric)
-        return cls(values, transform, Numbering.of(len(values), held))
+        snapshot = cls(values, transform, Numbering.of(len(values), held))
+        snapshot.given = snapshot.original = given
+        snapshot.box, snapshot.groups = box, None if groups is None else groups[:, None]
+        return snapshot
 
     @property
     def segments(self) -> Segments:
@@ -80,35 +93,50 @@ class Snapshot:
         """Once the points have doubled or halved. That frees removed ones. A file stays mapped."""
         slots, original = self.numbering.slots, raw_rows(self.original)
         is_in_memory = isinstance(original, np.ndarray) and not is_mapped(original)
+        is_in_memory |= len(original) == 0
         return slots > 2 * min(len(original), self.numbering.alive) and is_in_memory
 
-    def with_more(self, more: Values) -> "Snapshot":
-        """With some more points, in a type that holds the others too."""
+    def with_more(self, more: Values, groups: Longs | None = None) -> "Snapshot":
+        """With some more points, in a type that holds the others too.
+
+        What was made of the earlier ones is kept.
+        """
         from knn.points.growing import grown
 
-        numbering = self.numbering.with_more(len(more))
-        later = Snapshot(grown(self.values, more), self.transform, numbering, self)
+        later = copy(self)
+        later.numbering, later._segments = self.numbering.with_more(len(more)), None
+        later.given = later.values = grown(self.given, more)
+        if self.box and not (self.values is self.given and self.box.holds(more)):
+            later.values = self.box.wrapped(later.given)
+        if self.groups is not None and groups is not None:
+            later.groups = grown(self.groups, groups[:, None])
+        later.is_rounded = self.transform.may_round(later.values[:0])
         if self.has_tiny_values is not None:
             later.has_tiny_values = self.has_tiny_values or self.any_is_tiny(more)
         return later
 
     def without(self, rows: Longs) -> "Snapshot":
-        later = Snapshot(self.values, self.transform, self.numbering.without(rows), self)
-        later.has_tiny_values = self.has_tiny_values
+        later = copy(self)
+        later.numbering = self.numbering.without(rows)
         return later
 
+    def live(self, rows: RowSource) -> RowSource:
+        """Of a row for each slot, those that have not been removed."""
+        return chosen(rows, live.slots) if (live := self.numbering.live) else rows
+
     def live_values(self) -> RowSource:
-        """Those of the rows that have not been removed."""
-        live = self.numbering.live
-        return chosen(self.values, live.slots) if live else self.values
+        return self.live(self.values)
+
+    def live_groups(self) -> Longs | None:
+        return None if self.groups is None else self.live(self.groups)[:][:, 0]
 
     def arrays(self) -> Iterator[object]:
         """All that it holds, of which the arrays take memory."""
         from knn.points.growing import arrays_of
 
-        yield from (*arrays_of(self.values), *self.numbering)
+        yield from (*arrays_of(self.given), *arrays_of(self.groups), *self.numbering)
         for segment in self._segments or ():
-            yield from (segment.slots, *arrays_of(segment.points))
+            yield from (segment.slots, segment.groups, *arrays_of(segment.points))
 
     def width(self, k: int) -> int:
         """The keys that kernels are first asked for, in a search for k."""
@@ -117,7 +145,7 @@ class Snapshot:
 
     def roundings(self, queries: Values) -> int:
         """How many of a point and a query float32 may not hold."""
-        return self.is_rounded + (self.transform.rounds or queries.dtype != SINGLE)
+        return self.is_rounded + self.transform.may_round(queries)
 
     def any_is_tiny(self, values: RowSource) -> bool:
         """Whether one is so small that the formula may lose a difference from it, and yet not 0."""
@@ -141,6 +169,15 @@ class Snapshot:
         each_piece(measure, len(slots), 4 * self.values.shape[1])  # for its temporaries
         return exact
 
+    def distances(self, queries: RowSource, lines: Longs, slots: Longs) -> Doubles:
+        """`exact` as distances, for queries as they were given. The lines must be in order."""
+        metric, distances = self.metric, np.empty(len(slots))
+        for piece in pieces(max(queries.shape[1] // 32, 1), 0, len(queries)):
+            pairs = slice(*lines.searchsorted([piece.start, piece.stop]))
+            own, theirs = metric.convert(queries[piece]), lines[pairs] - piece.start
+            distances[pairs] = metric.as_distances(self.exact(own, theirs, slots[pairs]))
+        return distances
+
     def _spans(self) -> Iterator[Span]:
         n, d = self.values.shape
         added, unit = n - len(self.original), power_of_two_within(LAST_STRETCH_VALUES // d)
@@ -152,10 +189,27 @@ class Snapshot:
 
     def _cut(self, span: Span) -> Segments:
         first, last = span
-        is_original = last <= len(self.original)
-        values = self.original if is_original else in_memory(chosen(self.values, slice(*span)))
+        if last > len(self.original):
+            values = in_memory(chosen(self.values, slice(first, last)))
+        elif self.values is self.given:
+            values = self.original
+        else:
+            values = chosen(self.values, slice(first, last))
         segments = []
         for part in self.metric.parts(values):
+            groups = None
+            if self.groups is not None:
+                part, groups = _by_group(part, self.groups[first:last][:, 0])
             slots = first if part.rows is None else first + part.rows
-            segments.append(Segment(self.transform.points(values, part), slots, part.band))
+            segments.append(Segment(self.transform.points(values, part), slots, part.band, groups))
         return tuple(filter(len, segments))
+
+
+def _by_group(part: Part, groups: Longs) -> tuple[Part, Longs]:
+    """A part in the order of its rows' groups, and those in that order."""
+    own = groups if part.rows is None else groups[part.rows]
+    if (own[:-1] <= own[1:]).all():
+        return part, own
+    order = own.argsort(kind="stable")
+    rows = order if part.rows is None else part.rows[order]
+    return Part(rows, part.band, None if part.terms is None else part.terms[order]), own[order]

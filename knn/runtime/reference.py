@@ -6,11 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from codegen.power import INFINITY, NEGLIGIBLE_BINADES, ONE, Power
-from codegen.shape import EUCLIDEAN, Shape
-from knn.arrays import Flags, Floats, Keys, Longs, RowSource
+from codegen.shape import EUCLIDEAN, JACCARD, Shape, counts_bits
+from knn.arrays import Flags, Floats, Keys, Longs, RowSource, Values
 from knn.runtime.keys import HIGHEST_ROW, NO_NEIGHBOUR, merge, merged, pack
 
 PAIRS_AT_ONCE = 1 << 16
+ONES = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 
 def add_product(s: Floats, a: Floats, b: Floats) -> Floats:
@@ -74,8 +75,23 @@ def _narrowed(w: Floats, power: Power) -> Longs:
     return (w.view(np.int32).astype(np.int64) - ONE + (1 << power.shift - 1)) >> power.shift
 
 
+def _of_bits(queries: Values, points: Values, power: float) -> Floats:
+    def ones(combine: np.ufunc) -> Floats:
+        words = (
+            combine(queries[..., j, None], points[..., j, None]) for j in range(points.shape[-1])
+        )
+        return np.asarray(sum(ONES[word.view(np.uint8)].sum(-1, np.float32) for word in words))
+
+    differing = ones(np.bitwise_xor)
+    if power == JACCARD:
+        differing /= np.maximum(ones(np.bitwise_or), 1)
+    return differing
+
+
 def formula(queries: Floats, points: Floats, power: float) -> Floats:
     """The contract's value for each pair. The two arrays broadcast, but for their last axis."""
+    if counts_bits(power):
+        return _of_bits(queries.view(np.uint32), points.view(np.uint32), power)
     s = np.zeros(np.broadcast_shapes(queries.shape, points.shape)[:-1], np.float32)
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):
         for j in range(points.shape[-1]):

@@ -7,8 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from codegen.family import Kernel
-from knn.arrays import Keys, Values
+from knn.arrays import Keys, Longs, Values
 from knn.errors import ContextLostError, DeviceError, DeviceMemoryError
 from knn.plan.batch import Batch, ResultMode
 from knn.plan.budget import query_bytes
@@ -17,6 +19,7 @@ from knn.plan.tiers import KernelChoice, with_fallbacks
 from knn.points.segment import Segment
 from knn.runtime.device import Device
 from knn.runtime.faults import Faults, warn_once
+from knn.runtime.keys import NO_NEIGHBOUR
 from knn.search import variants
 from knn.search.resident import Resident
 from knn.system import log
@@ -29,7 +32,7 @@ SMALL_CALL_BYTES = 1 << 20  # of queries and keys
 CALLS_PER_PLAN = 1024  # after which a small call may find its specialised tier built
 MOST_STEPS = 16
 
-Kind = tuple[int, int, ResultMode]  # of batch: its k, the bits of its q, and its mode
+Kind = tuple[int, int, ResultMode, bool]  # of batch: k, the bits of q, the mode, and if ungrouped
 
 
 class Site:
@@ -75,7 +78,9 @@ class Block:
     def search(self, batch: Batch) -> Keys:
         """The counts, or else the keys as all segments share them, for k <= n."""
         q = len(batch.queries)
-        kind = batch.shape.k, (q - 1).bit_length(), batch.mode
+        kind = batch.shape.k, (q - 1).bit_length(), batch.mode, batch.groups is None
+        if batch.groups is not None:
+            batch = batch._replace(ranges=self.segment.ranges(batch.groups))
         step, keys = self._steps.get(kind) or self._shortcut(kind, batch), None
         if step and self._planner.served < step.until:
             self._planner.served += q
@@ -199,10 +204,27 @@ class HostBlock(NamedTuple):
     def search(self, batch: Batch) -> Keys:
         from knn.runtime import reference
 
+        if batch.groups is not None:
+            return self._one_by_one(batch, self.segment.ranges(batch.groups))
         search = reference.count if batch.mode is ResultMode.COUNT else reference.search
         limits = batch.upper_bounds, batch.allowed
         keys = search(self.segment.points, batch.queries, batch.shape, batch.on_progress, *limits)
         return keys if batch.mode is ResultMode.COUNT else self.segment.shared_keys(keys)
+
+    def _one_by_one(self, batch: Batch, ranges: Longs) -> Keys:
+        """Each query among its own range of the points."""
+        is_count, k = batch.mode is ResultMode.COUNT, batch.shape.k
+        keys = np.full((len(ranges), 1 if is_count else k), 0 if is_count else NO_NEIGHBOUR)
+        for query in np.flatnonzero(ranges[:, 0] < ranges[:, 1]):
+            first, last = ranges[query].tolist()
+            own = batch.part(slice(query, query + 1))._replace(
+                shape=replace(batch.shape, k=min(k, last - first)),
+                allowed=None if batch.allowed is None else batch.allowed[first:last],
+                groups=None,
+            )
+            found = HostBlock(self.segment.part(first, last)).search(own)[0]
+            keys[query, : len(found)] = found
+        return keys
 
 
 def _is_small(batch: Batch) -> bool:

@@ -67,11 +67,13 @@ def settle(
 
     each_piece(first_look, len(suspects), 2 * (keys.shape[1] + queries.shape[1]), passes=10)
     if len(left := np.flatnonzero(is_left)):
-        doubts = _Doubts(search, queries[left], keys[left], k)
-        doubts.resolve()
         distances = distances.astype(np.float64)
-        distances[left, :k] = to_24_bits(metric.as_distances(doubts.lengths))
-        rows[left, :k] = doubts.slots
+        for members, own in search.part(left).by_group(len(left)):
+            some = left[members]
+            doubts = _Doubts(own, queries[some], keys[some], k)
+            doubts.resolve()
+            distances[some, :k] = to_24_bits(metric.as_distances(doubts.lengths))
+            rows[some, :k] = doubts.slots
     return distances
 
 

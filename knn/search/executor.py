@@ -1,6 +1,7 @@
 """The one owner of an index's devices: their budget, the size of a batch, and recovery."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from threading import Lock
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from codegen.kernels import needs_opencl
 from codegen.shape import Shape
 from knn.arrays import Keys
 from knn.errors import DeviceError, DeviceMemoryError
-from knn.plan.batch import Batch
+from knn.plan.batch import Batch, ResultMode
 from knn.plan.budget import (
     Budget,
     byte_count,
@@ -27,6 +28,7 @@ from knn.points.segment import Segments
 from knn.runtime.device import Device
 from knn.runtime.devices import Selection
 from knn.runtime.faults import MemberError, warn_once
+from knn.runtime.keys import padded
 from knn.search import merging
 from knn.search.block import HostBlock, Site
 from knn.search.shard import Shard
@@ -66,8 +68,11 @@ class Route:
         return min([largest_batch(self.n, shape, self._executor.memory), *sizes])
 
     def search(self, batch: Batch) -> Keys:
-        """Each query's sorted keys, for k <= n, or its count."""
+        """Each query's k sorted keys, or its count."""
         way, executor = self._way, self._executor
+        if 0 < self.n < (k := batch.shape.k):
+            keys = self.search(batch._replace(shape=replace(batch.shape, k=self.n)))
+            return keys if batch.mode is ResultMode.COUNT else padded(keys, k)
         if way.shards is executor.shards:
             try:
                 return way.search(batch)
@@ -112,6 +117,10 @@ class Executor:
             list(dict.fromkeys(kernel.name for kernel in kernels)),
             [each.variant.specialised for each in used.values()],
         )
+
+    @property
+    def has_named_kernel(self) -> bool:
+        return self._kernel is not None
 
     def begin_call(self) -> None:
         """Gives another try to what failed in an earlier call."""

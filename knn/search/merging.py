@@ -64,7 +64,7 @@ def _merged(best: Keys, found: Keys, batch: Batch) -> Keys:
 
 def _in_block(block: Block | HostBlock, n: int, batch: Batch) -> Keys:
     """Puts the batch in a block's terms."""
-    queries, shape, expected, on_progress, bounds, allowed, mode, is_continued, _ = batch
+    queries, shape, expected, on_progress, bounds, allowed, mode, is_continued, _, groups, _ = batch
     segment, size = block.segment, len(block.segment)
     own = Batch(
         queries,
@@ -76,6 +76,7 @@ def _in_block(block: Block | HostBlock, n: int, batch: Batch) -> Keys:
         mode,
         is_continued,
         share=size / n,
+        groups=groups,
     )
     return _within_reach(block, own) if segment.band and bounds is not None else block.search(own)
 

@@ -52,11 +52,12 @@ def nearest(
             edges = radii if len(radii) == 1 else radii[place]
             bounds = RadiusBounds(snapshot, given, placed, edges).outer_keys
         rest = later + q - place.stop
-        keys = search.keys(placed, width, bounds, ResultMode.NEAREST, rest, on_progress)
-        distances, slots = found = settled(search, given, placed, keys, wanted, own)
+        part = search.part(place)
+        keys = part.keys(placed, width, bounds, ResultMode.NEAREST, rest, on_progress)
+        distances, slots = found = settled(part, given, placed, keys, wanted, own)
         if edges is not None:
             np.putmask(slots, ~(distances <= edges[:, None]), -1)
-        if search.subset or edges is not None:
+        if search.subset or search.is_grouped or edges is not None:
             np.putmask(distances, slots < 0, snapshot.metric.nowhere)
         yield place, found if own is None else found.without(own)
 

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from codegen.shape import Shape, ceil_div
-from knn.arrays import Floats, Keys, Longs
+from knn.arrays import Choice, Floats, Keys, Longs
 from knn.plan.batch import Batch, OnProgress, ResultMode, no_progress
 from knn.points.numbering import Subset
 from knn.points.snapshot import Snapshot
-from knn.runtime.keys import padded
 from knn.search import merging
 from knn.search.executor import Executor, Route
 
@@ -22,6 +21,8 @@ class PreparedSearch:
     It keeps what one call has worked out for the next, so an Index holds on to it.
     """
 
+    is_grouped = False  # whether its queries meet only the points of their own groups
+
     def __init__(
         self, executor: Executor, snapshot: Snapshot, subset: Subset | None = None
     ) -> None:
@@ -31,6 +32,7 @@ class PreparedSearch:
         self._route: Route | None = None  # to all the points
         self._copy: Route | None = None  # to a copy of the subset, once that has been worth it
         self._shapes: dict[int, Shape] = {}  # by k
+        self.group_routes: dict[int, Route] = {}  # to the large groups; see knn.search.grouped
         self._batch_sizes: dict[int, int] = {}  # by k, when they were last asked for
 
     def among(self, subset: Subset | None) -> "PreparedSearch":
@@ -38,7 +40,16 @@ class PreparedSearch:
             return self
         other = PreparedSearch(self.executor, self.snapshot, subset)
         other._route, other._shapes = self._whole(), self._shapes
+        other.group_routes = self.group_routes
         return other
+
+    def part(self, queries: Choice) -> "PreparedSearch":
+        """The search for some of the queries that this one is for."""
+        return self
+
+    def by_group(self, q: int) -> Iterator[tuple[Longs, "PreparedSearch"]]:
+        """Divides its q queries into those that search the same points, each with a search."""
+        yield np.arange(q), self
 
     def slots(self) -> Longs:
         """Those of the points that it searches."""
@@ -65,14 +76,19 @@ class PreparedSearch:
         """
         shape = self._shapes.get(k) or self._shapes.setdefault(k, self._shape(k))
         batch = Batch(queries, shape, len(queries) + later, on_progress, upper_bounds, None, mode)
-        search = self._among_subset if self.subset else self._whole().search
         if self.snapshot.metric.zero_score is None or queries.any(axis=1).all():
-            return search(batch)
-        keys, others = self._of_zero_rows(batch), np.flatnonzero(queries.any(axis=1))
+            return self._search(batch)
+        keys, is_zero = merging.nothing(batch), ~queries.any(axis=1)
+        zeros, others = np.flatnonzero(is_zero), np.flatnonzero(~is_zero)
+        for members, search in self.part(zeros).by_group(len(zeros)):
+            keys[zeros[members]] = search._of_zero_rows(batch.part(zeros[members]))
         if len(others):
-            keys[others] = search(batch.part(others))
-        on_progress(len(queries) - len(others))
+            keys[others] = self.part(others)._search(batch.part(others))
+        on_progress(len(zeros))
         return keys
+
+    def _search(self, batch: Batch) -> Keys:
+        return self._among_subset(batch) if self.subset else self._whole().search(batch)
 
     def _whole(self) -> Route:
         if self._route is None:
@@ -83,30 +99,25 @@ class PreparedSearch:
         """With the other points masked, or in a copy if that is quicker."""
         from knn.plan.subset import is_worth_copying
 
-        whole, subset, k = self._whole(), self.subset, batch.shape.k
+        whole, subset = self._whole(), self.subset
         assert subset is not None
         if self._copy is None:
-            if subset.count and not is_worth_copying(subset, whole.segments[0], batch):
+            if subset.count and whole.n and not is_worth_copying(subset, whole.segments[0], batch):
                 return whole.search(batch._replace(allowed=subset.flags))
             segments = (segment.among(subset.flags) for segment in whole.segments)
             self._copy = Route(self.executor, tuple(filter(len, segments)))
-        if k <= subset.count:
-            return self._copy.search(batch)
-        keys = self._copy.search(batch._replace(shape=self._shape(max(subset.count, 1))))
-        return keys if batch.mode is ResultMode.COUNT else padded(keys, k)
+        return self._copy.search(batch)
 
     def _of_zero_rows(self, batch: Batch) -> Keys:
         """What queries of zeros find. They have the same score with every point."""
-        score, subset = self.snapshot.metric.zero_score, self.subset
-        n = self.snapshot.numbering.slots
+        score, slots = self.snapshot.metric.zero_score, self.slots()
         assert score is not None
         keys, bounds, k = merging.nothing(batch), batch.upper_bounds, batch.shape.k
         reaching = slice(None) if bounds is None else bounds >> 32 >= score
         if batch.mode is ResultMode.COUNT:
-            keys[reaching] = subset.count if subset else n
+            keys[reaching] = len(slots)
         else:
-            first = subset.slots[:k] if subset else np.arange(min(k, n))
-            keys[reaching, : len(first)] = first + (score << 32)
+            keys[reaching, : len(slots)] = slots[:k] + (score << 32)
         return keys
 
     def _shape(self, k: int) -> Shape:

@@ -23,8 +23,13 @@ def settle(search: PreparedSearch, queries: Values, keys: Keys, k: int) -> Neigh
     """The k largest products and their slots."""
     found = _Products(search, queries, k)
     found.judge(np.arange(len(queries)), keys)
-    if not found.is_sure.all():
-        found.resolve(search, 4 * keys.shape[1] + 32)
+    if len(left := np.flatnonzero(~found.is_sure)):
+        for members, own in search.part(left).by_group(len(left)):
+            some = left[members]
+            unsure = _Products(own, queries[some], k)
+            unsure.values, unsure.slots = found.values[some], found.slots[some]
+            unsure.resolve(own, 4 * keys.shape[1] + 32)
+            found.values[some], found.slots[some] = unsure.values, unsure.slots
     with np.errstate(under="ignore"):
         return Neighbours(np.ldexp(0.0 - found.values, found.exponents[:, None]), found.slots)
 
@@ -40,7 +45,7 @@ class _Products:
         with np.errstate(under="ignore"):
             self._queries: Doubles = np.ldexp(queries, -self.exponents[:, None], out=queries)
         self.values, self.slots = np.empty((q, k)), np.empty((q, k), np.int64)
-        self.is_sure = np.empty(q, bool)
+        self.is_sure = np.zeros(q, bool)
 
     def resolve(self, search: PreparedSearch, width: int) -> None:
         """Tries lists of that width, then the same without copies, and then every point."""

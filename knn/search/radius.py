@@ -132,7 +132,7 @@ class RadiusQuery:
         """The points within the queries' limits, which are expected to be about k."""
         counts, widths = np.empty(len(some), np.int64), np.full(len(some), min(k, self._most))
         queries, mode = chosen(self._queries, some), ResultMode.COUNT
-        for attempt in refine(self._search, queries, widths, limits[some], mode, later):
+        for attempt in refine(self._search.part(some), queries, widths, limits[some], mode, later):
             counts[attempt.some] = attempt.keys[:, 0]
             full = attempt.some[attempt.keys[:, 0] >= UNCOUNTED]
             widths[full] = min(GROWTH * attempt.width, self._most)
@@ -176,8 +176,8 @@ class RadiusQuery:
 
     def _cut(self, attempt: Attempt, mode: ResultMode) -> tuple[Part, Longs]:
         """The lists that had room enough, and the other queries."""
-        some, width, queries, placed, keys = attempt
-        found = settled(self._search, queries, placed, keys, width, None, mode)
+        some, width, queries, placed, keys, search = attempt
+        found = settled(search, queries, placed, keys, width, None, mode)
         sizes = _within(found.distances, self._radii_of(some))
         is_full = found.rows[:, -1] >= 0 if mode is ResultMode.ALL else sizes == width
         is_full &= width < self._most
@@ -213,9 +213,8 @@ def in_batches(
     while first < len(asked):
         place = slice(first, min(first + size, len(asked)))
         own = snapshot.numbering.live_slots(place) if queries is None else None
-        distances, slots, offsets = RadiusQuery(
-            search, chosen(asked, place), radii, own
-        ).neighbours()
+        query = RadiusQuery(search, chosen(asked, place), radii, own)
+        distances, slots, offsets = query.neighbours()
         yield first, distances, slots, offsets
         first, size = place.stop, clamp(room * size // (len(slots) + 4 * size), 1, 16 * size)
 

@@ -18,6 +18,7 @@ class Attempt(NamedTuple):
     queries: Values  # as they were given
     placed: Floats  # as kernels see them
     keys: Keys
+    search: PreparedSearch  # for just these
 
 
 def refine(
@@ -41,6 +42,7 @@ def refine(
             given = taken(queries, some)
             placed = search.snapshot.transform.apply(given)
             bounds = None if upper_bounds is None else upper_bounds[some]
-            keys = search.keys(placed, width, bounds, mode, later + len(pending) - place.stop)
+            own = search.part(some)
+            keys = own.keys(placed, width, bounds, mode, later + len(pending) - place.stop)
             widths[some] = 0
-            yield Attempt(some, width, given, placed, keys)
+            yield Attempt(some, width, given, placed, keys, own)

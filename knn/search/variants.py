@@ -42,7 +42,8 @@ def prepared(variant: Family, resident: Resident, first: Batch) -> Callable[[Bat
         except IndexError:
             own = bind()
         assert own is not None
-        keys = own(batch.queries, batch.upper_bounds, batch.allowed)
+        ranges = () if batch.ranges is None else (batch.ranges,)
+        keys = own(batch.queries, batch.upper_bounds, batch.allowed, *ranges)
         idle.append(own)
         batch.on_progress(len(keys))
         return _completed(keys, variant, resident, batch)

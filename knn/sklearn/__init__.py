@@ -1,4 +1,4 @@
-"""Estimators that stand in for those of `sklearn.neighbors`."""
+"""Estimators that stand in for those of `sklearn.neighbors`, and are instances of them."""
 
 from importlib.util import find_spec
 
@@ -7,13 +7,24 @@ if find_spec("sklearn") is None:
 
 from knn.sklearn.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
 from knn.sklearn.supervised import KNeighborsClassifier, KNeighborsRegressor
-from knn.sklearn.unsupervised import KNeighborsTransformer, NearestNeighbors
+from knn.sklearn.unsupervised import (
+    KNeighborsTransformer,
+    LocalOutlierFactor,
+    NearestNeighbors,
+    RadiusNeighborsTransformer,
+    kneighbors_graph,
+    radius_neighbors_graph,
+)
 
 __all__ = [
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "KNeighborsTransformer",
+    "LocalOutlierFactor",
     "NearestNeighbors",
     "RadiusNeighborsClassifier",
     "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
+    "kneighbors_graph",
+    "radius_neighbors_graph",
 ]

@@ -1,196 +1,161 @@
 # mypy: allow-subclassing-any
-"""What the estimators share: scikit-learn's arguments, turned into an Index and its searches."""
+"""What the estimators share: scikit-learn fits and checks, and an Index searches where it can."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from itertools import pairwise
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn import get_config
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
-from knn.arrays import Doubles, Floats, Longs
 from knn.errors import InputError
 from knn.formats import pickles
 from knn.formats.arrays import refuse_masked
 from knn.formats.digits import with_every_digit
 from knn.index import Index
-from knn.limits import whole_number
 from knn.metrics import metric_classes
 from knn.metrics.base import Metric
 from knn.metrics.minkowski import Minkowski
+from knn.plan.planner import kernel_named
+from knn.system import log
 
-Graph = Any  # SciPy's compressed rows
-Ragged = NDArray[np.object_]
-Weighting = str | Callable[[Any], ArrayLike] | None
-
-ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
-MODES = ("connectivity", "distance")
+# Our metrics on bits mean something else than scikit-learn's of the same names.
 DISTANCES = {
     name: kind
     for kind in metric_classes().values()
-    if kind.is_distance
+    if kind.is_distance and not kind.takes_bits
     for name in (kind.name, *kind.aliases)
 }
-# The Index refuses sparse input and values that are not finite, and names the row.
-UNCHECKED = {"accept_sparse": True, "ensure_all_finite": False}
+DENSE_VALUES = 1 << 26  # the most that a sparse matrix may have when it is made dense
+DENSE_SPEED = 48  # columns that our kernels take in the time that scikit-learn takes one entry
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class NeighborsBase(BaseEstimator):
-    """`algorithm`, `leaf_size` and `n_jobs` are accepted and have no effect."""
+class Searching(BaseEstimator):
+    """It stands before a class of `sklearn.neighbors`, and adds `device` and `kernel` to it."""
 
-    algorithm: str = "auto"
-    leaf_size: int = 30
-    metric: str = "minkowski"
-    p: float | None = 2
-    metric_params: dict[str, Any] | None = None
-    n_jobs: int | None = None
-    device: str | int | None = None
-    kernel: str | None = None
+    algorithm: str
+    metric: Any
+    _index: Index | None = None  # or else scikit-learn searches
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_index")
+    def __init_subclass__(cls, **options: Any) -> None:
+        """scikit-learn finds an estimator's parameters in the signature of its constructor."""
+        super().__init_subclass__(**options)
+        theirs: Any = cls.__bases__[-1]
+        if not theirs.__module__.startswith("sklearn.neighbors") or "__init__" in vars(cls):
+            return
+
+        def construct(
+            self: Any, *given: Any, device: Any = None, kernel: Any = None, **named: Any
+        ) -> None:
+            theirs.__init__(self, *given, **named)
+            self.device, self.kernel = device, kernel
+
+        own = inspect.signature(construct).parameters
+        parameters = [*inspect.signature(theirs.__init__).parameters.values()]
+        signature = inspect.Signature([*parameters, own["device"], own["kernel"]])
+        construct.__signature__ = signature  # type: ignore[attr-defined]
+        cls.__init__ = construct  # type: ignore[method-assign]
 
     def __getstate__(self) -> dict[str, Any]:
-        return pickles.stamped(super().__getstate__())
+        """The index is made again from the points, which the state has anyway."""
+        state = dict(super().__getstate__())
+        state["_is_indexed"] = state.pop("_index", None) is not None
+        return pickles.stamped(state)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(pickles.checked(state))
+        state = pickles.checked(state)
+        is_indexed = state.pop("_is_indexed", None)
+        super().__setstate__(_migrated(state) if is_indexed is None else state)
+        if is_indexed:
+            self._index = self._new_index()
 
-    def _fit(self, points: ArrayLike) -> None:
-        check_choice("algorithm", self.algorithm, ALGORITHMS)
-        effective = self._effective_metric()
-        metric, p = effective.name, effective.p
-        self._index = Index(points, metric=metric, p=p, device=self.device, kernel=self.kernel)
-        self.n_samples_fit_ = len(self._index)
-        self.effective_metric_ = metric
-        self.effective_metric_params_ = {} if p is None else {"p": p}
-
-    def _effective_metric(self) -> Metric:
-        check_choice("metric", self.metric, DISTANCES)
-        kind = DISTANCES[self.metric]
-        given = {k: value for k, value in (self.metric_params or {}).items() if value is not None}
-        p = given.pop("p", self.p)
-        if given:
-            raise InputError(f"metric_params may hold only 'p', not {next(iter(given))!r}")
-        return Minkowski(p).simplest() if kind is Minkowski else kind()
-
-    def _queries(self, X: ArrayLike | None) -> ArrayLike | None:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        return None if X is None else self._validated(X, reset=False)
-
-    def _validated(self, X: ArrayLike, *, reset: bool = True) -> ArrayLike:
+    def _fit(self, X: Any, y: Any = None) -> Any:
         refuse_masked(X, "X")
-        return as_given(validate_data(self, X, reset=reset, **UNCHECKED), X)
+        refuse_masked(y, "y")
+        kernel_named(self.kernel)
+        self._index = None
+        is_data = not (isinstance(X, BaseEstimator) or hasattr(X, "query_radius"))
+        if is_data and self._own_metric():
+            with self._building_no_tree():
+                super()._fit(X, y)
+            self._points = _as_given(self._fit_X, X)
+            self._index = self._new_index()
+            if self._index is not None:
+                log.info("%s searches with knn's kernels", type(self).__name__)
+                return self
+        log.info("%s leaves this search to scikit-learn", type(self).__name__)
+        return super()._fit(X, y)
 
-    def _graph(
-        self, values: NDArray[Any] | None, rows: Longs, offsets: Longs | None = None
-    ) -> Graph:
-        """Keeps zeros and the order of nearness, as a precomputed graph must."""
-        if offsets is None:
-            offsets = np.arange(len(rows) + 1) * rows.shape[1]
-        data = np.ones(rows.size) if values is None else np.asarray(values, np.float64).ravel()
-        shape = len(offsets) - 1, self.n_samples_fit_
-        graph = sparse.csr_matrix((data, rows.ravel(), offsets), shape)
-        wants_array = get_config().get("sparse_interface") == "sparray"
-        return sparse.csr_array(graph) if wants_array else graph
+    def _own_metric(self) -> Metric | None:
+        """Ours with the meaning that the parameters have in scikit-learn, if there is one."""
+        if not isinstance(self.metric, str) or self.metric not in DISTANCES:
+            return None
+        given = {k: value for k, value in (self.metric_params or {}).items() if value is not None}
+        p, kind = given.pop("p", self.p), DISTANCES[self.metric]
+        try:
+            return None if given else Minkowski(p).simplest() if kind is Minkowski else kind()
+        except InputError:
+            return None
 
+    def _new_index(self) -> Index | None:
+        metric, points = self._own_metric(), self._points
+        if metric is None or (sparse.issparse(points) and not _is_better_dense(points)):
+            return None
+        kernel_named(self.kernel, metric.power)
+        choices = {"device": self.device, "kernel": self.kernel}
+        try:
+            return Index(dense(points), metric=metric.name, p=metric.p, **choices)
+        except InputError:  # such as values beyond float32
+            return None
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class Nearest(NeighborsBase):
-    """An estimator whose neighbours are the k nearest."""
+    @contextmanager
+    def _building_no_tree(self) -> Iterator[None]:
+        """Meanwhile its parameters ask for brute force, under a name that that has."""
+        given, metric = (self.algorithm, self.metric), self.metric
+        self.algorithm, self.metric = (
+            "brute",
+            {"infinity": "chebyshev", "p": "minkowski"}.get(metric, metric),
+        )
+        try:
+            yield
+        finally:
+            self.algorithm, self.metric = given
 
-    n_neighbors: int | None = 5
-
-    def kneighbors(
-        self,
-        X: ArrayLike | None = None,
-        n_neighbors: int | None = None,
-        return_distance: bool = True,
-    ) -> tuple[Doubles, Longs] | Longs:
-        """Each query's nearest training rows. Without X, each training row's, itself left out."""
-        distances, rows = self._nearest(X, n_neighbors)
-        return (distances.astype(np.float64), rows) if return_distance else rows
-
-    def kneighbors_graph(
-        self,
-        X: ArrayLike | None = None,
-        n_neighbors: int | None = None,
-        mode: str = "connectivity",
-    ) -> Graph:
-        """`kneighbors` as a sparse matrix of ones or distances, with a row for each query."""
-        check_choice("mode", mode, MODES)
-        distances, rows = self._nearest(X, n_neighbors)
-        return self._graph(distances if mode == "distance" else None, rows)
-
-    def _fit(self, points: ArrayLike) -> None:
-        if self.n_neighbors is not None:
-            whole_number(self.n_neighbors, "n_neighbors", 1)
-        super()._fit(points)
-
-    def _nearest(self, X: ArrayLike | None, k: int | None = None) -> tuple[Floats, Longs]:
-        queries = self._queries(X)
-        k = whole_number(self.n_neighbors if k is None else k, "n_neighbors", 1)
-        if k > (most := self.n_samples_fit_ - (X is None)):
-            fitted = f"n_samples_fit = {self.n_samples_fit_}"
-            raise InputError(f"n_neighbors = {k}, but {fitted} allows at most {most}")
-        return self._index.search(queries, k)
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class Within(NeighborsBase):
-    """An estimator whose neighbours are all those within a radius."""
-
-    radius: float = 1.0
-
-    def radius_neighbors(
-        self,
-        X: ArrayLike | None = None,
-        radius: ArrayLike | None = None,
-        return_distance: bool = True,
-        sort_results: bool = False,
-    ) -> tuple[Ragged, Ragged] | Ragged:
-        """An array of distances and one of rows for each query, always nearest first."""
-        distances, rows, offsets = self._within(X, radius)
-        if not return_distance:
-            return ragged(rows, offsets)
-        return ragged(distances.astype(np.float64), offsets), ragged(rows, offsets)
-
-    def radius_neighbors_graph(
-        self,
-        X: ArrayLike | None = None,
-        radius: ArrayLike | None = None,
-        mode: str = "connectivity",
-        sort_results: bool = False,
-    ) -> Graph:
-        """`radius_neighbors` as a sparse matrix of ones or distances."""
-        check_choice("mode", mode, MODES)
-        distances, rows, offsets = self._within(X, radius)
-        return self._graph(distances if mode == "distance" else None, rows, offsets)
-
-    def _within(self, X: ArrayLike | None, radius: ArrayLike | None) -> tuple[Floats, Longs, Longs]:
-        queries = self._queries(X)
-        return self._index.search_radius(queries, self.radius if radius is None else radius)
+    def _queries(self, X: Any) -> Any:
+        """Checked as scikit-learn does. None stays None."""
+        if X is None:
+            return None
+        refuse_masked(X, "X")
+        return _as_given(validate_data(self, X, accept_sparse="csr", reset=False), X)
 
 
-def as_given(checked: Any, X: ArrayLike) -> ArrayLike:
+def dense(rows: Any) -> Any:
+    return rows.toarray() if sparse.issparse(rows) else rows
+
+
+def _is_better_dense(rows: Any) -> bool:
+    n, d = rows.shape
+    return bool(n * d <= DENSE_VALUES and d <= DENSE_SPEED * (rows.nnz / n + 4))
+
+
+def _as_given(checked: Any, X: Any) -> Any:
     """scikit-learn's checks turn columns of different types into doubles, which may lose digits."""
-    is_dense = isinstance(checked, np.ndarray)
-    points: ArrayLike = with_every_digit(checked, X, "X") if is_dense else checked
-    return points
+    return with_every_digit(checked, X, "X") if isinstance(checked, np.ndarray) else checked
 
 
-def ragged(values: NDArray[Any], offsets: Longs) -> Ragged:
-    pieces = (values[begin:end] for begin, end in pairwise(offsets.tolist()))
-    return np.fromiter(pieces, object, len(offsets) - 1)
-
-
-def check_choice(name: str, value: object, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name}={value!r} is not supported; choose from {', '.join(choices)}")
+def _migrated(state: dict[str, Any]) -> dict[str, Any]:
+    """Pickles 1 and 2 come from classes that kept an index, and nothing of scikit-learn's."""
+    state = {"n_neighbors": None, "radius": None, **state}
+    if "_index" not in state:
+        return state
+    points = state["_index"][:]
+    state |= {"_fit_X": points, "_points": points, "_fit_method": "brute", "_tree": None}
+    if "_targets" in state:
+        state["_y"] = state.pop("_targets")
+    if "_codes" in state:
+        codes = np.column_stack(state.pop("_codes")).astype(np.intp)
+        state["_y"] = codes if state["outputs_2d_"] else codes[:, 0]
+    return state

@@ -1,67 +1,56 @@
 # mypy: allow-subclassing-any
 """The estimators that predict from their k nearest neighbours."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from sklearn import neighbors
 
 from knn.arrays import Doubles, Longs
-from knn.errors import InputError
-from knn.sklearn.base import Nearest
-from knn.sklearn.targets import Classifier, Regressor, Supervised, check_totals
+from knn.sklearn.searches import Nearest
 from knn.tasks.vote import inverse_distances, tally, vote
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class AmongNearest(Supervised, Nearest):
-    n_neighbors: int | None = field(default=5, kw_only=False)
+class KNeighborsClassifier(Nearest, neighbors.KNeighborsClassifier):
+    """Gives a query the label with the most votes among its k nearest training rows.
 
-    def _voters(self, X: ArrayLike | None) -> tuple[Longs, Doubles | None]:
-        """Each query's neighbours, and their weights unless all are equal."""
-        self._check_weights()
-        distances, rows = self._nearest(X)
-        if not callable(self.weights):
-            return rows, inverse_distances(distances) if self.weights == "distance" else None
-        given = self.weights(distances.astype(np.float64))
-        weights = np.ma.filled(np.ma.asarray(given, np.float64), 0)  # a masked one has no say
-        if weights.shape != rows.shape:
-            raise InputError(f"weights must return the shape {rows.shape}, not {weights.shape}")
-        check_totals(weights.sum(axis=1))
-        return rows, weights
+    It counts the usual kinds of vote itself. scikit-learn's would search again, by brute force.
+    """
 
-
-class KNeighborsClassifier(Classifier, AmongNearest):
-    """Gives a query the label with the most votes among its k nearest training rows."""
-
-    def predict(self, X: ArrayLike | None) -> NDArray[Any]:
+    def predict(self, X: Any) -> Any:
         """A label for each query. With None, for each training row from the other rows."""
-        rows, weights = self._voters(X)
-        columns = [
-            classes.take(vote(codes.take(rows), weights)) for classes, codes in self._outputs()
-        ]
+        if (voters := self._voters(X)) is None:
+            return super().predict(X)
+        rows, weights = voters
+        columns = [own.take(vote(codes.take(rows), weights)) for own, codes in self._outputs()]
         return np.column_stack(columns) if self.outputs_2d_ else columns[0]
 
-    def predict_proba(self, X: ArrayLike | None) -> Doubles | list[Doubles]:
+    def predict_proba(self, X: Any) -> Any:
         """Each label's share of the votes, in the order of `classes_`."""
-        rows, weights = self._voters(X)
+        if (voters := self._voters(X)) is None:
+            return super().predict_proba(X)
+        rows, weights = voters
         totals = rows.shape[1] if weights is None else weights.sum(axis=1, keepdims=True)
-        shares: Doubles | list[Doubles] = self._for_outputs(
-            [
-                tally(codes.take(rows), len(classes), weights) / totals
-                for classes, codes in self._outputs()
-            ]
-        )
-        return shares
+        shares = [
+            tally(codes.take(rows), len(own), weights) / totals for own, codes in self._outputs()
+        ]
+        return shares if self.outputs_2d_ else shares[0]
+
+    def _voters(self, X: Any) -> tuple[Longs, Doubles | None] | None:
+        """Each query's neighbours, and their weights unless all are equal."""
+        is_weighted = self.weights == "distance"
+        if self.weights not in (None, "uniform", "distance"):
+            return None
+        if (found := self._nearest(X, is_precise=is_weighted)) is None:
+            return None
+        return found[1], inverse_distances(found[0]) if is_weighted else None
+
+    def _outputs(self) -> list[tuple[Any, Any]]:
+        """The classes of each, and the training rows' places among those."""
+        if not self.outputs_2d_:
+            return [(self.classes_, self._y)]
+        return list(zip(self.classes_, self._y.T, strict=True))
 
 
-class KNeighborsRegressor(Regressor, AmongNearest):
+class KNeighborsRegressor(Nearest, neighbors.KNeighborsRegressor):
     """Gives a query the mean target of its k nearest training rows."""
-
-    def predict(self, X: ArrayLike | None) -> Doubles:
-        """A value for each query. With None, for each training row from the other rows."""
-        rows, weights = self._voters(X)
-        sums = self._graph(weights, rows) @ self._targets
-        means: Doubles = (sums.T / (rows.shape[1] if weights is None else weights.sum(axis=1))).T
-        return means

@@ -1,36 +1,50 @@
 # mypy: allow-subclassing-any
-"""The estimators that only search."""
+"""The estimators and functions that need no labels."""
 
-from dataclasses import dataclass
+from typing import Any
 
-from numpy.typing import ArrayLike
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn import neighbors
+from sklearn.base import BaseEstimator
+from sklearn.neighbors import kneighbors_graph as nearest_graph
+from sklearn.neighbors import radius_neighbors_graph as radius_graph
 
-from knn.sklearn.base import MODES, Graph, Nearest, Within, check_choice
+from knn.sklearn.searches import Nearest, Within
+
+METRIC_OPTIONS = "metric", "p", "metric_params", "n_jobs"
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class NearestNeighbors(Nearest, Within):
+class NearestNeighbors(Nearest, Within, neighbors.NearestNeighbors):
     """Finds each query's k nearest training rows, or those within a radius."""
 
-    def fit(self, X: ArrayLike, y: object = None) -> "NearestNeighbors":
-        self._fit(self._validated(X))
-        return self
 
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Nearest):
+class KNeighborsTransformer(Nearest, neighbors.KNeighborsTransformer):
     """Turns rows into the sparse graph that estimators take with `metric="precomputed"`."""
 
-    mode: str = "distance"
 
-    def fit(self, X: ArrayLike, y: object = None) -> "KNeighborsTransformer":
-        check_choice("mode", self.mode, MODES)
-        self._fit(self._validated(X))
-        self._n_features_out = self.n_samples_fit_
-        return self
+class RadiusNeighborsTransformer(Within, neighbors.RadiusNeighborsTransformer):
+    """Turns rows into the sparse graph of their neighbours within a radius."""
 
-    def transform(self, X: ArrayLike) -> Graph:
-        """A graph of distances has one more neighbour, since a training row is its own nearest."""
-        k = self.n_neighbors and self.n_neighbors + (self.mode == "distance")
-        return self.kneighbors_graph(X, k, self.mode)
+
+class LocalOutlierFactor(Nearest, neighbors.LocalOutlierFactor):
+    """Finds the rows around which the points are sparser than around their neighbours."""
+
+
+def kneighbors_graph(
+    X: Any, n_neighbors: int, *, device: Any = None, kernel: str | None = None, **options: Any
+) -> Any:
+    """The graph of each row's k nearest. It takes the options of its namesake."""
+    return nearest_graph(_fitted(X, device, kernel, options), n_neighbors, **options)
+
+
+def radius_neighbors_graph(
+    X: Any, radius: float, *, device: Any = None, kernel: str | None = None, **options: Any
+) -> Any:
+    """The graph of the rows within a radius of each. It takes the options of its namesake."""
+    return radius_graph(_fitted(X, device, kernel, options), radius, **options)
+
+
+def _fitted(X: Any, device: Any, kernel: str | None, options: dict[str, Any]) -> Any:
+    if isinstance(X, BaseEstimator):
+        return X
+    own = {name: options[name] for name in METRIC_OPTIONS if name in options}
+    return NearestNeighbors(device=device, kernel=kernel, **own).fit(X)

@@ -26,6 +26,7 @@ class Outputs(NamedTuple):
     labels: str
     neighbours: str | None = None
     stats: str | None = None
+    probabilities: str | None = None
     inputs: Sequence[str] = ()  # the files that none of these may replace
 
 
@@ -47,6 +48,7 @@ def classify(
 
         with group.step():
             report, output = opened(paths.stats, last), opened(paths.labels, results)
+            chances = opened(paths.probabilities, results)
             listing, dataset = opened(paths.neighbours, results), read()
             answers = _Answers(dataset, method, paths.labels)
             if paths.neighbours is not None:
@@ -61,6 +63,11 @@ def classify(
 
         if paths.neighbours is not None:
             group.write(listing, [neighbours.table.header()] * (group.rank == 0))
+        if chances:
+            from knn.tasks.shares import Shares
+
+            shares = Shares(str(paths.probabilities), dataset, search.labels)
+            chances.write(shares.table.header())
         with ProgressBar(dataset.q) as bar:
             for found in search.found(bar.advance):
                 with group.step():
@@ -71,11 +78,16 @@ def classify(
                 if paths.neighbours is not None:
                     lists = neighbours.of(found.first, found.neighbours, labels)
                     group.write(listing, neighbours.lines(lists))
+                if chances:
+                    weights = found.weights(method)
+                    group.write(chances, shares.lines(found.first, found.labels, weights))
         with group.step():
             if output and (rest := answers.end()):
                 output.write(rest)
             if listing:
                 listing.write(neighbours.table.end())
+            if chances:
+                chances.write(shares.table.end())
             results.close()
 
         if paths.stats is not None:

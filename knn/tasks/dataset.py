@@ -35,6 +35,7 @@ class TableOptions(NamedTuple):
     look_alikes: str | None = None  # merge or keep
     no_totals: bool = False
     vote: bool = False  # even on labels that look continuous
+    sheet: str | None = None
 
 
 class Origin(NamedTuple):
@@ -73,6 +74,8 @@ class Dataset(NamedTuple):
     of_points: Origin = Origin()
     of_queries: Origin = Origin()
     scale: "Scale | None" = None  # that the points are on already, and the queries are not
+    titles: list[str] | None = None  # of the coordinates
+    in_place: RowSource | None = None  # all the points, if they need no reading
 
     def values(self, labels: Labels) -> Doubles:
         """The numbers that a regression averages."""
@@ -89,11 +92,14 @@ class Dataset(NamedTuple):
 
         return self._replace(
             points=points if with_points else self.points,
+            in_place=None if with_points else self.in_place,
             queries=lambda first, last: convert(self.queries(first, last), first, "query"),
         )
 
     def all_points(self) -> RowSource:
         """The points, read from the file whenever they are asked for, by one thread at a time."""
+        if self.in_place is not None:
+            return self.in_place
         reading = new_lock()
 
         def read(rows: slice) -> Values:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from knn.arrays import Doubles, Labels
+from knn.arrays import Doubles, Labels, sample_rows
 from knn.errors import file_error
 from knn.formats.labels import encode
+from knn.system import log
 from knn.system.memory import require_memory
 from knn.tasks.dataset import Dataset
 from knn.tasks.loading import Method
@@ -20,6 +21,9 @@ from knn.tasks.vote import means_for_every_k, votes_for_every_k
 
 ROWS_AT_ONCE = 4096  # their votes stay in cache while k grows
 CONFUSIONS_SHOWN = 5
+NO_BETTER = ": no k does better than that"
+SAMPLE_ROWS = 1000
+NEARLY_ALL = 0.85  # of the squared distance between two rows, on average
 
 
 class Confusion(NamedTuple):
@@ -69,6 +73,10 @@ class Evaluation:
             lines.append(f"{k:5}  {accuracy:8.4f}" + "  best" * (k == best))
         right = f"{self.correct[best - 1]:,} of {n:,} rows"
         lines += ["", f"best k = {best}: {right} get their own label from the others"]
+        usual, most = int(self.sizes.argmax()), int(self.sizes.max())
+        lines.append(f"always guessing {self.name(usual)} gives {most / n:.4f}")
+        if self.correct[best - 1] <= most:
+            lines[-1] += NO_BETTER
         if self.confusions:
             lines += ["", f"most confused at k = {best}:"]
         for label, other, rows in self.confusions[:CONFUSIONS_SHOWN]:
@@ -94,7 +102,13 @@ class Regression:
             lines.append(f"{k:5}  {squared**0.5:11.6g}  {absolute:11.6g}" + "  best" * (k == best))
         error, spread = self.squared[best - 1] ** 0.5, self.values.std()
         summary = f"the RMSE over {len(self.values):,} rows is {error:.6g}"
-        lines += ["", f"best k = {best}: {summary}, and their standard deviation {spread:.6g}"]
+        absolute = abs(self.values - self.values.mean()).mean()
+        guessing = (
+            f"always guessing the mean gives an RMSE of {spread:.6g} and an MAE of {absolute:.6g}"
+        )
+        lines += ["", f"best k = {best}: {summary}", guessing]
+        if error >= spread:
+            lines[-1] += NO_BETTER
         return "\n".join(lines) + "\n"
 
 
@@ -103,7 +117,28 @@ def evaluate(dataset: Dataset, method: Method, most: int) -> Evaluation | Regres
     if (n := dataset.n) < 2:
         raise file_error(dataset.name, None, "there is only one row, so it cannot be left out")
     search = Search(dataset, method, most := min(most, n - 1), of_points=True)
+    if not (method.standardise or method.metric.takes_places):
+        _warn_of_a_dominant_column(dataset)
     return (_regression if method.regress else _classification)(dataset, method, search, most)
+
+
+def _warn_of_a_dominant_column(dataset: Dataset) -> None:
+    sample = dataset.all_points()[sample_rows(dataset.n, SAMPLE_ROWS)].astype(np.float64)
+    steps = {len(sample) * part // 7 or 1 for part in (1, 2, 3)}
+    gaps = np.vstack([abs(sample - np.roll(sample, step, axis=0)) for step in steps])
+    gaps = gaps[gaps.any(axis=1)]
+    if dataset.d == 1 or not len(gaps):
+        return
+    squares = np.square(gaps / gaps.max(axis=1, keepdims=True))
+    shares = (squares / squares.sum(axis=1, keepdims=True)).mean(axis=0)
+    if shares[column := int(shares.argmax())] >= NEARLY_ALL:
+        what = (
+            f"column {dataset.titles[column]!r}" if dataset.titles else f"coordinate {column + 1}"
+        )
+        advice = "--standardise evens the columns out"
+        advice += ", --ignore leaves it out" if dataset.titles else ""
+        share = f"{shares[column]:.0%}"
+        log.warning("%s: %s decides %s of the distance (%s)", dataset.name, what, share, advice)
 
 
 def _voters(search: Search, method: Method) -> Iterator[tuple[slice, Labels, Doubles | None]]:

@@ -35,7 +35,7 @@ class Listing:
             0, none, none, none.astype(np.float32), none.astype(labels) if labels else None
         )
         ids = {"query_id": dataset.of_queries.ids, "row_id": dataset.of_points.ids}
-        self.table = output.NeighbourTable(
+        self.table = output.ResultTable(
             path, self._columns(empty), {"label": dataset.classes, **ids}
         )
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from codegen.shape import clamp
-from knn.arrays import Labels, RangeRows, RowSource, Span, Values, aligned_empty
+from knn.arrays import Labels, RangeRows, RowSource, Span, Values, aligned_empty, chosen
 from knn.formats.stored import Stored
 from knn.index import Index
 from knn.metrics.base import Metric
@@ -67,6 +67,8 @@ class Loader:
 
     def points(self, first: int, last: int) -> tuple[RowSource, Labels]:
         """The points first..last-1, and their labels."""
+        if (whole := self._dataset.in_place) is not None:
+            return chosen(whole, slice(first, last)), np.broadcast_to(np.int32(0), last - first)
         if first == last or self.holds(last - first):
             return self._dataset.points(first, last)
         points, labels = self.room_for(last - first)

@@ -7,10 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn.errors import file_error
+from knn.errors import InputError, file_error
 from knn.formats.index_file import store
 from knn.formats.output import Output, open_output
 from knn.formats.stored import Stored
+from knn.formats.vectors import (
+    OF_ROWS,
+    ending_of,
+    file_of,
+    is_vectors,
+    open_vectors,
+    rows_bytes,
+    rows_header,
+)
 from knn.parallel.group import Group
 from knn.plan.batch import OnProgress
 from knn.tasks import stats
@@ -40,7 +49,7 @@ def find_neighbours(
 ) -> None:
     """`saved` is what POINTS holds, if it is an index. No file changes unless all succeeds."""
     start = time.perf_counter()
-    inputs = [path for path in (request.points, request.queries) if path is not None]
+    inputs = [file_of(path) for path in (request.points, request.queries) if path is not None]
     with ExitStack() as stack:
         report, index, output = (
             None if path is None else stack.enter_context(open_output(path, *inputs))
@@ -58,6 +67,9 @@ def find_neighbours(
 def _read(
     request: Request, options: TableOptions, method: Method, saved: Stored | None
 ) -> tuple[Dataset, Provenance]:
+    is_whole = not (options.ignored or options.categorical or options.id or options.missing)
+    if saved is None and is_vectors(request.points) and is_whole and not method.metric.takes_places:
+        saved = _in_place(request.points, method)
     if saved is None:
         tables = Tables(options, method, with_ids=True, with_means=request.save is not None)
         dataset = tables.dataset(request.points, request.queries)
@@ -68,12 +80,22 @@ def _read(
         tables = Tables(options._replace(id=options.id or known.id_column), method, with_ids=True)
         dataset = tables.beside(
             request.points, saved.points, known.origin, known.coding, request.queries
-        )._replace(scale=saved.scale)
+        )._replace(scale=saved.scale, in_place=saved.points)
     if method.metric.takes_places:
         dataset = in_radians(dataset, with_points=saved is None)
     if request.queries is None:
         dataset = dataset._replace(of_queries=dataset.of_points)
     return dataset, Provenance(dataset.of_points, tables.coding, tables.id_column)
+
+
+def _in_place(path: str, method: Method) -> Stored | None:
+    """A file of vectors, if it is mapped."""
+    if not isinstance(rows := open_vectors(path), np.ndarray) or not len(rows):
+        return None
+    try:
+        return Stored.of(rows, method.metric)
+    except InputError as error:
+        raise file_error(path, None, str(error).removeprefix("points: ")) from error
 
 
 def _write(
@@ -86,15 +108,41 @@ def _write(
     k = request.k or DEFAULT_K
     k = k if request.k and request.radius is None else min(k, others)
     search = Search(dataset, method, k, of_points=of_points)
-    listing = Listing(str(request.out), dataset, method.metric, None)
     parse_s = stats.seconds_without_compiling(start)
-    output.write(listing.table.header())
+    content = _matrix if ending_of(str(request.out)) in OF_ROWS else _table
     with ProgressBar(dataset.n if of_points else dataset.q) as bar:
-        for text in listing.lines(_lists(search, listing, request, bar.advance)):
+        for piece in content(search, dataset, method, request, bar.advance):
             bar.clear()  # OUT may be the same terminal
-            output.write(text)
-    output.write(listing.table.end())
+            output.write(piece)
     return search, parse_s
+
+
+def _table(
+    search: Search, dataset: Dataset, method: Method, request: Request, on_progress: OnProgress
+) -> Iterator[bytes]:
+    """A line for each neighbour."""
+    listing = Listing(str(request.out), dataset, method.metric, None)
+    yield listing.table.header()
+    yield from listing.lines(_lists(search, listing, request, on_progress))
+    yield listing.table.end()
+
+
+def _matrix(
+    search: Search, dataset: Dataset, method: Method, request: Request, on_progress: OnProgress
+) -> Iterator[bytes]:
+    """The k rows of each query in its file, with -1 where there is none."""
+    path, asked, done = str(request.out), dataset.of_queries, 0
+    q = asked.total or (dataset.n if request.queries is None else dataset.q)
+    radius = request.radius
+    radius = radius and Listing("-", dataset, method.metric, None).searched(radius)
+    yield rows_header(path, q, search.k)
+    for place, (_, found) in search.index.batches(search.queries, search.k, radius, on_progress):
+        lines = asked.rows(np.arange(place.start, place.stop)) - done
+        rows = np.full((lines[-1] + 1, search.k), -1)
+        rows[lines] = np.where(found < 0, -1, dataset.of_points.rows(found))
+        done += len(rows)
+        yield rows_bytes(path, rows)
+    yield rows_bytes(path, np.full((q - done, search.k), -1))
 
 
 def _lists(

@@ -4,7 +4,7 @@
     from math import inf
 
     from codegen import power
-    from codegen.shape import EUCLIDEAN
+    from codegen.shape import EUCLIDEAN, HAMMING, JACCARD, counts_bits
 %>
 
 ## Emits `accumulate` for width 1, `accumulate8` for width 8, and so on.
@@ -15,7 +15,35 @@
 % else:
 // it gives the same bits on every device.
 % endif
-${formula("accumulate", shape.power, width, slack="")}\
+${bits(shape.power, width) if counts_bits(shape.power) else formula("accumulate", shape.power, width, slack="")}\
+</%def>
+
+## The distance, from the last s.
+<%def name="finished(shape, s, width=1)">${f"finished{width if width > 1 else ''}({s})" if shape.power == JACCARD else s}</%def>
+
+<%def name="bits(p, width)">\
+<% n = width if width > 1 else "" %>\
+// A dimension is a word of 32 bits.
+static inline float${n} accumulate${n}(float${n} s, float${n} x, float${n} y)
+{
+    const uint${n} differing = popcount(as_uint${n}(x) ^ as_uint${n}(y));
+% if p == HAMMING:
+    return s + convert_float${n}(as_int${n}(differing));
+}\
+% else:
+    return as_float${n}(as_uint${n}(s) + (differing << 16) + popcount(as_uint${n}(x) | as_uint${n}(y)));
+}
+
+// s has two counts: the bits that differ, above those that either has. Their quotient lies at least
+// 2^-16 ulp from any point where rounding changes, so one correction makes it right on every device.
+static inline float${n} finished${n}(float${n} s)
+{
+    const float${n} differing = convert_float${n}(as_int${n}(s) >> 16);
+    const float${n} either = convert_float${n}(max(as_int${n}(s) & 0xffff, (int${n})1));
+    const float${n} inverse = 1.0f / either, near = differing * inverse;
+    return fma(fma(-near, either, differing), inverse, near);
+}\
+% endif
 </%def>
 
 ## Emits `accumulate_bound`, `accumulate_bound8` and so on.
@@ -99,5 +127,6 @@ ${wide_sum(power.Power(p), n, root)}
 
     def quantity(p):
         names = {EUCLIDEAN: "a squared distance", 1: "a Manhattan distance", inf: "a Chebyshev distance"}
+        names |= {HAMMING: "a Hamming distance", JACCARD: "a Jaccard distance"}
         return names.get(p, f"a sum of |x - y|^{p:g}")
 %>

@@ -1,8 +1,5 @@
 <%namespace name="stored" file="/common/points.mako"/>
 <%namespace name="tiles" file="/cpu/simd_tiles.mako"/>
-<%namespace name="distance" file="/common/distance.mako"/>
-<%namespace name="topk" file="/common/topk.mako"/>
-<%namespace name="lanes" file="/common/lanes.mako"/>
 <% w = p.width %>
 // simd: brute force for a CPU, with ${p.shape.in_words}.
 //
@@ -10,56 +7,7 @@
 // sum crosses lanes. A tile of ${p.query_panel} queries by ${p.rows} points stays in registers, and one
 // comparison per tile tells whether any of its distances deserves a second look.
 
-${tiles.constants(p)}
-
-${distance.accumulate(p.shape, w)}
-
-${topk.keys()}
-
-${topk.best_list(p)}
-
-${topk.allowed()}
-
-${lanes.mask(w)}
-
-// The rare path: enters a tile's distances into their queries' lists.
-__attribute__((noinline))
-static void collect(${takes}const int *tile, int vectors, int row, int end,
-                    const global uchar *allowed, int *limit, global long *lists)
-{
-    for (; row < end; row++, tile += ${w} * vectors) {
-        uint hits = 0;
-        for (int v = 0; v < vectors; v++)
-            hits |= lane_mask(((const int${w} *)tile)[v] < ((const int${w} *)limit)[v]) << ${w} * v;
-        for (hits *= is_allowed(allowed, row); hits; hits &= hits - 1) {
-            const int lane = first_lane(hits);
-            global long *best = lists + (long)lane * K;
-            insert(${gives}best, neighbour(as_float(tile[lane]), row));
-            limit[lane] = distance_bits(worst(${gives}best));
-        }
-    }
-}
-
-<%def name="scan(name, vectors, rows)">\
-__attribute__((noinline))
-static void ${name}(${takes}${stored.parameters()}, int begin, int end,
-        const global float${p.width} *panel, const global uchar *allowed, int *limit, global long *lists)
-{
-    for (int row = begin; row < end; row += ${rows}) {
-${tiles.sums(p, range(vectors), range(rows))}
-
-${tiles.if_any_is_nearer(p, range(vectors), range(rows))}
-            collect(${gives}(const int *)tile, ${vectors}, row, min(row + ${rows}, end), allowed, limit, lists);
-        }
-    }
-}\
-</%def>\
-// One panel over the points begin..end-1. Rows only grow, so a point must be strictly
-// nearer than the k-th best, whose distance is in `limit`.
-${scan("scan", p.vectors, p.rows)}
-
-// The same for a panel whose queries are all in its first vector.
-${scan("scan_few", 1, 8)}
+${tiles.scans(p)}
 
 // Dimension 0 takes the panels from `first`. Dimension 1 shares the points, `span` each,
 // when there are too few queries for every core; each share has its own lists. A list starts

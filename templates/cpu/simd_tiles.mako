@@ -1,5 +1,8 @@
 ## The register tile of the CPU's brute force.
 <%namespace name="stored" file="/common/points.mako"/>
+<%namespace name="distance" file="/common/distance.mako"/>
+<%namespace name="lanes" file="/common/lanes.mako"/>
+<%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="sizes" file="/common/sizes.mako"/>
 
 <%def name="constants(p)">\
@@ -67,6 +70,9 @@ ${stored.stretches(p.width)}
 ## Opens a block for a tile with a sum below its query's `limit`. The sums are then in `tile`.
 <%def name="if_any_is_nearer(p, vectors, rows)">\
 <% w = p.width %>\
+% for s in (f"s{r}_{v}" for r in rows for v in vectors if p.shape.power == distance.module.JACCARD):
+        ${s} = ${distance.finished(p.shape, s, w)};
+% endfor
         int${w} least, nearer = 0;
 % for v in vectors:
         least = as_int${w}(s0_${v});
@@ -81,4 +87,60 @@ ${stored.stretches(p.width)}
                 ${", ".join(f"s{r}_{v}" for v in vectors)},
 % endfor
             };\
+</%def>
+
+<%def name="scan(name, vectors, rows)">\
+__attribute__((noinline))
+static void ${name}(${takes}${stored.parameters()}, int begin, int end,
+        const global float${p.width} *panel, const global uchar *allowed, int *limit, global long *lists)
+{
+    for (int row = begin; row < end; row += ${rows}) {
+${sums(p, range(vectors), range(rows))}
+
+${if_any_is_nearer(p, range(vectors), range(rows))}
+            collect(${gives}(const int *)tile, ${vectors}, row, min(row + ${rows}, end), allowed, limit, lists);
+        }
+    }
+}\
+</%def>
+
+## Emits `scan` and `scan_few`, which keep each query's k nearest, and all that they need.
+<%def name="scans(p)">\
+<% w = p.width %>\
+${constants(p)}
+
+${distance.accumulate(p.shape, w)}
+
+${topk.keys()}
+
+${topk.best_list(p)}
+
+${topk.allowed()}
+
+${lanes.mask(w)}
+
+// The rare path: enters a tile's distances into their queries' lists.
+__attribute__((noinline))
+static void collect(${takes}const int *tile, int vectors, int row, int end,
+                    const global uchar *allowed, int *limit, global long *lists)
+{
+    for (; row < end; row++, tile += ${w} * vectors) {
+        uint hits = 0;
+        for (int v = 0; v < vectors; v++)
+            hits |= lane_mask(((const int${w} *)tile)[v] < ((const int${w} *)limit)[v]) << ${w} * v;
+        for (hits *= is_allowed(allowed, row); hits; hits &= hits - 1) {
+            const int lane = first_lane(hits);
+            global long *best = lists + (long)lane * K;
+            insert(${gives}best, neighbour(as_float(tile[lane]), row));
+            limit[lane] = distance_bits(worst(${gives}best));
+        }
+    }
+}
+
+// One panel over the points begin..end-1. Rows only grow, so a point must be strictly
+// nearer than the k-th best, whose distance is in `limit`.
+${scan("scan", p.vectors, p.rows)}
+
+// The same for a panel whose queries are all in its first vector.
+${scan("scan_few", 1, 8)}\
 </%def>

@@ -1,5 +1,6 @@
 ## What the GPU families share.
 <%namespace name="stored" file="/common/points.mako"/>
+<%namespace name="distance" file="/common/distance.mako"/>
 <%!
     def vector(width):
         return f"float{width}" if width > 1 else "float"
@@ -31,7 +32,7 @@ static inline float measure(${takes}const global ${vector(width)} *x, ${stored.p
         s = accumulate(s, x[j], ${stored.value("y", "j")});
 % endif
     }
-    return s;
+    return ${distance.finished(p.shape, "s")};
 }\
 </%def>
 

@@ -31,7 +31,7 @@ kernel void search(${stored.parameters()}, int begin, int end,
         for (int j = 0; j < d; j++)
             s = accumulate(s, x[j], ${stored.value("y", "j")});
 
-        const long key = neighbour(s, row);
+        const long key = neighbour(${distance.finished(p.shape, "s")}, row);
         int i = min(row, k - 1);  // the later slots still hold the filler
         if (key > best[i] || !is_allowed(allowed, row))
             continue;

@@ -23,21 +23,29 @@ ${gpu.measure(p.load_width)}
 
 ${ranks.merge("global")}
 
+% if p.is_ranged:
+// A work-group takes a query over its own range of the points: the first, and the one after the last.
+% else:
 // Dimension 0 takes the queries. Dimension 1 shares out the points, `span` each, and every
 // share of a query has its own K keys.
+% endif
 ${gpu.group_kernel()}
-void search(${takes}${stored.parameters(restrict=True, floats=vector)}, int n, int span,
+void search(${takes}${stored.parameters(restrict=True, floats=vector)}, ${"const global int *restrict ranges" if p.is_ranged else "int n, int span"},
             const global ${vector} *restrict queries, const global uchar *restrict allowed,
             const global long *restrict fillers, global long *keys)
 {
     local long batch[GROUP], sorted[GROUP];
     local int survivors;
+% if p.is_ranged:
+    const long query = get_group_id(0), end = ranges[2 * query + 1];
+% else:
     const long query = get_group_id(0), end = min((long)(get_group_id(1) + 1) * span, (long)n);
+% endif
     global long *best = keys + (query * get_num_groups(1) + get_group_id(1)) * K;
     for (int i = get_local_id(0); i < K; i += GROUP)
         best[i] = fillers[query];
 
-    long first = get_group_id(1) * span;
+    long first = ${"ranges[2 * query]" if p.is_ranged else "get_group_id(1) * span"};
     do {
         if (get_local_id(0) == 0)
             survivors = 0;

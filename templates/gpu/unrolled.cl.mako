@@ -73,7 +73,7 @@ kernel void search(${stored.parameters(restrict=True)}, int begin, int end,
         for (int j = 0; j < D; j++)
             s = accumulate(s, x[j], ${stored.value("y", "j")});
 
-        const long key = neighbour(s, row);
+        const long key = neighbour(${distance.finished(p.shape, "s")}, row);
         if (key < best[K - 1] && is_allowed(allowed, row))
             insert(best, ${"" if p.keys_in_registers else "row, "}key);
     }

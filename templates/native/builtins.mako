@@ -60,6 +60,9 @@ BUILTIN ${type} clz(${type} x) { return x ? __builtin_clz${suffix}(x) : ${bits};
 BUILTIN ${type} popcount(${type} x) { return __builtin_popcount${suffix}(x); }
 BUILTIN ${type} rotate(${type} x, ${type} by) { return __builtin_rotateleft${bits}(x, by); }
 % endfor
+% for n in "4", "8", "16":
+BUILTIN uint${n} popcount(uint${n} x) { return __builtin_elementwise_popcount(x); }
+% endfor
 BUILTIN ulong abs(long x) { return x < 0 ? -(ulong)x : x; }
 BUILTIN long upsample(int high, uint low) { return (long)high << 32 | low; }
 BUILTIN ulong mul_hi(ulong x, ulong y) { return (unsigned __int128)x * y >> 64; }

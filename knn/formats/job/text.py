@@ -54,7 +54,7 @@ def load_text(path: str, check_start: Callable[[Text], object], encoding: str | 
     """
     try:
         with open_input(path) as source:
-            if kind := other_format(source.head):
+            if kind := other_format(source):
                 refusal = f"this file is {kind}; a job is plain text, or gzip"
                 raise file_error(source.name, None, refusal)
             pieces = iter(partial(source.stream.read, PIECE_BYTES), b"")

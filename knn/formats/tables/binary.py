@@ -1,15 +1,15 @@
 """Parquet and .npy files, some rows at a time."""
 
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from knn.arrays import RowSource
 from knn.errors import file_error
 from knn.formats.input import check_expansion
 from knn.formats.tables.names import Names
@@ -93,13 +93,17 @@ class Parquet:
 
 
 class Npy:
-    def __init__(self, path: str, name: str, part_cells: PartCells) -> None:
-        self._path, self._name = path, name
+    """A .npy file, or else the `vectors` of another."""
+
+    def __init__(
+        self, path: str, name: str, part_cells: PartCells, vectors: RowSource | None = None
+    ) -> None:
+        self._path, self._name, self._vectors = path, name, vectors
         array = self._mapped()
-        self._n, fields = len(array) if array.ndim else 0, array.dtype.names
-        if array.ndim not in ((1,) if fields else (1, 2)):
+        fields = array[:0].dtype.names if array.shape else None
+        if len(array.shape) not in ((1,) if fields else (1, 2)):
             raise file_error(name, None, f"an array of shape {array.shape} is not a table")
-        d = len(fields) if fields else array.shape[1] if array.ndim == 2 else 1
+        self._n, d = len(array), len(fields) if fields else math.prod(array.shape[1:])
         self._step = max(1, part_cells(d) // max(d, 1))
         titles = fields or map(str, range(d))
         self.names = Names(name, ((t, j) for j, t in enumerate(titles)), named=bool(fields))
@@ -118,7 +122,9 @@ class Npy:
             native = {str(j): c.astype(c.dtype.newbyteorder("=")) for j, c in enumerate(columns)}
             yield Table(self.names, pl.DataFrame(native), first=first)
 
-    def _mapped(self) -> NDArray[Any]:
+    def _mapped(self) -> RowSource:
+        if self._vectors is not None:
+            return self._vectors
         try:
             return np.asarray(np.load(self._path, "r", allow_pickle=False))
         except Exception as error:  # NumPy's header parser raises many kinds

@@ -34,6 +34,8 @@ class Delimited:
                 if max(map(line.count, ",;\t|")) >= MAX_COLUMNS:
                     cause = f"there are more than {MAX_COLUMNS:,} columns"
                     raise file_error(self._name, len(head) + 1, cause)
+                if line[:9].lower() == "@relation" and line[9:10].isspace():  # below comments
+                    raise file_error(self._name, None, "this file is ARFF: save it as CSV")
                 head.append(line)
                 size += len(line)
                 # A cell in quotes may run over many lines.

@@ -1,10 +1,10 @@
-"""What is wrong with tables' columns, gathered so that one refusal names all of it."""
+"""What is wrong with tables' columns, gathered so that one refusal gives each a line."""
 
 from typing import NamedTuple
 
 from knn.errors import InputError
 
-COLUMNS_SHOWN = 50  # for each cause
+LINES_SHOWN = 50
 
 
 class Fault(NamedTuple):
@@ -32,26 +32,19 @@ class Faults:
             self._others.append(sentence)
 
     def check(self) -> None:
-        if self:
-            found = (_sentence(*key, [*each.values()]) for key, each in self._found.items())
-            raise InputError("; ".join([*found, *self._others]))
+        lines = [
+            _line(fault, cause)
+            for (_, cause), each in self._found.items()
+            for fault in each.values()
+        ]
+        lines += self._others
+        if len(lines) > LINES_SHOWN:
+            lines[LINES_SHOWN - 1 :] = [f"and {len(lines) - LINES_SHOWN + 1:,} more such columns"]
+        if lines:
+            raise InputError("\n".join(lines))
 
 
-def _sentence(file: str, cause: str, faults: list[Fault]) -> str:
-    first, *others = faults
-    if first.cell is None:
-        sentence = f"{first.where}: column {first.column!r} has no value"
-    else:
-        sentence = f"{first.where}: column {first.column!r} holds {first.cell[:40]!r}"
-
-    def named(fault: Fault) -> str:
-        place = fault.where.removeprefix(f"{file}:")
-        place = f" at line {place}" if place.isdigit() else f" at{place}"
-        return f"{fault.column!r}{place * (fault.where != first.where)}"
-
-    more = f" and {len(others) - COLUMNS_SHOWN:,} more" * (len(others) > COLUMNS_SHOWN)
-    likewise = f", and likewise {', '.join(map(named, others[:COLUMNS_SHOWN]))}{more}"
-    if first.cell is None:
-        return f"{sentence}{likewise * bool(others)} ({cause})"
-    which, bracket, remedy = cause.partition(" (")
-    return f"{sentence}, {which}{likewise * bool(others)}{bracket}{remedy}"
+def _line(fault: Fault, cause: str) -> str:
+    if fault.cell is None:
+        return f"{fault.where}: column {fault.column!r} has no value ({cause})"
+    return f"{fault.where}: column {fault.column!r} holds {fault.cell[:40]!r}, {cause}"

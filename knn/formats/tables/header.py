@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from knn.errors import file_error
 from knn.formats.columns import folded
+from knn.formats.tables.dates import is_moment
 from knn.formats.tables.records import BLANKS, Record, Sample, one_column, samples, usual_width
-from knn.formats.tables.spelling import is_missing, is_number, plain_values
+from knn.formats.tables.spelling import is_amount, is_missing, is_number, plain_values
 
 RISING_NAMES = 10  # so many numbers in order may be years or wavelengths
 FEWEST_ROWS = 3  # that show the range of a column
@@ -80,7 +81,11 @@ class _Top:
         ]
         self._rows = [record.cells for record in sample.body if len(record.cells) == self._width]
         columns = list(zip(*self._rows, strict=True))
-        self._numeric = [any(map(is_number, column)) for column in columns]
+        self._has_units = [any(map(_has_unit, column)) for column in columns]
+        self._numeric = [
+            has_units or any(map(is_number, column))
+            for has_units, column in zip(self._has_units, columns, strict=True)
+        ]
         self._filled = sum(any(map(str.strip, column)) for column in columns)
 
     def likeliest_header(self) -> Record:
@@ -132,7 +137,13 @@ class _Top:
         return is_plain and self._is_series(record) and not (is_numbered or record.is_comment)
 
     def _in_numeric_columns(self, record: Record) -> list[str]:
-        return [cell for cell, numeric in zip(record.cells, self._numeric, strict=False) if numeric]
+        """An amount or a date above others of its kind is given as some plain number."""
+        cells = zip(record.cells, self._numeric, self._has_units, strict=False)
+        return [
+            "0.5" if has_units and _has_unit(cell) else cell
+            for cell, is_numeric, has_units in cells
+            if is_numeric
+        ]
 
     def _is_series(self, record: Record) -> bool:
         """Whether its numbers rise, and are either many or far from all that stand below them."""
@@ -208,6 +219,10 @@ class _Top:
         if self._separator == BLANKS and record.cells[0] == "#" and len(record.cells) > 1:
             return record._replace(cells=[f"# {record.cells[1]}", *record.cells[2:]])
         return record
+
+
+def _has_unit(cell: str) -> bool:
+    return not is_number(cell) and (is_amount(cell) or is_moment(cell))
 
 
 def _titles(record: Record) -> list[str]:

@@ -1,5 +1,6 @@
 """A file's decimal mark, which decides whether 1,200 is twelve hundred."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
@@ -15,6 +16,7 @@ FIRST_ROWS = 16  # nearly always show the mark
 OTHER_MARK = {".": ",", ",": "."}
 # Files with these separators come from programs and from places where a point marks decimals.
 BESIDE_POINTS = ",", BLANKS
+DOLLARS_OR_POUNDS = r"[-(]?[$£]"
 AMBIGUOUS = (
     "which is ambiguous: the mark may part thousands or decimals"
     " (--decimal point or --decimal comma says which marks decimals)"
@@ -55,7 +57,9 @@ class Marks:
         """The mark that this file settles by itself."""
         if shown := self._first_sure_mark():
             return shown
-        return "." if self._separator in BESIDE_POINTS and list(self._doubts) == ["."] else None
+        is_amount = "," in self._doubts and re.match(DOLLARS_OR_POUNDS, str(self._doubts[","].cell))
+        is_usual = list(self._doubts) == ["."] or is_amount
+        return "." if self._separator in BESIDE_POINTS and is_usual else None
 
     def _first_sure_mark(self) -> str | None:
         """That of the first number with only one reading. It notes the doubts before that."""
@@ -71,7 +75,7 @@ class Marks:
             for mark in ".,":
                 if (found := doubtful & cells.str.contains(mark, literal=True)).any():
                     place, row = divmod(first := _first_by_row(found, frame), frame.height)
-                    doubt = Fault(part.where(row), columns[place], cells[first])
+                    doubt = Fault(part.where(row), columns[place], stacked(frame)[first])
                     self._doubts.setdefault(mark, doubt)
         return None
 

@@ -1,8 +1,9 @@
 """A table's columns as numbers, however they are spelled."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import filterfalse
 
 import numpy as np
 import polars as pl
@@ -10,15 +11,16 @@ import polars as pl
 from knn.arrays import LARGEST_FLOAT, Doubles, Flags, Values
 from knn.formats.arrays import in_range
 from knn.formats.digits import LARGE
-from knn.formats.tables import digits
+from knn.formats.tables import dates, digits
 from knn.formats.tables.cutter import Plain
 from knn.formats.tables.faults import Fault, Faults
 from knn.formats.tables.marks import OTHER_MARK, Marks
 from knn.formats.tables.reader import TableFile
-from knn.formats.tables.spelling import MARKED, as_numbers, is_number, plain_values, stacked
+from knn.formats.tables.spelling import MARKED, UNIT, as_numbers, is_number, plain_values, stacked
 from knn.formats.tables.table import Table
+from knn.formats.tables.units import PLAIN, Units
 
-DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b|\d\d? \w{3,9} \d{4}|\d\d?:\d\d")
+WITH_UNIT = re.compile(r"[-+]?[0-9][0-9.,]*\s*[^0-9\s.,:/-]{1,6}")
 MANY_NAMES = 20  # so many different cells, and none twice, are no categories
 
 
@@ -28,6 +30,7 @@ class NumberReader:
     def __init__(self, file: TableFile, columns: Sequence[str], faults: Faults) -> None:
         self.columns, self._file, self._faults = list(columns), file, faults
         self.marks = Marks(file, columns, faults)
+        self.units = Units(file, self.columns, faults)
         self._sentinels = plain_values(file.missing)  # such as -999
         self._mark: str | None = None  # until a cell has one
         self.present, self._unusable = np.zeros((2, len(columns)), np.int64)  # cells, by column
@@ -62,7 +65,7 @@ class NumberReader:
             matrix = frame.to_numpy(order="c", writable=True)
             matrix = matrix if matrix.dtype.kind == "f" else matrix.astype(np.float64)
         else:
-            matrix = self._parsed(frame := _readable(frame))
+            matrix = self._parsed(frame := _readable(frame), part)
         self.present += len(part)
         if self._sentinels:
             matrix[np.isin(matrix, self._sentinels)] = np.nan
@@ -86,8 +89,21 @@ class NumberReader:
         """Whether most of a column's cells are no numbers."""
         return bool(2 * self._unusable[place] > self.present[place])
 
-    def report(self, places: Sequence[int], *, advise: bool) -> None:
-        """Adds those columns' faults. `advise` names the options for a column of text."""
+    def unit(self, place: int) -> str | None:
+        return self.units.of(place) or (
+            PLAIN if self.present[place] > self._unusable[place] else None
+        )
+
+    def report(
+        self, places: Sequence[int], *, advise: bool, expected: Mapping[int, str] | None = None
+    ) -> None:
+        """Adds those columns' faults. `advise` names the options for a column of text.
+
+        `expected` has the units that the points have.
+        """
+        for place in places:
+            numbers = int(self.present[place] - self._unusable[place])
+            self.units.report(place, numbers, (expected or {}).get(place))
         for place in filter(self._first_faults.__contains__, places):
             fault = self._first_faults[place]
             cause = self._cause(fault, advise and self.is_text(place))
@@ -106,7 +122,7 @@ class NumberReader:
         places = digits.at_risk(matrix, sizes, frame, self._has_long_cells)
         if places and part.spelled:
             frame = part.spelled()[frame.columns]
-        for place in places:
+        for place in filterfalse(self.units.rescales, places):
             cells, mark = frame.to_series(place), self._mark or "."
             if cells.dtype.is_numeric() or cells.dtype == pl.String:
                 exact = digits.exact_column(cells, matrix[:, place], mark, self._file.name)
@@ -121,10 +137,15 @@ class NumberReader:
             if OTHER_MARK[mark] in cell and not re.match(MARKED[mark], cell):
                 return f"which is ambiguous (elsewhere {mark!r} marks the decimals)"
             return "which is too large for single precision"
+        if dates.is_moment(cell):
+            return "which is no date or time that exists, or has another order than those above"
         if not is_text:
             return "which is not a number"
-        if DATE.match(cell):
-            return "which is a date or a time (save it as a number, or --ignore leaves it out)"
+        if (
+            WITH_UNIT.fullmatch(cell)
+            and self._file.top.column(fault.column).n_unique() > MANY_NAMES
+        ):
+            return "which is a number with a unit (save it without, or --ignore leaves it out)"
         cells = self._file.top.column(fault.column)
         if cells.dtype.is_nested():
             return "which is not a number (--ignore leaves it out)"
@@ -149,7 +170,7 @@ class NumberReader:
                 self._mark = self.marks.decimal
         return None
 
-    def _parsed(self, frame: pl.DataFrame) -> Doubles:
+    def _parsed(self, frame: pl.DataFrame, part: Table) -> Doubles:
         """NaN stands for what is missing, and infinity for what is no number."""
         if (whole := self._whole(frame)) is not None:
             return whole.cast(pl.Float64).to_numpy(order="c", writable=True)
@@ -159,9 +180,15 @@ class NumberReader:
             texts = [name for name in texts if values[name].null_count() > frame[name].null_count()]
         matrix = values.to_numpy(order="c", writable=True)  # a null becomes NaN
         if texts:
-            numbers = as_numbers(stacked(frame[texts]), self._mark or ".", self._file.missing)
-            places = list(map(frame.get_column_index, texts))
-            matrix[:, places] = numbers.reshape(len(texts), -1).T
+            cells = stacked(frame[texts])
+            numbers = as_numbers(cells, self._mark or ".", self._file.missing).reshape(
+                len(texts), -1
+            )
+            places, height = list(map(frame.get_column_index, texts)), frame.height
+            has_unit = cells.str.contains(UNIT).fill_null(False).to_numpy().reshape(numbers.shape)
+            for j in np.flatnonzero((has_unit | np.isinf(numbers)).any(axis=1)).tolist():
+                self.units.read(part, places[j], cells.slice(j * height, height), numbers[j])
+            matrix[:, places] = numbers.T
         return matrix
 
 
@@ -171,7 +198,9 @@ def _readable(frame: pl.DataFrame) -> pl.DataFrame:
         if kind.is_nested() or kind == pl.Binary:
             frame = frame.with_columns(pl.Series(name, [str(kind)] * len(frame)))
         elif kind == pl.Duration:
-            frame = frame.with_columns(frame[name].dt.to_string())
+            frame = frame.with_columns(frame[name].dt.total_microseconds() / dates.MICROSECONDS)
+        elif kind == pl.Time:
+            frame = frame.with_columns(frame[name].dt.to_string("%T%.f"))
         elif not (kind.is_numeric() or kind in (pl.String, pl.Boolean)):
             frame = frame.cast({name: pl.String})
     return frame

@@ -36,8 +36,8 @@ def spelled_lines(path: str, classes: Sequence[str]) -> Callable[[Integers], byt
     return lambda labels: b"".join(lines.take(labels).tolist())
 
 
-class NeighbourTable:
-    """A line for each neighbour of each query, as CSV or as what the file's name asks for.
+class ResultTable:
+    """Columns of results, as CSV or as what the file's name asks for.
 
     `texts` has the spellings of a column's numbers: `label` replaces them, and `row_id` follows
     all the columns of numbers with those of `row`.
@@ -55,12 +55,12 @@ class NeighbourTable:
         self._frames = [self._frame(empty)]  # of a Parquet file, which is written at the end
 
     def header(self) -> bytes:
-        titles = self._separator.join(self._frames[0].columns)
+        titles = self._separator.join(cells(pl.Series(self._frames[0].columns)))
         return b"" if self.is_parquet else f"{titles}\n".encode()
 
     def lines(self, parts: Iterable[Columns]) -> Iterator[bytes]:
         for columns in parts:
-            for first in range(0, len(columns["row"]), LINES_AT_ONCE):
+            for first in range(0, len(columns["query"]), LINES_AT_ONCE):
                 frame = self._frame(
                     {n: c[first : first + LINES_AT_ONCE] for n, c in columns.items()}
                 )

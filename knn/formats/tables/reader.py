@@ -1,4 +1,4 @@
-"""Reads delimited text, Parquet and .npy files, some rows at a time."""
+"""Reads delimited text, workbooks, Parquet and arrays, some rows at a time."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +18,8 @@ from knn.formats.tables.names import Names
 from knn.formats.tables.reopened import Reopened
 from knn.formats.tables.spelling import MISSING
 from knn.formats.tables.table import Table
+from knn.formats.tables.workbook import sheet_as_text
+from knn.formats.vectors import is_vectors, open_vectors
 from knn.limits import MAX_COLUMNS
 
 PART_BYTES = 4 << 20  # of the file
@@ -26,6 +28,13 @@ LEAST_PART_BYTES, MOST_PART_BYTES = 64 << 10, 64 << 20
 TOP_ROWS = 1000  # of a binary file; a text file's top is the least part
 PARQUET_PARTS = 48  # are decoded at once, unless the memory is capped
 PARTS_IN_A_CAP = 48  # as cells and as numbers, a part takes many times its bytes
+ZIP = b"PK\x03\x04"
+CURES = {
+    "a saved index": "knn-search takes its name as POINTS",
+    "a workbook": "save it as .xlsx without a password, or the sheet as CSV",
+    "HDF5": "name one of its data sets, as in FILE.hdf5:train",
+    "a file of vectors": "unpack it",
+}
 POINT_CLOUDS = (".xyz", ".xyz.gz")
 
 
@@ -38,6 +47,8 @@ class Reading(NamedTuple):
     decimal: str | None = None  # the mark
     na: tuple[str, ...] = ()  # the spellings of a missing value, unless they are the usual ones
     empty_rows: EmptyRows = EmptyRows.SKIPPED
+    sheet: str | None = None  # of a workbook
+    needs_sheet: bool = True  # or else a workbook's only sheet will do, whatever its name
 
 
 class TableFile:
@@ -49,6 +60,7 @@ class TableFile:
 
     layout: Layout | None = None  # of a text file
     missing: frozenset[str] = frozenset()  # the cells that are, besides a null
+    is_typed = True  # whether the file holds numbers as such, and not as text
     names: Names
     top: Table  # the first rows
     _binary: Npy | Parquet
@@ -56,23 +68,32 @@ class TableFile:
     def __init__(
         self, path: str, reading: Reading, expected: Sequence[str] = (), *, optional: bool = False
     ) -> None:
+        self.reading, self._memory = reading, reading.memory
+        self.is_point_cloud = path.lower().endswith(POINT_CLOUDS)
+        if is_vectors(path):
+            self.name, vectors = path, open_vectors(path)
+            self._begin(Npy(path, path, lambda d: self._part_bytes(d) // 4, vectors))
+            return
         with open_input(path) as source:
+            if is_workbook := source.head.startswith(ZIP):
+                source = sheet_as_text(source, reading.sheet, is_needed=reading.needs_sheet)
+                self.reading = reading = reading._replace(encoding=None, decimal=".")
             self.name, head = source.name, source.head
             is_npy = head.startswith(b"\x93NUMPY")
-            if not is_npy and (kind := other_format(head)):
-                cure = "unpack it" if kind.startswith("packed") else "save the sheet as CSV"
-                cure = "knn-search takes its name as POINTS" if kind.endswith("index") else cure
+            if not is_npy and (kind := other_format(source)):
+                cure = (
+                    "unpack it" if kind.startswith("packed") else CURES.get(kind, "save it as CSV")
+                )
                 raise file_error(self.name, None, f"this file is {kind}: {cure}")
             self._file = Reopened(source)
-        self.reading = reading
-        self._memory, own = reading.memory, self._file.path
-        self.is_point_cloud = path.lower().endswith(POINT_CLOUDS)
+        own = self._file.path
         if is_npy:
             self._begin(Npy(own, self.name, lambda d: self._part_bytes(d) // 4))
         elif head.startswith(b"PAR1") and b"\0" in head:
             together = 1 if self._memory else PARQUET_PARTS
             self._begin(Parquet(own, self.name, lambda d: self._part_bytes(d) // 4, together))
         else:
+            self.is_typed = is_workbook
             self.missing = frozenset(["", *map(str.strip, reading.na)]) if reading.na else MISSING
             self._text = Delimited(own, self.name, source.encoding(reading.encoding))
             self.read_as_text(Hints(reading.header, expected, optional or self.is_point_cloud))

@@ -26,12 +26,24 @@ MARKED = {
 GAP = "[ '’\u00a0\u2009\u202f]"  # between thousands, under either mark
 SPACED = "^[-+]?" + _GROUPED.format("[.,]", GAP) + "$"
 
+CURRENCY = (
+    r"(?:[A-Z]{0,2}\$|[€£¥￥₹₩₽₺₪฿₫₴₦₱¢]|zł|Kč|kr\.?|"
+    "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|ZAR|KRW|HKD|SGD)"
+)
+UNIT = f"{CURRENCY}|%"
+_AMOUNT = re.compile(rf"[-+−(]*\s*(?:{CURRENCY}\s*)?[-+−(]?[0-9.,][0-9.,'’\s]*\)?\s*(?:{UNIT})?\)?")
+
 _NUMBER = re.compile("|".join([r"[-+]?[0-9]+([eE][-+]?[0-9]+)?", *MARKED.values()]))
 
 
 def is_number(cell: str) -> bool:
     """Under either decimal mark."""
     return bool(_NUMBER.fullmatch(cell.strip().replace("−", "-")))
+
+
+def is_amount(cell: str) -> bool:
+    """Whether it is a number with a currency, a percent sign or brackets."""
+    return bool(_AMOUNT.fullmatch(cell.strip()) and re.search(rf"{UNIT}|\(", cell))
 
 
 def plain_values(cells: Iterable[str]) -> list[float]:
@@ -51,11 +63,21 @@ def stacked(frame: pl.DataFrame) -> pl.Series:
 
 
 def tidied(cells: pl.Series) -> pl.Series:
-    """With a plain minus sign, and without spaces or apostrophes between thousands."""
+    """With a plain minus sign, and without a unit, or spaces or apostrophes between thousands."""
     cells = cells.fill_null("").str.replace("−", "-", literal=True)
+    if cells.str.contains(rf"{UNIT}|\(").any():
+        cells = _without_unit(cells)
     if (spaced := cells.str.contains(SPACED)).any():
         return cells.str.replace_all(GAP, "").zip_with(spaced, cells)
     return cells
+
+
+def _without_unit(cells: pl.Series) -> pl.Series:
+    """Accounts put a negative amount in brackets, and write a dash for none."""
+    cells = cells.str.replace(rf"^(?:{CURRENCY}\s*-|-\s*{CURRENCY})$", "0")
+    bare = cells.str.replace(rf"^([-+(]?)\s*{CURRENCY}\s*([-+(]?[0-9.,].*)$", "${1}${2}")
+    behind = cells.str.replace(rf"([0-9.,)])\s*(?:{UNIT})(\)?)$", "${1}${2}")
+    return behind.zip_with(bare == cells, bare).str.replace(r"^\(([0-9.,].*)\)$", "-${1}")
 
 
 def plainly_spelled(cells: pl.Series, mark: str) -> pl.Series:
@@ -76,5 +98,6 @@ def as_numbers(cells: pl.Series, mark: str, missing: Collection[str]) -> Doubles
         plain = plainly_spelled(cells, mark).str.to_lowercase()
         values = plain.replace({"true": "1", "false": "0"}).cast(pl.Float64, strict=False)
         is_missing = cells.is_in(list(missing)).fill_null(True).to_numpy()
-        numbers[odd] = np.where(is_missing, np.nan, values.fill_null(np.inf).to_numpy())
+        hundreds = np.where(cells.str.contains("%", literal=True).fill_null(False), 100, 1)
+        numbers[odd] = np.where(is_missing, np.nan, values.fill_null(np.inf).to_numpy() / hundreds)
     return numbers

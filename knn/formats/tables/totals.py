@@ -14,7 +14,7 @@ import polars as pl
 
 from knn.arrays import Doubles
 from knn.formats.tables.reader import TableFile
-from knn.formats.tables.spelling import as_numbers, is_number, stacked
+from knn.formats.tables.spelling import as_numbers, is_amount, is_number, stacked, tidied
 from knn.formats.tables.table import Table
 from knn.system import log
 
@@ -32,7 +32,8 @@ class Totals:
         self._file, self._mark = file, mark
         first = file.top.cells(columns).head(2 * MOST_ROWS + 1).rows()
         is_numeric = [
-            any(is_number(row[place] or "") for row in first) for place in range(len(columns))
+            any(is_number(cell or "") or is_amount(cell or "") for cell in cells)
+            for cells in ([row[place] for row in first] for place in range(len(columns)))
         ]
         self._numeric = [c for c, flag in zip(columns, is_numeric, strict=True) if flag]
         self._words = [c for c, flag in zip(columns, is_numeric, strict=True) if not flag]
@@ -110,7 +111,7 @@ class Totals:
             values[:, place] = frame.to_series(place).to_numpy()
         if frame.height and (texts := np.flatnonzero(is_text).tolist()):
             cells = stacked(frame[:, texts])
-            mark = self._mark() if cells.str.contains(r"^[-+0-9 ]*[.,][0-9]").any() else "."
+            mark = self._mark() if tidied(cells).str.contains(r"^[-+0-9 ]*[.,][0-9]").any() else "."
             numbers = as_numbers(cells, mark, self._file.missing).reshape(len(texts), -1).T
             values[:, texts] = np.where(np.isinf(numbers), np.nan, numbers)
         return values

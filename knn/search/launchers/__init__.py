@@ -16,7 +16,7 @@ from knn.search.resident import Resident
 
 def search(variant: Family, resident: Resident, batch: Batch) -> Keys:
     """The sorted keys of at least one query, for k <= n. A list may begin with GAVE_UP."""
-    limits = batch.upper_bounds, batch.allowed, batch.is_continued
+    limits = batch.upper_bounds, batch.allowed, batch.is_continued, batch.ranges
     run = Run(variant, resident, batch.on_progress, *limits)
     keys: Keys = _launcher(variant).search(run, batch.queries)
     return keys

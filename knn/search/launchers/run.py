@@ -11,7 +11,7 @@ import numpy as np
 from codegen.family import Family
 from codegen.recipe import Layout
 from codegen.shape import round_up
-from knn.arrays import Flags, Floats, Keys, Span
+from knn.arrays import Flags, Floats, Keys, Longs, Span
 from knn.plan.batch import OnProgress, no_progress
 from knn.runtime.device import Argument, Buffer, Event
 from knn.runtime.keys import HIGHEST_ROW, NO_NEIGHBOUR
@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from knn.runtime.bound import BoundLaunch
 
 F = TypeVar("F", bound=Family, covariant=True)
-# Takes a batch's queries, upper bounds and allowed points. One thread calls at a time.
-BoundSearch = Callable[[Floats, Keys | None, Flags | None], Keys]
+# Takes a batch's queries, upper bounds and allowed points, and its ranges if it has them. One
+# thread calls at a time.
+BoundSearch = Callable[..., Keys]
 
 # Well inside a display's watchdog and a user's patience after Ctrl-C.
 LAUNCH_SECONDS = 0.25
@@ -39,7 +40,9 @@ class Run(Generic[F]):
         upper_bounds: Keys | None = None,
         allowed: Flags | None = None,
         is_continued: bool = False,
+        ranges: Longs | None = None,
     ) -> None:
+        self.ranges = ranges
         self.upper_bounds, self.allowed, self.is_continued = upper_bounds, allowed, is_continued
         self.variant, self.resident, self.on_progress = variant, resident, on_progress
         self.device, self.cores = resident.device, resident.device.cores

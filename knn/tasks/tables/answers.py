@@ -57,7 +57,9 @@ def from_own_file(
     options: TableOptions, reading: Reading, points: Cells, regress: bool, faults: Faults, room: int
 ) -> Answers:
     expected = [] if options.label is None or is_number(options.label) else [options.label]
-    file = TableFile(str(options.labels_file), reading, expected, optional=True)
+    file = TableFile(
+        str(options.labels_file), reading._replace(needs_sheet=False), expected, optional=True
+    )
     if options.label is None and len([column for column in file.names.columns if column]) != 1:
         raise file_error(file.name, None, "there are several columns: name one with --label")
     if file.layout and len(file.names.columns) == 1:

@@ -106,11 +106,22 @@ class Cells:
         """Which rows have all their coordinates, unless all do."""
         return self.gaps == 0 if len(self.gaps) else None
 
-    def report(self, missing: str | None, *, is_training: bool, places: bool) -> None:
-        """Adds the coordinates' faults. A column of text is named once, in the training table."""
+    def units(self) -> dict[str, str]:
+        """Those of the numeric columns, by the training table's names."""
+        found = ((column, self.reader.unit(j)) for j, column in enumerate(self._numeric))
+        return {column: unit for column, unit in found if unit}
+
+    def report(self, missing: str | None, units: Mapping[str, str] | None, *, places: bool) -> None:
+        """Adds the coordinates' faults. A column of text is named once, in the training table.
+
+        A table of queries is given the `units` of the points.
+        """
+        is_training = units is None
+        expected = {j: units[c] for j, c in enumerate(self._numeric) if units and c in units}
         reader, faults, file, own = self.reader, self._faults, self.file.name, range(self._d)
         named = self._text_columns() & self._training._text_columns() if self._training else ()
-        reader.report([j for j in own if self._numeric[j] not in named], advise=is_training)
+        unnamed = [j for j in own if self._numeric[j] not in named]
+        reader.report(unnamed, advise=is_training, expected=expected)
         gaps = [reader.first_gaps.get(j) for j in own]
         gaps += [each.first_gap for each in self.categories.values()]
         counts = [*reader.present[: self._d], *map(len, self.categories.values())]
@@ -128,11 +139,13 @@ class Cells:
                 faults.add_other(file, f"{cause}, and {MAX_CATEGORIES:,} is the most ({remedy})")
 
     def follow(self, training: "Cells") -> None:
-        """Lets each of two tables with the same columns show the other's decimal mark."""
-        self.reader.marks.other, training.reader.marks.other = (
-            training.reader.marks,
-            self.reader.marks,
-        )
+        """Lets each of two tables show the other's decimal mark, and its order of day and month."""
+        for own, other in (self, training), (training, self):
+            own.reader.marks.other, own.reader.units.other = other.reader.marks, other.reader.units
+            places = {column: j for j, column in enumerate(other._numeric)}
+            own.reader.units.twins = {
+                j: places[c] for j, c in enumerate(own._numeric) if c in places
+            }
         self._training = training
 
     def _text_columns(self) -> set[str]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Coding:
     orders: list[list[str]]  # the columns that a table without names is taken to have, by its width
     categories: dict[str, list[str]]
     means: list[float] | None = None  # of each coordinate
+    units: dict[str, str] = field(default_factory=dict)  # of the numeric columns, where known
 
     @property
     def numeric(self) -> list[str]:
@@ -45,7 +46,7 @@ class Coding:
             used = [_key(spellings[j]) for j in np.flatnonzero(is_used[:-1])]
             what = f"categories of {column!r}"
             categories[column] = sorted(distinct(used, cells.look_alikes, cells.file.name, what)[0])
-        coding = replace(self, categories=categories)
+        coding = replace(self, categories=categories, units=cells.units())
         if with_means:
             coding = replace(coding, means=column_means(coding.coordinates(cells, kept)).tolist())
         return coding

@@ -42,7 +42,7 @@ class Tables:
         self._places = method.metric.takes_places
         self._reading = Reading(
             options.header, options.encoding, method.memory, MARKS.get(options.decimal), options.na,
-            EmptyRows.TRIMMED if options.missing else EmptyRows.SKIPPED,
+            EmptyRows.TRIMMED if options.missing else EmptyRows.SKIPPED, options.sheet,
         )  # fmt: skip
         self._room = min(host_memory() // 4, (method.memory or sys.maxsize) // 8)
         self._faults = Faults()
@@ -71,7 +71,7 @@ class Tables:
         )  # fmt: skip
         if not cells.n:
             raise file_error(table.name, None, "there are no rows to learn from")
-        cells.report(options.missing, is_training=True, places=self._places)
+        cells.report(options.missing, None, places=self._places)
         if label is not None:
             said = answers.answers_of(cells, labels, codes, options, faults)
         elif options.labels_file:
@@ -81,7 +81,7 @@ class Tables:
         else:
             said = Answers(unlabelled(cells.n))
         known = {column: reader.spellings() for column, reader in cells.categories.items()}
-        self._read_queries(queries, own_id, known)
+        self._read_queries(queries, own_id, known, cells.units())
 
         origin = self._origin(cells, said, "left out")
         if origin.kept is not None and not len(origin.kept):
@@ -101,13 +101,13 @@ class Tables:
         self.id_column, asked = self._options.id, self._opened_queries(new, expected)
         self._check_headers(None, asked)
         queries, own_id = self._queries(asked, coding, self.id_column)
-        self._read_queries(queries, own_id, coding.categories)
+        self._read_queries(queries, own_id, coding.categories, coding.units)
         return self._joined(name, points, unlabelled(origin.total or len(points)), origin, queries)
 
     def _opened_queries(self, path: str | None, expected: Sequence[str]) -> TableFile | None:
         """Under --missing even a last row of empty cells is a query, so that each gets its line."""
         empty_rows = EmptyRows.KEPT if self._options.missing else EmptyRows.SKIPPED
-        reading = self._reading._replace(empty_rows=empty_rows)
+        reading = self._reading._replace(empty_rows=empty_rows, needs_sheet=False)
         return None if path is None else TableFile(path, reading, expected, optional=True)
 
     def _check_headers(self, table: TableFile | None, asked: TableFile | None) -> None:
@@ -142,7 +142,11 @@ class Tables:
         ), own_id
 
     def _read_queries(
-        self, queries: Cells | None, id_column: str | None, known: Mapping[str, list[str]]
+        self,
+        queries: Cells | None,
+        id_column: str | None,
+        known: Mapping[str, list[str]],
+        units: Mapping[str, str],
     ) -> None:
         """It is the last step that can find a fault. A `known` category is never missing."""
         if queries:
@@ -154,7 +158,7 @@ class Tables:
                 places=self._places and is_whole,
                 totals=not self._options.no_totals,
             )
-            queries.report(self._options.missing, is_training=False, places=self._places)
+            queries.report(self._options.missing, units, places=self._places)
         self._faults.check()
 
     def _origin(self, cells: Cells, said: Answers | None, fate: str) -> Origin:
@@ -191,7 +195,7 @@ class Tables:
             name, len(points), points.shape[1], len(queries), None,
             lambda first, last: (points[first:last], labels[rows(slice(first, last))]),
             lambda first, last: queries[first:last],
-            of_points=origin, of_queries=theirs,
+            of_points=origin, of_queries=theirs, titles=self.coding.titles,
         )  # fmt: skip
 
 

@@ -1,0 +1,120 @@
+"""The files in which benchmarks keep their vectors and their true neighbours.
+
+A TEXMEX file (.fvecs, .bvecs, .ivecs) has each row's length before it, as 32 bits. One of the
+billion-scale benchmarks (.fbin, .u8bin, .i8bin, .ibin) has the rows and the columns once, at its
+start. All are little-endian. They have no mark of their own, so their names tell.
+"""
+
+import io
+import os
+import re
+from typing import Any
+
+import numpy as np
+
+from knn.arrays import Integers, RangeRows, RowSource, Values, each_piece
+from knn.errors import KnnError, file_error
+from knn.formats.input import check_expansion
+from knn.limits import MAX_DIMENSIONS
+
+PREFIXED = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
+HEADED = {".fbin": "<f4", ".u8bin": "u1", ".i8bin": "i1", ".ibin": "<i4"}
+HDF5 = re.compile(r"(.+\.(?:hdf5|h5)):(.+)", re.IGNORECASE)
+OF_ROWS = ".ivecs", ".ibin", ".npy"  # that neighbours are written in
+
+
+def ending_of(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def file_of(path: str) -> str:
+    """The path without the name of a data set."""
+    named = HDF5.fullmatch(path)
+    return named[1] if named and not os.path.exists(path) else path
+
+
+def is_vectors(path: str) -> bool:
+    return ending_of(path) in PREFIXED | HEADED or file_of(path) != path
+
+
+def open_vectors(path: str) -> RowSource:
+    """Unchecked rows in their own type, which are mapped if the file allows it."""
+    if (file := file_of(path)) != path:
+        return _data_set(file, path[len(file) + 1 :])
+    if (size := os.path.getsize(path)) < 5:
+        raise file_error(path, None, "this is empty, or is a stream and cannot be mapped")
+    content, ending = np.asarray(np.memmap(path, np.uint8, "r")), ending_of(path)
+    dtype = np.dtype((PREFIXED | HEADED)[ending])
+    if ending in HEADED:
+        n, d = content[:8].view("<u4").tolist() if size >= 8 else (0, 0)
+        _check_size(path, size, d, 8 + n * d * dtype.itemsize)
+        return np.ndarray((n, d), dtype, content, 8)
+    d = int(content[:4].view("<i4")[0])
+    row_bytes = 4 + max(d, 0) * dtype.itemsize
+    n = -(-size // row_bytes)
+    _check_size(path, size, d, n * row_bytes)
+    lengths = np.ndarray(n, "<i4", content, 0, (row_bytes,))
+
+    def check(rows: slice) -> None:
+        if (is_other := lengths[rows] != d).any():
+            row = rows.start + int(is_other.argmax())
+            raise file_error(path, None, f"row {row} has the length {lengths[row]}, and not {d}")
+
+    each_piece(check, n, d)
+    return np.ndarray((n, d), dtype, content, 4, (row_bytes, dtype.itemsize))
+
+
+def _check_size(path: str, size: int, d: int, expected: int) -> None:
+    if not 1 <= d <= MAX_DIMENSIONS:
+        raise file_error(path, None, f"this is no {ending_of(path)} file: its rows have {d} values")
+    if size != expected:
+        state = "is cut short" if size < expected else "goes on after its rows"
+        raise file_error(path, None, f"the file {state}: {size:,} bytes, and not {expected:,}")
+
+
+def _data_set(path: str, name: str) -> RowSource:
+    try:
+        import h5py
+    except ImportError:
+        raise KnnError("HDF5 files need h5py: pip install h5py") from None
+    os.stat(path)  # says what is wrong with the path in the usual words
+    damaged = file_error(path, None, "this HDF5 file is damaged or cut short, or is none")
+    try:
+        file = h5py.File(path, "r")
+        rows = file.get(name)
+    except (OSError, KeyError, ValueError) as error:
+        raise damaged from error
+    if not isinstance(rows, h5py.Dataset):
+        known = ", ".join(map(repr, list(file)[:20]))
+        raise file_error(path, None, f"there is no data set {name!r}; it has {known}")
+    if rows.ndim != 2 or rows.dtype.kind not in "biuf" or not 1 <= rows.shape[1] <= MAX_DIMENSIONS:
+        raise file_error(
+            path, None, f"{name!r} is no matrix of numbers: {rows.shape}, {rows.dtype}"
+        )
+    if rows.file == file and (offset := rows.id.get_offset()) is not None:
+        return np.asarray(np.memmap(path, rows.dtype, "r", offset, rows.shape))
+
+    def read(place: slice) -> Values:
+        try:
+            return np.asarray(rows[place])
+        except OSError as error:
+            raise damaged from error
+
+    check_expansion(path, os.path.getsize(path), rows.nbytes)
+    return RangeRows(rows.shape, read)
+
+
+def rows_header(path: str, q: int, k: int) -> bytes:
+    """What a file of q × k rows begins with."""
+    if ending_of(path) == ".npy":
+        header: dict[str, Any] = {"descr": "<i8", "fortran_order": False, "shape": (q, k)}
+        np.lib.format.write_array_header_1_0(content := io.BytesIO(), header)
+        return content.getvalue()
+    return np.array([q, k], "<u4").tobytes() if ending_of(path) in HEADED else b""
+
+
+def rows_bytes(path: str, rows: Integers) -> bytes:
+    """Some queries' part of that file."""
+    if ending_of(path) in PREFIXED:
+        rows = np.insert(rows, 0, rows.shape[1], axis=1)
+    return rows.astype("<i8" if ending_of(path) == ".npy" else "<i4").tobytes()

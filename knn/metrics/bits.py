@@ -1,0 +1,22 @@
+"""The metrics on bits. Their rows are words of 32 bits, which knn.formats.bits makes."""
+
+from codegen.shape import HAMMING, JACCARD
+from knn.arrays import Distances, Floats
+from knn.metrics.base import Metric
+
+
+class OnBits(Metric):
+    takes_bits = True
+
+    def distances(self, values: Floats, exponent: int) -> Distances:
+        return values.copy()
+
+
+class Hamming(OnBits):
+    name = "hamming"
+    power = HAMMING
+
+
+class Jaccard(OnBits):
+    name = "jaccard"
+    power = JACCARD
