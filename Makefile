@@ -37,6 +37,7 @@ bench: bench-tools
 	$(IN_SOURCE) -m bench.latency
 	$(IN_SOURCE) -m bench.first_run
 	$(IN_SOURCE) -m bench.serving
+	$(IN_SOURCE) -m bench.restricted
 	$(IN_SOURCE) -m bench.living
 	$(IN_SOURCE) -m bench.predict
 

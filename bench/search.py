@@ -110,7 +110,7 @@ def table(record: dict[str, Any]) -> str:
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(JOBS)))
-@click.option("--rounds", default=5, show_default=True)
+@click.option("--rounds", default=3, show_default=True)
 def main(names: tuple[str, ...], rounds: int) -> None:
     if (environment := best_environment()) != dict(os.environ):  # BLAS reads it as it loads
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)

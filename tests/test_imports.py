@@ -26,6 +26,7 @@ NEEDLESS = {
     "knn.search.products", "knn.points.growing", "knn.search.radius", "knn.search.refine",
     "knn.formats.tables", "knn.formats.labels", "knn.formats.index_file", "knn.tasks.tables",
     "knn.tasks.listing", "knn.tasks.places", "knn.standardise", "knn.tasks.neighbours",
+    "knn.formats.vectors", "knn.tasks.shares", "knn.search.grouped", "knn.metrics.box", "h5py",
 }  # fmt: skip
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path

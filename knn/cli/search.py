@@ -8,8 +8,9 @@ import click
 from knn.cli import options, tables
 from knn.formats.columns import folded
 from knn.formats.index_file import is_index, read_index
+from knn.formats.input import ending_of
 from knn.formats.stored import Stored
-from knn.formats.vectors import OF_ROWS, ending_of
+from knn.formats.vectors import OF_ROWS
 from knn.tasks.loading import Method
 
 

@@ -8,7 +8,7 @@ import click
 
 from knn.cli import options as shared
 from knn.errors import InputError
-from knn.formats.vectors import HEADED, PREFIXED, ending_of, file_of
+from knn.formats.input import VECTOR_ENDINGS, ending_of, file_of
 from knn.metrics import metric_named
 from knn.metrics.base import Metric
 from knn.metrics.minkowski import Euclidean, Minkowski
@@ -18,7 +18,7 @@ from knn.tasks.loading import Method
 
 Command = Callable[..., None]
 
-UNWRITTEN = *PREFIXED, *HEADED, ".npy", ".npz", ".hdf5", ".h5", ".xlsx", ".xls"
+UNWRITTEN = *VECTOR_ENDINGS, ".npy", ".npz", ".hdf5", ".h5", ".xlsx", ".xls"
 STREAMS = ("-", "/dev/stdout", "/dev/stderr", "/dev/null")
 
 

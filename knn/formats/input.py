@@ -31,9 +31,9 @@ ARFF, LIBSVM = (
     rb"(?im)^\s*@relation\b",
     rb"[-+0-9.,]+( qid:\d+)?([ \t]+\d+:[-+0-9.eE]+){2}|[-+]1 \d+:",
 )
-OTHER_ENDINGS = {".arff": "ARFF", ".libsvm": "LIBSVM", ".svmlight": "LIBSVM"} | dict.fromkeys(
-    (".fvecs", ".bvecs", ".ivecs", ".fbin", ".u8bin", ".i8bin", ".ibin"), "a file of vectors"
-)
+VECTOR_ENDINGS = ".fvecs", ".bvecs", ".ivecs", ".fbin", ".u8bin", ".i8bin", ".ibin"
+OTHER_ENDINGS = {".arff": "ARFF", ".libsvm": "LIBSVM", ".svmlight": "LIBSVM"}
+OTHER_ENDINGS |= dict.fromkeys(VECTOR_ENDINGS, "a file of vectors")
 
 
 class Input(NamedTuple):
@@ -56,6 +56,16 @@ def name_of(path: str) -> str:
     return "standard input" if path == "-" else path
 
 
+def ending_of(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def file_of(path: str) -> str:
+    """The path without the name of a data set in it, as in FILE.hdf5:NAME."""
+    named = re.fullmatch(r"(?i)(.+\.(?:hdf5|h5)):.+", path) if ":" in path else None
+    return named[1] if named and not os.path.exists(path) else path
+
+
 def as_text(stream: IO[bytes], encoding: str) -> TextIO:
     """The one way from bytes to text. A byte that does not decode becomes a surrogate."""
     return io.TextIOWrapper(stream, encoding, "surrogateescape")
@@ -76,7 +86,7 @@ def not_in(encoding: str) -> str:
 
 def other_format(source: Input) -> str | None:
     """What a file is, if it is known to be neither a job nor a table in text."""
-    head, ending = source.head, os.path.splitext(source.name.lower().removesuffix(".gz"))[1]
+    head, ending = source.head, ending_of(source.name.removesuffix(".gz"))
     if b"@" in head and re.search(ARFF, head):
         return "ARFF"
     if b":" in head and re.match(LIBSVM, head):

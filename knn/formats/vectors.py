@@ -7,30 +7,18 @@ start. All are little-endian. They have no mark of their own, so their names tel
 
 import io
 import os
-import re
 from typing import Any
 
 import numpy as np
 
 from knn.arrays import Integers, RangeRows, RowSource, Values, each_piece
 from knn.errors import KnnError, file_error
-from knn.formats.input import check_expansion
+from knn.formats.input import check_expansion, ending_of, file_of
 from knn.limits import MAX_DIMENSIONS
 
 PREFIXED = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
 HEADED = {".fbin": "<f4", ".u8bin": "u1", ".i8bin": "i1", ".ibin": "<i4"}
-HDF5 = re.compile(r"(.+\.(?:hdf5|h5)):(.+)", re.IGNORECASE)
 OF_ROWS = ".ivecs", ".ibin", ".npy"  # that neighbours are written in
-
-
-def ending_of(path: str) -> str:
-    return os.path.splitext(path)[1].lower()
-
-
-def file_of(path: str) -> str:
-    """The path without the name of a data set."""
-    named = HDF5.fullmatch(path)
-    return named[1] if named and not os.path.exists(path) else path
 
 
 def is_vectors(path: str) -> bool:

@@ -1,5 +1,7 @@
 """Some of the points as kernels see them, and the way from their keys to everyone's."""
 
+from functools import cached_property
+
 import numpy as np
 
 from knn.arrays import Flags, Keys, Longs, RowSource, chosen
@@ -39,8 +41,20 @@ class Segment:
 
     def ranges(self, groups: Longs) -> Longs:
         """For each of the groups: its first point, and the one after its last."""
+        known, starts = self._directory
+        return starts.take(known.searchsorted(groups[:, None] + AND_NEXT))
+
+    @cached_property
+    def largest_group(self) -> int:
+        """Its points."""
+        return int(np.diff(self._directory[1]).max(initial=0))
+
+    @cached_property
+    def _directory(self) -> tuple[Longs, Longs]:
+        """Each of its groups once, and where each starts. One more start ends the last."""
         assert self.groups is not None
-        return self.groups.searchsorted(groups[:, None] + AND_NEXT)
+        starts = np.append(0, np.flatnonzero(self.groups[1:] != self.groups[:-1]) + 1)
+        return self.groups[starts], np.append(starts, len(self))
 
     def of_group(self, group: int, *, is_kept: bool) -> "Segment":
         """A device keeps what it builds from one that `is_kept`."""

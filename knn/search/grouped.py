@@ -31,6 +31,8 @@ class GroupedSearch(PreparedSearch):
         self._groups = groups
 
     def part(self, queries: Choice) -> PreparedSearch:
+        if type(queries) is slice and queries == slice(0, len(self._groups)):
+            return self
         return GroupedSearch(self, self._groups[queries])
 
     def by_group(self, q: int) -> Iterator[tuple[Longs, PreparedSearch]]:
@@ -63,13 +65,15 @@ class GroupedSearch(PreparedSearch):
         groups, d = self._groups, self.executor.d
         if self.executor.has_named_kernel:
             return np.ones(len(groups), bool)
-        sizes = self._sizes(groups)
+        largest = sum([segment.largest_group for segment in self.snapshot.segments])
         if len(groups) <= FEW_QUERIES:
-            return sizes * d >= LARGE_VALUES if max(sizes.tolist()) * d >= LARGE_VALUES else None
-        if int(sizes.max()) * (d + 1) * len(groups) < PRODUCTS_PER_LAUNCH:
-            return None
-        _, places, counts = np.unique(groups, return_inverse=True, return_counts=True)
-        is_alone = sizes * (d + 1) * np.maximum(counts, FEW_QUERIES)[places] >= PRODUCTS_PER_LAUNCH
+            if largest * d < LARGE_VALUES:
+                return None
+            is_alone = self._sizes(groups) * d >= LARGE_VALUES
+        else:
+            own, counts = np.unique(groups, return_counts=True)
+            products = self._sizes(own) * (d + 1) * np.maximum(counts, FEW_QUERIES)
+            is_alone = np.isin(groups, own[products >= PRODUCTS_PER_LAUNCH])
         return is_alone if is_alone.any() else None
 
     def _sizes(self, groups: Longs) -> Longs:

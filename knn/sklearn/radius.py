@@ -23,3 +23,11 @@ class RadiusNeighborsClassifier(Within, neighbors.RadiusNeighborsClassifier):
 
 class RadiusNeighborsRegressor(Within, neighbors.RadiusNeighborsRegressor):
     """Gives a query the mean target of the training rows within a radius, or NaN."""
+
+    _y: Any
+
+    def _fit(self, X: Any, y: Any = None) -> Any:
+        super()._fit(X, y)
+        if self._y.dtype.kind in "biu":  # scikit-learn would turn the NaN into such a number
+            self._y = self._y.astype(float)
+        return self

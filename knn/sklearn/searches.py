@@ -14,7 +14,6 @@ from sklearn import get_config
 
 from knn.arrays import Doubles, Floats, Longs
 from knn.errors import InputError
-from knn.runtime.keys import sort_lists
 from knn.sklearn.base import DENSE_VALUES, Searching, dense
 
 MARGIN = 1.0003  # more than a distance of the Index's can be wrong by
@@ -43,8 +42,8 @@ class Nearest(Searching):
                 return distances, rows
             lines = np.arange(len(rows)).repeat(rows.shape[1])
             precise = index.measure(queries, lines, rows.ravel()).reshape(rows.shape)
-            sort_lists(precise, rows)
-            return precise, rows
+            # The rows keep the order that they have without distances.
+            return np.sort(precise), rows
 
         found: tuple[Any, Longs] | None = _in_batches(search, self._queries(X))
         return found
@@ -99,21 +98,16 @@ class Within(Searching):
             radii = given[place] if given.ndim else given
             rough, rows, offsets = index.search_radius(queries, MARGIN * radii.astype(np.float64))
             distances, sizes = rough.astype(np.float64), np.diff(offsets)
-            lines, edges = (
-                np.arange(len(sizes)).repeat(sizes),
-                radii.repeat(sizes) if radii.ndim else radii,
-            )
+            lines = np.arange(len(sizes)).repeat(sizes)
+            edges = radii.repeat(sizes) if radii.ndim else radii
             unsure = slice(None) if is_precise else np.flatnonzero(MARGIN * distances >= edges)
             distances[unsure] = index.measure(queries, lines[unsure], rows[unsure])
             if is_precise:
-                _put_in_order(lines, distances, rows)
+                _put_in_order(lines, distances)
             if (is_kept := distances <= edges).all():
                 return distances, rows, sizes
-            return (
-                distances[is_kept],
-                rows[is_kept],
-                np.bincount(lines[is_kept], minlength=len(sizes)),
-            )
+            sizes = np.bincount(lines[is_kept], minlength=len(sizes))
+            return distances[is_kept], rows[is_kept], sizes
 
         if (found := _in_batches(search, self._queries(X))) is None:
             return None
@@ -135,13 +129,12 @@ def _places(q: int, d: int) -> Iterator[slice]:
     return (slice(first, first + step) for first in range(0, q, step))
 
 
-def _put_in_order(lines: Longs, distances: Doubles, rows: Longs) -> None:
+def _put_in_order(lines: Longs, distances: Doubles) -> None:
     """Sorts the few lists in which more digits have changed the order."""
     is_falling = (distances[1:] < distances[:-1]) & (lines[1:] == lines[:-1])
     if is_falling.any():
         places = np.flatnonzero(np.isin(lines, lines[1:][is_falling], kind="table"))
-        order = places[np.lexsort((rows[places], distances[places], lines[places]))]
-        distances[places], rows[places] = distances[order], rows[order]
+        distances[places] = distances[places[np.lexsort((distances[places], lines[places]))]]
 
 
 def _ragged(values: NDArray[Any], offsets: Longs) -> NDArray[np.object_]:

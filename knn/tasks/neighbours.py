@@ -9,12 +9,11 @@ import numpy as np
 
 from knn.errors import InputError, file_error
 from knn.formats.index_file import store
+from knn.formats.input import ending_of, file_of
 from knn.formats.output import Output, open_output
 from knn.formats.stored import Stored
 from knn.formats.vectors import (
     OF_ROWS,
-    ending_of,
-    file_of,
     is_vectors,
     open_vectors,
     rows_bytes,

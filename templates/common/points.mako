@@ -3,7 +3,7 @@
 <%!
     from codegen.shape import LIFTED
 
-    TYPES = {"float32": "float", "float16": "half", "bfloat16": "ushort", "int8": "char", "uint8": "uchar"}
+    TYPES = {"float32": "float", "float16": "ushort", "bfloat16": "ushort", "int8": "char", "uint8": "uchar"}
 
     def widened(element, width, stored):
         n = width if width > 1 else ""
@@ -59,7 +59,7 @@ vload${width}(0, ${y} + ${j})\
 % if p.shape.storage.is_plain:
 fetch(${y}, min(4 * D, ${most}))\
 % else:
-fetch(${y}.elements, min(D * ${4 if p.shape.storage.element == "float32" else 2 if "16" in p.shape.storage.element else 1}, ${most}))\
+fetch(${y}.elements, min(D * (int)sizeof(Element), ${most}))\
 % endif
 </%def>
 
@@ -119,13 +119,13 @@ static inline float value(Row y, int j)
     if (j == y.columns)
         return y.last;
 % endif
-    return ${finished("", "vload_half(j, y.elements)" if element == "float16" else widened(element, 1, "y.elements[j]"))};
+    return ${finished("", "vload_half(j, (const global half *)y.elements)" if element == "float16" else widened(element, 1, "y.elements[j]"))};
 }
   % for w in dict.fromkeys(widths):
 <%
     def loaded(name, pointer):
         return f"*(const global {name}{w} *)({pointer} + j)" if is_loose else f"vload{w}(0, {pointer} + j)"
-    stored = f"vload_half{w}(0, y.elements + j)" if element == "float16" else widened(element, w, loaded("Elements", "y.elements"))
+    stored = f"vload_half{w}(0, (const global half *)y.elements + j)" if element == "float16" else widened(element, w, loaded("Elements", "y.elements"))
 %>
 __attribute__((always_inline))
 static inline float${w} values${w}(Row y, int j)

@@ -19,6 +19,8 @@ ${sizes.define(p)}
 ${stored.reader(p.width)}
 
 ${stored.stretches(p.width)}
+
+${lanes.fetch()}
 % endif
 </%def>
 
@@ -39,6 +41,7 @@ ${stored.stretches(p.width)}
             float ys[${len(rows)}][STRETCH];
   % for r in rows:
             read_stretch(${gives}y${r}, first, size, ys[${r}]);
+            fetch(${stored.row(f"min(row + {r + len(rows)}, end - 1)")}.elements + first, size * sizeof(Element));
   % endfor
             #pragma unroll 2
             for (int j = 0; j < size; j++) {
@@ -105,7 +108,7 @@ ${if_any_is_nearer(p, range(vectors), range(rows))}
 </%def>
 
 ## Emits `scan` and `scan_few`, which keep each query's k nearest, and all that they need.
-<%def name="scans(p)">\
+<%def name="scans(p, with_few=True)">\
 <% w = p.width %>\
 ${constants(p)}
 
@@ -140,7 +143,9 @@ static void collect(${takes}const int *tile, int vectors, int row, int end,
 // One panel over the points begin..end-1. Rows only grow, so a point must be strictly
 // nearer than the k-th best, whose distance is in `limit`.
 ${scan("scan", p.vectors, p.rows)}
+% if with_few:
 
 // The same for a panel whose queries are all in its first vector.
-${scan("scan_few", 1, 8)}\
+${scan("scan_few", 1, 8)}
+% endif
 </%def>

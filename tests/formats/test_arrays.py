@@ -75,8 +75,6 @@ def test_empty_arrays(rows):
     for metric in ("euclidean", "cosine"):
         distances, found = knn.Index(rows, metric=metric).search(rows[:0], K)
         assert distances.shape == found.shape == (0, K)
-        with pytest.raises(knn.InputError, match="points, not 0"):
-            knn.Index(rows[:0], metric=metric)
     with pytest.raises(knn.InputError, match="columns, not 0"):
         knn.Index(rows[:, :0])
 

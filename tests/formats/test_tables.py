@@ -43,7 +43,7 @@ class read_table:
         faults = Faults()
         cells = Cells(self.file, {c: self.file.names.find(c) for c in columns}, {}, faults, 1 << 20)
         cells.read(places=False)
-        cells.report(None, is_training=True, places=False)
+        cells.report(None, None, places=False)
         faults.check()
         return cells.numbers[:]
 

@@ -8,8 +8,8 @@ import pytest
 import knn
 from codegen.shape import HAMMING, JACCARD, Shape
 from knn.runtime import reference
+from tests.support.matrices import assert_within, copies, without_diagonal
 from tests.support.searching import KERNELS, launch
-from tests.support.truth import assert_within, copies, without_diagonal
 
 METRICS = "hamming", "jaccard"
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import knn
-from tests.support.truth import assert_nearest, assert_within, copies, without_diagonal
+from tests.support.matrices import assert_nearest, assert_within, copies, without_diagonal
 
 BOX = np.array([1, 2.5, np.inf])
 

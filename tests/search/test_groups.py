@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import knn
-from tests.support.truth import assert_nearest, assert_within, copies, without_diagonal
+from tests.support.matrices import assert_nearest, assert_within, copies, without_diagonal
 
 IDS = np.array([-(2**63), -5, 0, 7, 8, 2**40, 2**63 - 2])
 SHARES = [0.002, 0.05, 0.7, 0.1, 0.01, 0.038, 0.1]

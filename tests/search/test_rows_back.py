@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import knn
-from tests.support.truth import copies
+from tests.support.matrices import copies
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product", "haversine"])

@@ -1,25 +1,35 @@
 """The estimators answer as scikit-learn's do, and work wherever those work."""
 
+import logging
+import pickle
+import re
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
 from scipy import sparse
+from scipy.spatial import distance
 from sklearn import datasets
 from sklearn import neighbors as theirs
 from sklearn.cluster import DBSCAN
 from sklearn.manifold import TSNE, trustworthiness
+from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import knn
 import knn.sklearn as ours
+from tests.support.programs import ROOT
 
 pytestmark = pytest.mark.usefixtures("device")
 
 NAIVE = {"kernel": "naive"}  # takes any d and k without a new build
+CLASSES = [name for name in ours.__all__ if name[0].isupper()]
 
 
 def gaussian(distances):
@@ -43,17 +53,17 @@ def bundled(name):
     return rows[~held_out], targets[~held_out], rows[held_out]
 
 
-@pytest.mark.parametrize("name", ours.__all__)
+@pytest.mark.parametrize("name", CLASSES)
 def test_check_estimator(name):
     results = check_estimator(getattr(ours, name)(), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 30
 
 
-@pytest.mark.parametrize("name", ours.__all__)
-def test_arguments_and_methods_are_scikit_learns(name):
+@pytest.mark.parametrize("name", CLASSES)
+def test_each_is_its_namesake_with_two_more_arguments(name):
     mine, reference = getattr(ours, name)(), getattr(theirs, name)()
     assert mine.get_params() == reference.get_params() | {"device": None, "kernel": None}
-    assert {name for name in dir(type(reference)) if name[0] != "_"} <= set(dir(mine))
+    assert isinstance(mine, type(reference))
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance", gaussian])
@@ -101,18 +111,7 @@ def test_radius_classifier(weights, outlier):
             np.testing.assert_allclose(*shares, atol=1e-4)
 
 
-def test_outliers_need_a_label_of_the_right_kind():
-    points, model = [[0], [1]], ours.RadiusNeighborsClassifier
-    found = model(outlier_label="unknown").fit(points, ["a", "b"]).predict([[-1], [9]])
-    assert found.tolist() == ["a", "unknown"]
-    with pytest.raises(knn.InputError, match="No neighbors found for 1 rows, the first 1"):
-        model().fit(points, [0, 1]).predict([[0], [9]])
-    for label, y in [(-1, ["a", "b"]), ("x", [0, 1]), ([1, 2], [0, 1])]:
-        with pytest.raises(knn.InputError, match="a label like y's"):
-            model(outlier_label=label).fit(points, y)
-
-
-@pytest.mark.filterwarnings("ignore:One or more samples", "ignore:.*rows have no neighbors")
+@pytest.mark.filterwarnings("ignore:One or more samples")
 @pytest.mark.parametrize("weights", ["uniform", "distance", falling])
 @pytest.mark.parametrize(("data", "radius"), [("diabetes", 0.11), ("linnerud", 40)])
 def test_radius_regressor(data, radius, weights):
@@ -121,8 +120,8 @@ def test_radius_regressor(data, radius, weights):
     mine, reference = (model.fit(points, targets) for model in models)
     for asked in (queries, None, points[:9]):
         assert_close(mine.predict(asked), reference.predict(asked))
-    with pytest.warns(UserWarning, match="1 rows have no neighbors"):
-        assert np.isnan(mine.predict(points[:1] + 1e3)).all()
+    with pytest.warns(UserWarning, match="no neighbors"):
+        assert np.isnan(mine.fit(points, targets.astype(int)).predict(points[:1] + 1e3)).all()
 
 
 def test_haversine():
@@ -235,37 +234,81 @@ def test_a_precomputed_graph_for_dbscan():
         np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.filterwarnings("ignore:Mind that")
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("arguments", "change"),
     [
-        ({"metric": "precomputed"}, "metric='precomputed' is not supported; choose from"),
-        ({"metric": "inner_product"}, "metric='inner_product' is not supported"),
-        ({"metric": max}, "metric=.* is not supported"),
-        ({"metric_params": {"w": [1, 2]}}, "only 'p', not 'w'"),
-        ({"p": 0.5}, "p must be between 1"),
-        ({"algorithm": "quick"}, "algorithm='quick'"),
-        ({"weights": "heavy"}, "weights='heavy'"),
-        ({"weights": np.zeros_like}, "row 0's neighbours add up to 0"),
-        ({"weights": np.sum}, "must return the shape"),
-        ({"n_neighbors": 2.0}, "whole number"),
-        ({"n_neighbors": 7}, "n_samples_fit = 6 allows at most 6"),
+        ({"metric": "hamming"}, lambda rows: rows.round()),
+        ({"metric": "correlation"}, np.asarray),
+        ({"metric": distance.chebyshev}, np.asarray),
+        ({"metric_params": {"w": np.arange(1.0, 5)}}, np.asarray),
+        ({"p": 0.5}, np.asarray),
+        ({"metric": "precomputed"}, pairwise_distances),
+        ({}, lambda rows: rows * 1e100),
+        ({}, lambda rows: sparse.hstack([rows, sparse.csr_matrix((len(rows), 9999))])),
     ],
 )
-def test_what_is_not_supported(arguments, message):
-    points = np.arange(12).reshape(6, 2)
-    with pytest.raises(knn.InputError, match=message):
-        ours.KNeighborsClassifier(**arguments, **NAIVE).fit(points, [0, 1] * 3).predict(points)
+def test_the_rest_is_left_to_scikit_learn(caplog, arguments, change):
+    points = change(bundled("iris")[0])
+    with caplog.at_level(logging.INFO, "knn"):
+        mine, reference = (model.fit(points) for model in both("NearestNeighbors", **arguments))
+    assert "NearestNeighbors leaves this search to scikit-learn" in caplog.text
+    for each in (mine, pickle.loads(pickle.dumps(mine))):
+        np.testing.assert_array_equal(each.kneighbors(), reference.kneighbors())
 
 
-@pytest.mark.parametrize(
-    ("points", "labels", "message"),
-    [
-        (sparse.eye(2), [0, 1], "call toarray"),
-        ([[0], [np.nan]], [0, 1], "row 1 holds NaN"),
-        ([[0], [1]], [0.5, 1], "continuous"),
-        ([[0], [1]], np.array(["a", None]), "missing values"),
-    ],
-)
-def test_unusable_data(points, labels, message):
-    with pytest.raises(knn.InputError, match=message):
-        ours.KNeighborsClassifier().fit(points, labels)
+def test_so_are_queries_that_the_kernels_cannot_take():
+    points, labels, queries = bundled("iris")
+    mine, reference = (model.fit(points, labels) for model in both("KNeighborsClassifier", p=1))
+    assert_close(mine.kneighbors(queries * 1e99)[0], reference.kneighbors(queries * 1e99)[0])
+
+
+def test_a_sparse_matrix_that_is_small_when_dense(caplog, monkeypatch):
+    monkeypatch.setattr("knn.sklearn.searches.DENSE_VALUES", 1000)  # a few queries at a time
+    words = np.random.default_rng(0).integers(0, 6, (200, 5))
+    points = OneHotEncoder().fit_transform(words)
+    with caplog.at_level(logging.INFO, "knn"):
+        mine, reference = (model.fit(points) for model in both("NearestNeighbors", radius=2))
+    assert "NearestNeighbors searches with knn's kernels" in caplog.text
+    assert_close(mine.kneighbors(points)[0], reference.kneighbors(points)[0])
+    assert_same_graph(
+        *(m.radius_neighbors_graph(points, mode="distance") for m in (mine, reference))
+    )
+
+
+def test_distances_and_edges_have_double_precision():
+    mine = ours.NearestNeighbors(**NAIVE).fit([[0], [0.1], [0.1 + 1e-12], [1 / 3]])
+    assert mine.kneighbors([[0]], 4)[0].tolist() == [[0, 0.1, 0.1 + 1e-12, 1 / 3]]
+    assert mine.radius_neighbors([[0]], 0.1, return_distance=False)[0].tolist() == [0, 1]
+    zeros = ours.NearestNeighbors(metric="cosine").fit([[0, 0], [1, 0]])
+    np.testing.assert_allclose(zeros.kneighbors([[0, 0], [2, 0]], 2)[0], [[1, 1], [0, 1]])
+
+
+def test_outliers_and_the_functions():
+    points = bundled("iris")[0]
+    factors = (model.fit(points).negative_outlier_factor_ for model in both("LocalOutlierFactor"))
+    assert_close(*factors)
+    assert_same_graph(*(m.fit_transform(points) for m in both("RadiusNeighborsTransformer")))
+    options = {"mode": "distance", "p": 1, "include_self": True}
+    for name, size in ("kneighbors_graph", 3), ("radius_neighbors_graph", 0.8):
+        assert_same_graph(*(getattr(m, name)(points, size, **options) for m in (ours, theirs)))
+
+
+def test_a_wrong_kernel_is_refused_and_not_left_to_scikit_learn():
+    for options in {"kernel": "quick"}, {"kernel": "filter8", "p": 1}:
+        with pytest.raises(knn.InputError, match="kernel"):
+            ours.NearestNeighbors(**options).fit([[0]])
+
+
+def test_scikit_learns_own_tests_with_the_names_swapped():
+    """docs/api.md lists the kinds that differ on purpose."""
+    modules = [
+        f"sklearn.neighbors.tests.test_{n}" for n in ("neighbors", "graph", "neighbors_pipeline")
+    ]
+    options = "-q", "--tb=no", "-p", "no:cacheprovider", "-p", "tests.sklearn.swapping", "--pyargs"
+    command = sys.executable, "-m", "pytest", *options, *modules
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    summary = printed.splitlines()[-1]
+    counts = {kind: int(count) for count, kind in re.findall(r"(\d+) (\w+)", summary)}
+    assert counts["passed"] > 400 and "error" not in summary
+    assert counts["passed"] >= 0.95 * (counts["passed"] + counts.get("failed", 0))

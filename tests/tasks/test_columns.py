@@ -24,16 +24,16 @@ def memory(request, monkeypatch):
 
 
 def test_one_refusal_names_every_column_and_what_helps(commands):
-    rows = "".join(f"n{j},red,2024-01-05,{j or '?'},{j},,p\n" for j in range(30))
+    rows = "".join(f"n{j},red,{j} kg,{j or '?'},{j},,p\n" for j in range(30))
     files = {"train": "name,colour,day,a,b,void,y\n" + rows, "new": "a,colour\n1,red\nx,red\n"}
     with pytest.raises(InputError) as refusal:
         commands.knn(ASK, **files)
-    assert str(refusal.value).split("; ") == [
+    assert str(refusal.value).splitlines() == [
         "train:2: column 'name' holds 'n0', which is not a number (--id or --ignore leaves it out)",
         "train:2: column 'colour' holds 'red', which is not a number"
         " (--categorical codes it, --ignore leaves it out)",
-        "train:2: column 'day' holds '2024-01-05', which is a date or a time"
-        " (save it as a number, or --ignore leaves it out)",
+        "train:2: column 'day' holds '0 kg', which is a number with a unit"
+        " (save it without, or --ignore leaves it out)",
         "train:2: column 'a' has no value"
         " (--missing mean fills it in, --missing skip leaves the row out)",
         "train:2: column 'void' has no value (nor in any other row: --ignore leaves it out)",
@@ -147,9 +147,10 @@ def test_regression(commands, caplog, memory, weights):
     np.testing.assert_allclose(
         [np.float64(row.split()[1:3]) for row in report[1:10]], expected, 1e-4
     )
-    assert report[-1].startswith(
+    assert report[-2].startswith(
         f"best k = {np.argmin(expected, 0)[0] + 1}: the RMSE over 300 rows"
     )
+    assert report[-1].startswith(f"always guessing the mean gives an RMSE of {values.std():.6g}")
     assert not caplog.text
     with pytest.raises(InputError, match="continuous, with 300 values in 300 rows: --regress"):
         commands.knn(ASK)

@@ -23,6 +23,7 @@ REPORT = """\
     4    0.6000
 
 best k = 1: 4 of 5 rows get their own label from the others
+always guessing 9 gives 0.6000
 
 most confused at k = 1:
   9 taken for 10: 1 of 3
@@ -84,3 +85,17 @@ def test_faults_get_one_line(run, tmp_path, options, status, message):
     done = run("knn-eval", "t.csv", *options.split())
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (status, "", 1)
     assert message in done.stderr
+
+
+def test_it_does_not_flatter(commands, caplog):
+    """The labels follow x, but a column of account numbers decides every distance."""
+    rng = np.random.default_rng(0)
+    x, accounts = rng.random(300), rng.permutation(300) * 977
+    rows = "".join(f"{a},{v:.4f},{'ab'[int(v > 0.8)]}\n" for a, v in zip(accounts, x, strict=True))
+    report = commands.evaluate("t --label y --max-k 3", t="account,x,y\n" + rows)
+    assert f"always guessing a gives {(x <= 0.8).mean():.4f}: no k does better than that" in report
+    assert "column 'account' decides 100% of the distance (--standardise" in caplog.text
+    for cure in ("--ignore account", "--standardise"):
+        caplog.clear()
+        assert "no k does better" not in "".join(commands.evaluate(f"t --label y --max-k 3 {cure}"))
+        assert not caplog.text
