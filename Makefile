@@ -10,7 +10,7 @@ INSTALL = @"$(PYTHON)" "$(SOURCE)/tools/install.py"
 IN_SOURCE = @cd "$(SOURCE)" && .venv/bin/python
 
 .PHONY: all run test lint bench fuzz registers counts rusticl gpu-check report dist clean
-.PHONY: test-tools bench-tools
+.PHONY: test-oldest test-tools bench-tools
 .NOTPARALLEL:
 
 all:
@@ -21,6 +21,12 @@ run:
 
 test: test-tools
 	$(IN_SOURCE) -m pytest -q -n auto --dist worksteal $(ARGS)
+
+# The estimators with the oldest scikit-learn that pyproject.toml allows.
+test-oldest: test-tools
+	$(IN_SOURCE) -m pip install -q --no-deps --upgrade --target build/oldest scikit-learn==1.6.0
+	@cd "$(SOURCE)" && PYTHONPATH=build/oldest .venv/bin/python -m pytest -q -n auto \
+		tests/sklearn tests/test_stored.py
 
 lint: test-tools
 	$(IN_SOURCE) -m ruff check .

@@ -130,7 +130,7 @@ def test_names(metric, distance, rng):
 @pytest.mark.parametrize(
     ("metric", "p", "message"),
     [
-        ("hamming", None, "no metric 'hamming'; choose from chebyshev, cosine, euclidean"),
+        ("canberra", None, "no metric 'canberra'; choose from chebyshev, cosine, euclidean"),
         (len, None, "no metric"),
         ("cosine", 3, "p belongs to the metric minkowski"),
         *(("minkowski", p, "p must be between 1") for p in (0.5, math.nan, 1e7, "3")),

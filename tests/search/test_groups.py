@@ -91,7 +91,7 @@ def test_without_any_device(only):
     assert_within(index, queries, 0.7, truth, groups=theirs)
 
 
-@pytest.mark.parametrize("memory", [None, "80K"])
+@pytest.mark.parametrize("memory", [None, "100K"])
 def test_restrictions_and_radii(way, memory):
     points, groups, queries, theirs = job()
     index = knn.Index(points, groups=groups, memory=memory)

@@ -3,9 +3,10 @@
 import hashlib
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 from knn.runtime.folders import make_folder, own_folder, read_trusted, temporary_folder, write_whole
@@ -170,11 +171,18 @@ def _give_pocl_a_folder() -> None:
 
     So it gets one that ends with this process, on a disk from which code may run.
     """
-    import shutil
-
     for root in filter(None, (temporary_folder(), own_folder()) if sys.platform == "linux" else ()):
         if not os.statvfs(root).f_flag & os.ST_NOEXEC:
             folder = os.path.join(root, POCL_FOLDER + os.urandom(6).hex())
             os.environ["POCL_CACHE_DIR"] = folder
-            cleanup.at_end(lambda: shutil.rmtree(folder))  # noqa: B023
+            cleanup.at_end(partial(_remove, folder))
             return
+
+
+def _remove(folder: str) -> None:
+    import shutil
+
+    if threading.current_thread() is not threading.main_thread():
+        # A signal is ending the program. A build that is under way would complain of the loss.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    shutil.rmtree(folder)
