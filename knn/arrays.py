@@ -194,6 +194,8 @@ def is_small_and_sound(values: Any) -> bool:
 
 def is_single(values: Values) -> bool:
     """Whether float32 holds them exactly."""
+    if values.dtype == SINGLE:
+        return True
     with np.errstate(all="ignore"):
         return bool((values.astype(np.float32).astype(values.dtype) == values).all())
 

@@ -86,6 +86,7 @@ def candidates(shape: Shape, target: Target) -> Iterator[Cells]:
 def estimates(work: Workload) -> Iterator[Estimate]:
     n, k = work.n, work.shape.k
     yield Estimate(5e-3 + 5e-8 * n, 5e-4 + work.on_cores(work.q * 5000))
+    yield _cost(work, 0, k, 0)
     # Cells seldom rule out a point that is within twice the k-th distance.
     yield _cost(work, min(1.5 * work.data().near(k, k) / n, 1), k, 0)
     variant = work.variant()

@@ -116,7 +116,7 @@ def _doubtful(
         lowest = transform.least_sure(sizes[:, None] + UNDERFLOW_LENGTH, roundings)
     is_doubtful: Flags = distances < np.atleast_2d(lowest)
     is_doubtful |= distances >= np.atleast_2d(transform.most_sure)
-    if least == 0 and _zero_is_zero(snapshot, queries):
+    if least == 0 and _zero_is_zero(snapshot, queries.compress(distances[:, 0] == 0, axis=0)):
         is_doubtful &= values_of(keys) > 0
     return is_doubtful
 

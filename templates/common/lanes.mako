@@ -54,11 +54,16 @@ typedef ${name} __attribute__((aligned(${1 if name.startswith("char") else 4})))
 
 <%def name="fetch()">\
 // Asks for memory that will soon be read.
-static inline void fetch(const global void *start, int size)
+static inline void fetch_line(const global void *place)
 {
 #if defined __SSE__ || defined __aarch64__
-    for (size_t line = (size_t)start & -64; line < (size_t)start + size; line += 64)
-        __builtin_prefetch((const void *)line);
+    __builtin_prefetch((const void *)(size_t)place);
 #endif
+}
+
+static inline void fetch(const global void *start, int size)
+{
+    for (size_t line = (size_t)start & -64; line < (size_t)start + size; line += 64)
+        fetch_line((const global void *)line);
 }\
 </%def>

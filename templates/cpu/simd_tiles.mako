@@ -19,9 +19,9 @@ ${sizes.define(p)}
 ${stored.reader(p.width)}
 
 ${stored.stretches(p.width)}
+% endif
 
 ${lanes.fetch()}
-% endif
 </%def>
 
 ## The sums s{row}_{vector} between a panel and the points from `row`.
@@ -36,15 +36,20 @@ ${lanes.fetch()}
         float${w} ${", ".join(f"s{r}_{v} = 0.0f" for v in vectors)};
 % endfor
 % if not p.shape.storage.is_plain:
+        const global Element *next[${len(rows)}];  // the rows of the next tile
+        for (int r = 0; r < ${len(rows)}; r++)
+            fetch_line(next[r] = ${stored.row(f"min(row + {len(rows)} + r, end - 1)")}.elements);
         for (int first = 0; first < D; first += STRETCH) {
             const int size = min(STRETCH, D - first);
             float ys[${len(rows)}][STRETCH];
   % for r in rows:
             read_stretch(${gives}y${r}, first, size, ys[${r}]);
-            fetch(${stored.row(f"min(row + {r + len(rows)}, end - 1)")}.elements + first, size * sizeof(Element));
   % endfor
             #pragma unroll 2
             for (int j = 0; j < size; j++) {
+                // A line at a time, so that the wait for memory is spread over the arithmetic.
+                if (j % 2 == 0)
+                    fetch_line(next[j / 2 % ${len(rows)}] + first + (j | 15));
   % for v in vectors:
                 const float${w} x${v} = panel[(first + j) * VECTORS + ${v}];
   % endfor
@@ -59,6 +64,9 @@ ${lanes.fetch()}
 % endif
         ${sizes.unroll(p, 8, 2)}
         for (int j = 0; j < D; j++) {
+% if len(vectors) == 1 and (p.shape.general or p.shape.d >= 16):
+            fetch_line(y0 + ${len(rows)} * (D + j));  // of the next tile, or so few queries would wait for it
+% endif
 % for v in vectors:
             const float${w} x${v} = panel[j * VECTORS + ${v}];
 % endfor
