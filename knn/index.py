@@ -253,10 +253,8 @@ class Index:
         devices = device if isinstance(device, Selection) else Selection(name)
         d = metric.columns(stored.points.shape[1])
         self.executor = Executor(d, metric.power, devices, kernel=kernel, memory=memory)
-        self._intake, self._search = (
-            Intake(stored),
-            PreparedSearch(self.executor, _snapshot(stored)),
-        )
+        self._intake = Intake(stored)
+        self._search = PreparedSearch(self.executor, _snapshot(stored))
         self._changing = new_lock()  # searches take none, since a change only replaces `_search`
 
     def _change_to(self, snapshot: Snapshot) -> None:

@@ -124,3 +124,22 @@ def test_tuned_parameters(name, shape, tmp_path, monkeypatch):
 def test_an_index_of_bfloat16(mmap):
     index = knn.Index.load(SAMPLES / "index-v3-bfloat16.knn", mmap=mmap)
     np.testing.assert_array_equal(index.search(QUERY, 2), [[[42, 21]], [[2, 1]]])
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_an_index_with_groups_and_a_box(mmap):
+    """The box is 7 × 9, and all but row 1 are in group 7."""
+    index = knn.Index.load(SAMPLES / "index-v3-groups-box.knn", mmap=mmap)
+    found = index.search([0, 8], 4, groups=7)
+    np.testing.assert_array_equal(found, [[1, 1, 2, np.inf], [0, 2, 3, -1]])
+
+
+def test_an_index_of_bits():
+    index = knn.Index.load(SAMPLES / "index-v3-bits.knn")
+    assert index[[0, 1, 2]].tolist() == [[1, 1, 0], [0, 0, 0], [1, 1, 1]]
+    found = index.search(np.array([True, False, False]), 3)
+    np.testing.assert_allclose(found, [[1 / 2, 2 / 3, 1], [0, 2, 1]], 1e-6)
+
+
+def test_a_classifier_that_derives_from_scikit_learns(device):
+    assert unpickled("classifier", 3).predict([[3, 3], [0, 2]]).tolist() == ["far", "near"]

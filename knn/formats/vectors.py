@@ -7,12 +7,14 @@ start. All are little-endian. They have no mark of their own, so their names tel
 
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from knn.arrays import Integers, RangeRows, RowSource, Values, each_piece
-from knn.errors import KnnError, file_error
+from knn.errors import InputError, KnnError, file_error
 from knn.formats.input import check_expansion, ending_of, file_of
 from knn.limits import MAX_DIMENSIONS
 
@@ -66,30 +68,35 @@ def _data_set(path: str, name: str) -> RowSource:
     except ImportError:
         raise KnnError("HDF5 files need h5py: pip install h5py") from None
     os.stat(path)  # says what is wrong with the path in the usual words
-    damaged = file_error(path, None, "this HDF5 file is damaged or cut short, or is none")
-    try:
+    with _reading_hdf5(path):
         file = h5py.File(path, "r")
-        rows = file.get(name)
-    except (OSError, KeyError, ValueError) as error:
-        raise damaged from error
-    if not isinstance(rows, h5py.Dataset):
-        known = ", ".join(map(repr, list(file)[:20]))
-        raise file_error(path, None, f"there is no data set {name!r}; it has {known}")
-    if rows.ndim != 2 or rows.dtype.kind not in "biuf" or not 1 <= rows.shape[1] <= MAX_DIMENSIONS:
-        raise file_error(
-            path, None, f"{name!r} is no matrix of numbers: {rows.shape}, {rows.dtype}"
-        )
-    if rows.file == file and (offset := rows.id.get_offset()) is not None:
-        return np.asarray(np.memmap(path, rows.dtype, "r", offset, rows.shape))
+        if not isinstance(rows := file.get(name), h5py.Dataset):
+            known = ", ".join(map(repr, list(file)[:20]))
+            raise file_error(path, None, f"there is no data set {name!r}; it has {known}")
+        is_matrix = rows.ndim == 2 and 1 <= rows.shape[1] <= MAX_DIMENSIONS
+        if not is_matrix or rows.dtype.kind not in "biuf":
+            cause = f"{name!r} is no matrix of numbers: {rows.shape}, {rows.dtype}"
+            raise file_error(path, None, cause)
+        if rows.file == file and (offset := rows.id.get_offset()) is not None:
+            return np.asarray(np.memmap(path, rows.dtype, "r", offset, rows.shape))
 
     def read(place: slice) -> Values:
-        try:
+        with _reading_hdf5(path):
             return np.asarray(rows[place])
-        except OSError as error:
-            raise damaged from error
 
     check_expansion(path, os.path.getsize(path), rows.nbytes)
     return RangeRows(rows.shape, read)
+
+
+@contextmanager
+def _reading_hdf5(path: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        cause = "this HDF5 file is damaged or cut short, or is none"
+        raise file_error(path, None, cause) from error
 
 
 def rows_header(path: str, q: int, k: int) -> bytes:

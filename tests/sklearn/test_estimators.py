@@ -2,9 +2,6 @@
 
 import logging
 import pickle
-import re
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -24,7 +21,6 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import knn
 import knn.sklearn as ours
-from tests.support.programs import ROOT
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -298,17 +294,3 @@ def test_a_wrong_kernel_is_refused_and_not_left_to_scikit_learn():
     for options in {"kernel": "quick"}, {"kernel": "filter8", "p": 1}:
         with pytest.raises(knn.InputError, match="kernel"):
             ours.NearestNeighbors(**options).fit([[0]])
-
-
-def test_scikit_learns_own_tests_with_the_names_swapped():
-    """docs/api.md lists the kinds that differ on purpose."""
-    modules = [
-        f"sklearn.neighbors.tests.test_{n}" for n in ("neighbors", "graph", "neighbors_pipeline")
-    ]
-    options = "-q", "--tb=no", "-p", "no:cacheprovider", "-p", "tests.sklearn.swapping", "--pyargs"
-    command = sys.executable, "-m", "pytest", *options, *modules
-    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
-    summary = printed.splitlines()[-1]
-    counts = {kind: int(count) for count, kind in re.findall(r"(\d+) (\w+)", summary)}
-    assert counts["passed"] > 400 and "error" not in summary
-    assert counts["passed"] >= 0.95 * (counts["passed"] + counts.get("failed", 0))

@@ -97,6 +97,13 @@ def test_files_that_are_named_for_what_they_are(commands, name, content, cause):
         commands.search(f"{name} -", **{name: content})
 
 
+def test_an_hdf5_file_whose_list_of_data_sets_is_damaged(commands):
+    name = written("train", "hdf5", POINTS)
+    Path("all.hdf5").write_bytes(Path("all.hdf5").read_bytes().replace(b"SNOD", b"XXXX"))
+    with pytest.raises(InputError, match="damaged"):
+        commands.search(f"{name} -")
+
+
 def test_names_that_cannot_be_kept(commands):
     points = written("train", "hdf5", POINTS)
     with pytest.raises(InputError, match="no data set 'tarin'; it has 'train'"):
