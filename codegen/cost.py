@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 GPU_LANES = 128  # instructions that a compute unit starts in a nanosecond, roughly
 LAUNCH_SECONDS = 3e-5  # of the host, for one launch on a GPU
+SHORT_LEAD = 96  # features; their directions are quick to find
 
 
 class Estimate(NamedTuple):
@@ -67,6 +68,11 @@ def measuring_nanoseconds(d: int) -> float:
 def likely_lead(flatness: float) -> float:
     """At best, the share of the dimensions that a lead needs."""
     return flatness**5
+
+
+def may_be_short(lead: float, d: int) -> bool:
+    """Whether, with such a lead likely, it pays to look for the first directions alone."""
+    return d > 5 * SHORT_LEAD and lead < SHORT_LEAD * 2 / 3
 
 
 class UniformStats(NamedTuple):

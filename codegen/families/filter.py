@@ -1,5 +1,6 @@
 """The filters: short codes give a lower bound, and the formula sees only the survivors."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -118,7 +119,9 @@ def cost(work: Workload, pair: float, survivors: float, lost: float) -> Estimate
     n, q, d, k = work.n, work.q, work.shape.d, work.shape.k
     scan = round_up(q, variant.query_panel) * n * pair
     reading = ceil_div(q, variant.queries_per_item) * n * variant.words * READING_NANOSECONDS
-    settle = 2000 + k * (40 + d) + survivors * measuring_nanoseconds(d)
+    # Among few points, few candidates come and go before the last.
+    settle = (2000 + k * (40 + d)) * min(math.log(1 + n / k) / 7, 1)
+    settle += survivors * measuring_nanoseconds(d)
     encode = encoding_nanoseconds(work)
     searching = work.on_cores(
         scan + reading + q * (settle + encode), ceil_div(q, variant.query_panel)

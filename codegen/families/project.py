@@ -4,13 +4,20 @@ from collections.abc import Iterator
 from dataclasses import fields, replace
 from functools import cached_property
 
-from codegen.cost import Estimate, Workload, likely_lead
+from codegen.cost import SHORT_LEAD, Estimate, Workload, likely_lead, may_be_short
 from codegen.dots import Dot, native_dot
 from codegen.families import filter as filters
 from codegen.families.codes import SUMMARY_BYTES
 from codegen.family import Kernel
 from codegen.recipe import Amount, Launch, Layout, Recipe
-from codegen.shape import LEAD_STEP, MOST_LEAD, Shape, ceil_div, longest_lead, round_up
+from codegen.shape import (
+    LEAD_STEP,
+    MOST_LEAD,
+    Shape,
+    ceil_div,
+    longest_lead,
+    round_up,
+)
 from codegen.target import KIB, Target
 
 FEWEST_DIMENSIONS = 64  # in which a lead may pay
@@ -71,11 +78,11 @@ def suits(shape: Shape, target: Target) -> bool:
 
 def estimates(work: Workload) -> Iterator[Estimate]:
     n, d, k = work.n, work.shape.d, work.shape.k
-    yield Estimate(_choosing_seconds(d), work.on_cores(work.q * (0.1 * n + 3000)))
+    yield Estimate(_choosing_seconds(d, LEAD_STEP), work.on_cores(work.q * (0.1 * n + 3000)))
     # Finding the components takes time, so they must promise a clear gain.
     likely = max(LEAD_STEP, int(d * likely_lead(work.data().flatness)))
-    preparing, searching, _ = _cost(work, likely, 0.01, k, 0)
-    yield Estimate(1.1 * preparing + _choosing_seconds(d), 1.1 * searching)
+    preparing, searching, _ = _cost(work, likely, 0.02, k, 0)
+    yield Estimate(1.1 * preparing + _choosing_seconds(d, likely), 1.1 * searching)
 
     work = work.fitted()
     variant: Project = work.variant()
@@ -86,8 +93,10 @@ def estimates(work: Workload) -> Iterator[Estimate]:
     yield _cost(work, lead, passing, survivors, lost)._replace(reason=reason)
 
 
-def _choosing_seconds(d: int) -> float:
-    return 2e-3 + 6e-5 * d
+def _choosing_seconds(d: int, lead: int) -> float:
+    """The host's work to find the directions, where such a lead is likely."""
+    sought = SHORT_LEAD if may_be_short(lead, d) else max(longest_lead(d), SHORT_LEAD)
+    return 2e-3 + 6e-5 * d * (sought / SHORT_LEAD) ** 1.25
 
 
 def _cost(work: Workload, lead: int, passing: float, survivors: float, lost: float) -> Estimate:
@@ -102,7 +111,7 @@ def _cost(work: Workload, lead: int, passing: float, survivors: float, lost: flo
     )
     gathering = blocks * n * (5 + 0.25 * variant.words)
     return Estimate(
-        preparing + _choosing_seconds(d) + work.on_cores(n * projecting),
+        preparing + _choosing_seconds(d, LEAD_STEP) + work.on_cores(n * projecting),
         searching + work.on_cores(q * projecting + gathering),
     )
 

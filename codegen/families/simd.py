@@ -89,7 +89,7 @@ def estimates(work: Workload) -> Iterator[Estimate]:
     n, q, scan = work.n, work.q, scan_nanoseconds(work)
     if counts_bits(work.shape.power):
         scan = q * n * (work.shape.d + 1) * 0.4 / work.target.vector_width
-    surprises = min(work.insertions / 2, n / 256)  # tiles that take the rare path
+    surprises = min(work.insertions / 2, n / 128)  # tiles that take the rare path
     select = work.insertions * (6 + min(work.shape.k, 512) / 6) + 120 * surprises
     yield Estimate(0, work.on_cores(scan + q * select), "nothing that prunes would pay")
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from codegen.cost import likely_lead, measuring_nanoseconds
+from codegen.cost import SHORT_LEAD, likely_lead, may_be_short, measuring_nanoseconds
 from codegen.dots import Dot
 from codegen.shape import LEAD_STEP, longest_lead
 from knn.arrays import Floats, RowSource
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 USUAL_K, USUAL_QUERIES = 10, 10_000  # for which the choices are made
 # While a scan goes on, its threshold is on average the distance of so many times k points.
 LOOSENESS = 4
-SHORT_LEAD = 96  # features; their directions are quick to find
 
 
 class Codings:
@@ -54,8 +53,8 @@ class Codings:
         """That of the lead whose length promises the quickest search."""
         if dot not in self._leads:
             longest = longest_lead(d := self._points().shape[1])
-            tried = SHORT_LEAD if d > 5 * SHORT_LEAD else longest
             trial = data()
+            tried = SHORT_LEAD if may_be_short(d * likely_lead(trial.flatness), d) else longest
             directions = self._best_directions(dot, tried, trial)
             if directions.shape[1] + 1 == tried < longest:
                 directions = self._best_directions(dot, longest, trial)

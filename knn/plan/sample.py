@@ -34,6 +34,7 @@ class SampleStats:
     def __init__(self, points: RowSource, queries: Floats) -> None:
         self.n, d = points.shape
         self._all = points
+        self._left: dict[tuple[int, int], Doubles] = {}  # by cells, for a k and their number
         size = min(clamp(MOST_VALUES // d, 512, MOST_POINTS), self.n)
         self.points = points[sample_rows(self.n, size)]
         self.queries = queries[sample_rows(len(queries), QUERIES)]
@@ -131,9 +132,17 @@ class SampleStats:
             return min(share, self._left_by_cells(k, tried, cells))
         return share
 
-    @one_thread()
     def _left_by_cells(self, k: int, tried: int, cells: int) -> float:
         """From a clustering of the sample into fewer, the `tried`."""
+        if (left := self._left.get((k, tried))) is None:
+            left = self._left[k, tried] = self._left_by_sampled_cells(k, tried)
+        # More cells than the sample's lower the odds that a point is left, as on uniform data.
+        lowered = left * min(tried / cells, 1) ** 0.75
+        return float((lowered / (lowered + 1 - left)).mean())
+
+    @one_thread()
+    def _left_by_sampled_cells(self, k: int, tried: int) -> Doubles:
+        """Each query's share of the points."""
         centres = self._centred[:: len(self.points) // tried or 1][:tried]
         for is_moved in (False, True):  # one round of k-means
             homes = (squares(centres) / 2 - self._centred @ centres.T).argmin(axis=1)
@@ -144,10 +153,8 @@ class SampleStats:
         gaps = distances(centres[apart.argmin(axis=1)], centres)
         planes = (apart**2 - apart.min(axis=1, keepdims=True) ** 2) / (2 * gaps + 1e-200)
         shells = np.abs(apart[:, homes] - np.sqrt(squares(self._centred - centres[homes])))
-        left = (np.maximum(planes[:, homes], shells) <= self.radius(k)[:, None]).mean(axis=1)
-        # More cells than the sample's lower the odds that a point is left, as on uniform data.
-        lowered = left * min(tried / cells, 1) ** 0.75
-        return float((lowered / (lowered + 1 - left)).mean())
+        is_left = np.maximum(planes[:, homes], shells) <= self.radius(k)[:, None]
+        return np.asarray(is_left.mean(axis=1))
 
     @one_thread()
     def shares_within(self, directions: Floats, counts: list[int], radii: Doubles) -> list[float]:
