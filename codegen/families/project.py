@@ -1,5 +1,6 @@
 """The filter behind a lead: codes of a few principal components rule out most pairs first."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import fields, replace
 from functools import cached_property
@@ -96,7 +97,7 @@ def estimates(work: Workload) -> Iterator[Estimate]:
 def _choosing_seconds(d: int, lead: int) -> float:
     """The host's work to find the directions, where such a lead is likely."""
     sought = SHORT_LEAD if may_be_short(lead, d) else max(longest_lead(d), SHORT_LEAD)
-    return 2e-3 + 6e-5 * d * (sought / SHORT_LEAD) ** 1.25
+    return 2e-3 + 6e-5 * d * math.pow(sought / SHORT_LEAD, 1.25)
 
 
 def _cost(work: Workload, lead: int, passing: float, survivors: float, lost: float) -> Estimate:

@@ -53,7 +53,8 @@ ${scanning.chunk(p)}
             for (int i = 0; i < size; i++) {
                 if (limit[i] == INT_MIN || (end < stage_end && block[i].count <= K + BACKLOG))
                     continue;
-                limit[i] = settle(${gives}&corpus, &block[i], rank, end < n ? BACKLOG / 2 : 0, early);
+                limit[i] = settle(${gives}&corpus, &block[i], rank, end < n ? BACKLOG / 2 : 0,
+                                  early && guess == FROM_SCORES);
                 if (block[i].measured > allowed && end < n) {
                     limit[i] = INT_MIN;
                     active--;

@@ -173,6 +173,7 @@ static int settle(${takes}const Corpus *corpus, Query *query, int rank, int room
     }
 }
 
+enum { NO_GUESS, FROM_SCORES, FROM_DISTANCES };  // how a threshold is guessed
 enum { FOUND, GUESSED_TOO_LOW, GAVE_UP };  // what became of a query
 
 // A query's first threshold. Its filler is NO_NEIGHBOUR, or as far as a wanted point can be.
