@@ -159,7 +159,7 @@ ${multiply(p, "ROWS", "lead", True, "_lead")}
   % endfor
   % if not first:
         // A few are always written, since a branch for each would often be guessed wrong.
-        ushort *pair;
+        volatile ushort *pair;  // or else the compiler finds them with the busy vector units
   % endif
         pair = pairs + found, found += popcount(bits);
         do {
