@@ -61,7 +61,7 @@ class Filter(Coded):
 
     def search(self, more: str = "") -> Launch:
         arguments = f"""{self.points} point_codes rows n centre scale error shift
-            queries query_codes order summaries {more} first last per_block guess budget
+            queries query_codes summaries {more} first last per_block guess budget
             blocks_taken scratch allowed fillers keys outcomes"""
         return Launch(self, "search", self.arguments(arguments), 1, [Amount("work_items")])
 

@@ -19,7 +19,7 @@
 ${scanning.functions(p)}
 
 // Each work-item takes blocks of queries from `first` to `last` until none is left, so that
-// it needs only one share of `scratch`. `order` and `rows` say which vector has each place.
+// it needs only one share of `scratch`. `rows` says which point has each place.
 // A query that is on course to measure more points than `budget` is left to brute force.
 ${scanning.opening(p)}
 
@@ -38,7 +38,7 @@ ${scanning.start(p)}\
 
         // Stages end at ..., ${"n / 8, n / 4" if p.components else "n / 32, n / 8"}, n / 2 and n. The first has 16 to 64 points.
         // Queries that come with the best so far as their threshold need only one.
-        int halvings = guess || fillers[order[base]] == NO_NEIGHBOUR ? max(26 - (int)clz(n), 0) | 1 : 0;
+        int halvings = guess || fillers[base] == NO_NEIGHBOUR ? max(26 - (int)clz(n), 0) | 1 : 0;
         for (int begin = 0, end; begin < n && active > 0; begin = end) {
             const int stage_end = min(((n >> max(halvings, 0)) / ROWS + 1) * ROWS, n);
             end = min(begin + CHUNK, stage_end);
@@ -63,7 +63,7 @@ ${scanning.chunk(p)}
         }
 
         for (int i = 0; i < size; i++) {
-            const long id = order[base + i];
+            const long id = base + i;
             outcomes[id] = conclude(${gives}&block[i], guess, limit[i] == INT_MIN, fillers[id], keys + id * K);
         }
     }

@@ -141,8 +141,7 @@ static bool collect(${takes}const Hit *hit, const Hit *last, int end, const int 
 kernel void search(${takes}${stored.parameters()}, const global int *point_codes,
                    const global int *rows, int n, const global float *centre, float scale,
                    float error, int shift, const global float *queries,
-                   const global int *query_codes, const global int *order,
-                   const global Summary *summaries,
+                   const global int *query_codes, const global Summary *summaries,
 % if p.components:
                    int lead, const global int *point_leads, float lead_scale, float lead_error,
                    int lead_shift, const global int *query_leads,
@@ -169,7 +168,7 @@ kernel void search(${takes}${stored.parameters()}, const global int *point_codes
 
 ## Starts the i-th query of a block.
 <%def name="start(p)">\
-            const long id = order[base + i];
+            const long id = base + i;
             block[i] = (Query){queries + id * D, scratch + i * CAPACITY, 0, 0, summaries[id], threshold_of(fillers[id]), 0};
 </%def>
 

@@ -236,7 +236,7 @@ static bool check(${takes}const ushort *pairs, int count, const global int${w} *
 <% w = p.dot.width %>\
             for (int i = 0; i < QUERIES && (has_settled || begin == 0); i++)
                 lead_limits[i] = limit[i] == INT_MIN ? INT_MIN
-                    : lead_limit(${gives}block[i].threshold, lead_summaries[order[base + i]], lead_scale, lead_error, lead_shift);
+                    : lead_limit(${gives}block[i].threshold, lead_summaries[base + i], lead_scale, lead_error, lead_shift);
             if (begin == 0)
                 untile(${gives}query_codes, PANEL, base, base + size, whole_rows, starts);
             global int${w} *ys = whole_rows + QUERIES * ROW_VECTORS;

@@ -44,14 +44,14 @@ ${scanning.chunk(p, is_radius=True)}
             for (int i = 0; i < size && (crowded || end == n); i++) {
                 if (block[i].count <= K + BACKLOG && end < n)
                     continue;
-                counts[i] = drain(${gives}&corpus, &block[i], keys + (long)order[base + i] * SLOTS, counts[i]);
+                counts[i] = drain(${gives}&corpus, &block[i], keys + (long)(base + i) * SLOTS, counts[i]);
                 if (block[i].measured - 4L * counts[i] > budget && end < n)
                     limit[i] = INT_MIN;
             }
         }
 
         for (int i = 0; i < size; i++) {
-            const long id = order[base + i];
+            const long id = base + i;
             finish(${gives}keys + id * SLOTS, counts[i]);
             outcomes[id] = limit[i] == INT_MIN ? GAVE_UP : FOUND;
         }
