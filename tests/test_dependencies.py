@@ -13,7 +13,8 @@ from codegen.parser import Parser
 from codegen.shape import JACCARD, Shape
 from codegen.target import TARGETS
 from knn.runtime import ziglang
-from knn.runtime.native import NATIVE, libraries
+from knn.runtime.listing import NATIVE
+from knn.runtime.native import libraries
 from knn.runtime.native.libraries import TEAM, Libraries
 from knn.runtime.programs import Usage
 from tests.support.programs import ROOT

@@ -14,7 +14,7 @@ from knn.errors import DeviceError, InputError
 from knn.formats.job import file as job
 from knn.formats.job import kernel_reader, numbers
 from knn.formats.job.host_reader import HostReader
-from knn.runtime.native import NATIVE
+from knn.runtime.listing import NATIVE
 from tests import fuzz
 from tests.support import readers
 
