@@ -60,7 +60,7 @@ def names_a_gpu(test):
 def opencl():
     """The best OpenCL device."""
     from knn.runtime.devices import Selection
-    from knn.runtime.opencl import OPENCL
+    from knn.runtime.listing import OPENCL
 
     require(OPENCL.devices(), "an OpenCL device")
     chosen = Selection().best
@@ -95,7 +95,7 @@ def gpu(request, monkeypatch):
     those kernels, or by name. A test fails if the card reports anything.
     """
     from knn.runtime.devices import Selection
-    from knn.runtime.kinds import CUDA, OPENCL
+    from knn.runtime.listing import CUDA, OPENCL
 
     if (default := Selection().best).runs_gpu_kernels:
         yield default
@@ -106,7 +106,7 @@ def gpu(request, monkeypatch):
     card = request.getfixturevalue("simulated_card")
     monkeypatch.setattr(OPENCL, "discovered", [])
     monkeypatch.setattr(CUDA, "discovered", [card])
-    monkeypatch.setattr(CUDA, "has_card_driver", lambda: False)
+    monkeypatch.setattr("knn.runtime.nvidia.has_cuda", lambda: False)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(build.FOLDER), prepend=os.pathsep)  # for children
     yield card
     assert take_reports() == ""
@@ -143,7 +143,7 @@ def run(tmp_path):
 @pytest.fixture
 def only(monkeypatch):
     """only(device, ...) makes these all the devices that there are."""
-    from knn.runtime.kinds import KINDS, OPENCL
+    from knn.runtime.listing import KINDS, OPENCL
 
     def only(*found):
         for kind in KINDS:

@@ -11,7 +11,6 @@ from codegen.kernels import BASELINE, contenders
 from codegen.shape import Shape
 from codegen.target import TARGETS
 from knn.runtime import cards
-from knn.runtime.kinds import KINDS, NATIVE
 from knn.system import log
 from knn.system.cores import cores
 
@@ -29,7 +28,7 @@ def at_a_glance(path: str) -> None:
 
     Anything unusual in the file is left for the real reader to deal with.
     """
-    is_chosen = os.environ.get("KNN_DEVICE") or any(kind.spec_in_environment() for kind in KINDS)
+    is_chosen = os.environ.get("KNN_DEVICE") or os.environ.get("PYOPENCL_CTX")
     if is_chosen or not cards.have_a_driver():
         return
     if not os.path.isfile(path):  # a pipe can be read only once
@@ -49,13 +48,12 @@ def for_one_job(
     if not cards.have_a_driver() or spec in ("cpu", "native"):
         return devices
     if spec == "auto" and not kernel:
-        reason = "using %s: it finishes a job this small before a GPU has started"
-        if NATIVE.devices() and _cpu_ends_sooner(shape, n, q):
-            log.info(reason, "the CPU")
-            return devices.without_cards()
-        if not NATIVE.devices() and _numpy_ends_sooner(shape, n, q):
-            log.info(reason, "NumPy")
-            return devices.without_devices()
+        host = devices.without_cards()
+        ends_sooner = _numpy_ends_sooner if host.on_host else _cpu_ends_sooner
+        if ends_sooner(shape, n, q):
+            name = "NumPy" if host.on_host else "the CPU"
+            log.info("using %s: it finishes a job this small before a GPU has started", name)
+            return host
     cards.start(spec)
     return devices
 

@@ -10,8 +10,10 @@ import time
 from contextlib import suppress
 from functools import cache
 
+from knn.errors import DeviceError
+from knn.runtime import nvidia
 from knn.runtime.folders import read_trusted, temporary_folder, write_whole
-from knn.runtime.kinds import DRIVER_KINDS
+from knn.runtime.opencl import drivers
 from knn.system import memory
 
 ASSUMED_START_SECONDS = 1.0  # until a start has been timed on this machine
@@ -33,7 +35,7 @@ def start_seconds() -> float:
 
 def have_a_driver() -> bool:
     """Whether any card's driver is installed. This looks at files, and loads none."""
-    return any(kind.has_card_driver() for kind in DRIVER_KINDS)
+    return bool(drivers.cards()) or nvidia.has_cuda()
 
 
 def drivers_have_room() -> bool:
@@ -47,22 +49,24 @@ def start(spec: str = "auto") -> None:
     Only the first call does anything.
     """
     global _starting
-    named = [kind for kind in DRIVER_KINDS if spec.startswith(kind.name)]
-    kinds = [kind for kind in named or DRIVER_KINDS if kind.has_card_driver()]
-
-    def wake() -> None:
-        begun = time.perf_counter()
-        if any(kind.wake_cards() for kind in kinds):
-            write_whole(_record(START), b"%.3f\n" % (time.perf_counter() - begun))
-
     if _starting is None and drivers_have_room():
-        # Setting a new variable may move the environment in memory while a driver reads it. NumPy
-        # would set this one when it is imported, so it is set before the thread starts.
+        # Setting a new variable may move the environment in memory while a driver reads it. So
+        # those that importing NumPy and pyopencl would set are set before the thread starts.
         os.environ.setdefault("OPENBLAS_MAIN_FREE", "1")
-        for kind in DRIVER_KINDS:
-            kind.prepare_to_wake()
-        _starting = threading.Thread(target=wake, daemon=True)
+        os.environ.setdefault("PYOPENCL_HOME", "1")
+        drivers.prepare()
+        _starting = threading.Thread(target=_wake, args=[spec], daemon=True)
         _starting.start()
+
+
+def _wake(spec: str) -> None:
+    begun = time.perf_counter()
+    with suppress(DeviceError):
+        if spec.startswith("cuda") or not drivers.wake_cards():
+            from knn.runtime.cuda.driver import started_driver
+
+            started_driver()
+        write_whole(_record(START), b"%.3f\n" % (time.perf_counter() - begun))
 
 
 def are_starting() -> bool:

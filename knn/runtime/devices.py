@@ -11,9 +11,8 @@ from knn.errors import DeviceError, LimitError
 from knn.runtime import cards, listing
 from knn.runtime.device import Device
 from knn.runtime.faults import Faults, warn_once
-from knn.runtime.kind import DeviceKind
-from knn.runtime.kinds import KINDS, NATIVE
-from knn.runtime.listing import is_nvidia
+from knn.runtime.listing import NATIVE, is_nvidia
+from knn.runtime.opencl import drivers
 from knn.system import memory
 
 HOW_TO_GET_A_DEVICE = "install the CPU's compiler (pip install ziglang), or your GPU's driver"
@@ -29,13 +28,9 @@ class Selection:
 
     def __init__(self, spec: str | None = None, *, is_for_one_job: bool = False) -> None:
         self.is_for_one_job = is_for_one_job  # whether the process ends after one job
-        self.spec = spec or os.environ.get("KNN_DEVICE") or ""
-        # The kinds of device whose notation `spec` may use, with the strictest notation first.
-        self._notations: tuple[DeviceKind, ...] = KINDS[::-1]
-        for kind in KINDS:
-            if not self.spec and kind.spec_in_environment():
-                self.spec, self._notations = kind.spec_in_environment(), (kind,)
-        self.spec = self.spec or "auto"
+        spec = spec or os.environ.get("KNN_DEVICE")
+        self._opencl_address = "" if spec else _address_for_pyopencl()
+        self.spec = spec or self._opencl_address or "auto"
         self.faults = Faults()
         self.named = self.spec.lower() not in ("auto", "all")  # whether the user chose the devices
         # Whether a card that fails through one kind of device is tried through another.
@@ -91,15 +86,14 @@ class Selection:
             return self
         other = copy.copy(self)
         other._is_for_gpu_kernel = True
-        if not self.on_host:
-            vars(other).pop("_members", None)
+        vars(other).pop("_members", None)
         return other
 
     def without_cards(self) -> "Selection":
-        """Narrows the selection to `native`. The cards are started only if that fails."""
+        """Narrows the selection to `native`, or else to NumPy. Cards start if `native` fails."""
         other = copy.copy(self)
         other._members = NATIVE.devices()
-        return other
+        return other if other._members else self.without_devices()
 
     def without_devices(self) -> "Selection":
         other = copy.copy(self)
@@ -152,7 +146,7 @@ class Selection:
         native = [] if self._is_for_gpu_kernel else NATIVE.devices()
         if self.named:
             return self._named_members(native)
-        if not self.together and any(kind.is_forced() for kind in KINDS):
+        if not self.together and drivers.one_is_chosen():
             return listing.driver_devices() + native
         if not self.together and native and not cards.have_a_driver():
             return native
@@ -161,14 +155,13 @@ class Selection:
     def _named_members(self, native: list[Device]) -> list[Device]:
         # With one colon it may be PLATFORM:DEVICE, where the commas belong to the halves.
         spec = self.spec.lower()
-        is_one_address = spec.count(":") == 1 and not any(kind.name in spec for kind in KINDS)
-        is_a_list = self.together and len(self._notations) > 1 and not is_one_address
+        is_one_address = spec.count(":") == 1 and "native" not in spec and "cuda" not in spec
+        is_a_list = self.together and not (is_one_address or self._opencl_address)
+        find = listing.at_opencl_address if self._opencl_address else listing.matching
         found: list[Device] = []
         for item in self.spec.split(",") if is_a_list else [self.spec]:
             word = item.strip().lower()
-            matches = (
-                native if word == "cpu" and native else listing.matching(word, self._notations)
-            )
+            matches = native if word == "cpu" and native else find(word)
             if not matches or not word:
                 raise DeviceError(f"no device matches {item!r}; `knn-gen devices` lists them")
             found += [device for device in matches if device not in found]
@@ -177,3 +170,9 @@ class Selection:
         if len({type(device) for device in found if is_nvidia(device)}) > 1:
             raise DeviceError(f"{self.spec!r} would reach NVIDIA's cards in two ways; choose one")
         return found
+
+
+def _address_for_pyopencl() -> str:
+    """Reads PYOPENCL_CTX as PLATFORM:DEVICE. It is empty if that is not set."""
+    address = os.environ.get("PYOPENCL_CTX", "").strip()
+    return f"{address}:" if address and ":" not in address else address

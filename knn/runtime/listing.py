@@ -1,9 +1,36 @@
 """Lists the devices of all kinds in the order of preference, and finds them by name."""
 
+import re
+from importlib import import_module
+
 from knn.runtime import cards
 from knn.runtime.device import Device
-from knn.runtime.kind import DeviceKind
-from knn.runtime.kinds import DRIVER_KINDS, KINDS, NATIVE
+from knn.runtime.opencl import drivers
+from knn.system import log
+from knn.system.forks import new_lock
+
+
+class DeviceKind:
+    """One way to reach devices. Its folder is imported only when its devices are asked for."""
+
+    def __init__(self, folder: str) -> None:
+        self.discovered: list[Device] | None = None  # None until `devices` has been called
+        self._folder, self._lock = folder, new_lock()
+
+    def devices(self) -> list[Device]:
+        """Lists the devices of this kind, the best first. A listed device may still fail."""
+        with self._lock:
+            if self.discovered is None:
+                try:
+                    found = import_module(f"knn.runtime.{self._folder}.device").discover()
+                except ImportError as error:  # on Windows, pyopencl needs a driver's loader
+                    log.info("there is no %s: %s", self._folder, error)
+                    found = []
+                self.discovered = sorted(found, key=_promise, reverse=True)
+            return self.discovered
+
+
+KINDS = NATIVE, OPENCL, CUDA = DeviceKind("native"), DeviceKind("opencl"), DeviceKind("cuda")
 
 
 def is_nvidia(device: Device) -> bool:
@@ -13,21 +40,18 @@ def is_nvidia(device: Device) -> bool:
 def driver_devices() -> list[Device]:
     """Lists the devices that a driver reaches, with each card once. It starts the drivers.
 
-    A second driver for NVIDIA's cards is left alone, since starting it takes time.
+    CUDA is left alone if OpenCL reaches NVIDIA's cards, since starting it takes time.
     """
-    found: list[Device] = []
-    kinds = [kind for kind in DRIVER_KINDS if kind.is_forced()] or DRIVER_KINDS
-    for kind in kinds if _may_start_drivers() else ():
-        if not (kind.only_reaches_nvidia and any(map(is_nvidia, found))):
-            found += kind.devices()
-    return sorted(found, key=lambda device: (device.target.kind != "gpu", not is_nvidia(device)))
+    found = _through(OPENCL)
+    if drivers.one_is_chosen() or any(map(is_nvidia, found)):
+        return found
+    return sorted(found + _through(CUDA), key=_promise, reverse=True)
 
 
 def second_routes() -> list[Device]:
-    """Lists the cards of `driver_devices` again, as another driver reaches them."""
+    """Lists the cards of `driver_devices` again, as CUDA reaches them."""
     first = driver_devices()
-    kinds = DRIVER_KINDS if _may_start_drivers() else ()
-    return [device for kind in kinds for device in kind.devices() if device not in first]
+    return [device for device in _through(CUDA) if device not in first]
 
 
 def of_type(gpu_or_cpu: str) -> list[Device]:
@@ -55,12 +79,14 @@ def listed_devices() -> list[Device]:
     return [device for kind in KINDS for device in kind.discovered or ()]
 
 
-def matching(word: str, kinds: tuple[DeviceKind, ...]) -> list[Device]:
-    """Finds the devices that one word of `--device` names, in the notation of any of the kinds."""
-    for kind in kinds:
-        may_ask = kind is NATIVE or _may_start_drivers()
-        if may_ask and (found := kind.matching(word)) is not None:
-            return found
+def matching(word: str) -> list[Device]:
+    """Finds the devices that one word of `--device` names."""
+    if word == "native":
+        return NATIVE.devices()
+    if re.fullmatch(r"cuda(:\d+)?", word):
+        return [device for device in _through(CUDA) if word in ("cuda", device.address)]
+    if ":" in word:
+        return at_opencl_address(word)
     if word in ("cpu", "gpu"):
         return of_type(word)
     if word.isdecimal():
@@ -68,7 +94,25 @@ def matching(word: str, kinds: tuple[DeviceKind, ...]) -> list[Device]:
     return [each for each in driver_devices() if word in f"{each.platform} {each.name}".lower()]
 
 
-def _may_start_drivers() -> bool:
-    """Whether drivers can be asked. If a thread is starting the cards, this waits for it."""
+def at_opencl_address(address: str) -> list[Device]:
+    """Reads pyopencl's PLATFORM:DEVICE. Each half is numbers, part of a name, or empty."""
+
+    def fits(wanted: str, number: str, name: str) -> bool:
+        return number in wanted.split(",") if wanted[:1].isdecimal() else wanted in name.lower()
+
+    halves = address.split(":", 1)
+    return [
+        device
+        for device in _through(OPENCL)
+        if all(map(fits, halves, device.address.split(":"), (device.platform, device.name)))
+    ]
+
+
+def _through(kind: DeviceKind) -> list[Device]:
+    """Lists a driver's devices, if it has room to start. It waits for cards that are starting."""
     cards.wait_until_started()
-    return any(kind.discovered for kind in DRIVER_KINDS) or cards.drivers_have_room()
+    return kind.devices() if kind.discovered or cards.drivers_have_room() else []
+
+
+def _promise(device: Device) -> tuple[bool, bool, bool, int]:
+    return device.target.kind == "gpu", is_nvidia(device), not device.is_integrated, device.cores

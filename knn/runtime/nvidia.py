@@ -20,9 +20,6 @@ FOLDERS = (
 )
 CUDA_LIBRARY = "libcuda.so.1"
 EXCLUSIVE_MODE = "it is in exclusive mode, and another process holds it"
-REMEDIES = {
-    "exclusive mode": "wait for that process, which nvidia-smi lists, or choose another --device"
-}
 
 
 def paths_of(name: str) -> Iterator[str]:
@@ -30,6 +27,10 @@ def paths_of(name: str) -> Iterator[str]:
     for folder in (*os.environ.get("LD_LIBRARY_PATH", "").split(":"), *FOLDERS):
         if folder and os.path.exists(path := os.path.join(folder, name)):
             yield os.path.abspath(path)
+
+
+def has_cuda() -> bool:
+    return any(paths_of(CUDA_LIBRARY))
 
 
 def load_error(library: str) -> str | None:

@@ -7,11 +7,6 @@ from importlib.util import find_spec
 
 # What makes clang read OpenCL C, without the header that comes with a runtime.
 OPENCL_C = ["-x", "cl", "-cl-std=CL1.2", "-cl-no-stdinc", "-Xclang", "-cl-ext=+cl_khr_fp64"]
-REMEDIES = {
-    "ziglang": "install the compiler again (pip install --force-reinstall ziglang)",
-    "ulimit": "raise that limit",
-    "TMPDIR": "make room there, or set TMPDIR to another folder",
-}
 
 
 @cache

@@ -21,7 +21,7 @@ from knn.runtime.cuda import driver
 from knn.runtime.cuda.context import Allocation, Context
 from knn.runtime.cuda.ptx import AbsentCard, architecture_for
 from knn.runtime.devices import Selection
-from knn.runtime.kinds import CUDA, OPENCL
+from knn.runtime.listing import CUDA, OPENCL
 from knn.search import variants
 from tests.simulated_card import build
 from tests.simulated_card.card import new_card, stand_in, take_reports
@@ -54,7 +54,7 @@ def cards(monkeypatch, card_setting):
     cards = [new_card(number=1), new_card(number=2)]
     monkeypatch.setattr(OPENCL, "discovered", [])
     monkeypatch.setattr(CUDA, "discovered", cards)
-    monkeypatch.setattr(CUDA, "has_card_driver", lambda: True)
+    monkeypatch.setattr("knn.runtime.nvidia.has_cuda", lambda: True)
     for name in ("KNN_DEVICE", "PYOPENCL_CTX"):
         monkeypatch.delenv(name, raising=False)
     yield cards

@@ -11,7 +11,7 @@ from codegen.shape import Shape
 from knn.plan.budget import Budget
 from knn.plan.planner import choose
 from knn.runtime import listing
-from knn.runtime.native import NATIVE
+from knn.runtime.listing import NATIVE
 from knn.runtime.opencl.kernel import KernelFunction
 from tests.support.devices import twin
 from tests.support.recording import RecordingCard, recorded

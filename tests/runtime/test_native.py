@@ -15,7 +15,8 @@ from codegen.shape import Shape
 from codegen.target import TARGETS
 from knn.errors import BuildError
 from knn.runtime import reference, ziglang
-from knn.runtime.native import NATIVE, compiler, libraries
+from knn.runtime.listing import NATIVE
+from knn.runtime.native import compiler, libraries
 from knn.runtime.native.device import NativeDevice
 from knn.runtime.native.machine import LEVELS, Machine
 from knn.system import cores, groups, processor

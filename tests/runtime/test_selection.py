@@ -23,6 +23,13 @@ def test_specs(trio, spec, numbers, together):
     assert (devices.working, devices.together) == ([trio[i] for i in numbers], together)
 
 
+@pytest.mark.parametrize(("address", "numbers"), [("0", [0, 1, 2]), ("0:1", [1]), (":beta", [1])])
+def test_pyopencls_variable_names_a_platform_and_a_device(trio, monkeypatch, address, numbers):
+    monkeypatch.setenv("PYOPENCL_CTX", address)
+    assert Selection().working == [trio[i] for i in numbers]
+    assert Selection("2").working == [trio[2]]
+
+
 @pytest.mark.parametrize("spec", ["0,7", "0,", "alpha,delta"])
 def test_every_member_of_a_list_must_exist(trio, spec):
     with pytest.raises(DeviceError, match="no device matches"):

@@ -15,10 +15,11 @@ from knn.arrays import Values
 from knn.errors import DeviceError, DeviceMemoryError
 from knn.runtime import nvidia
 from knn.runtime.cuda.context import Allocation, Context, Module, PackedArguments, TimedWork
-from knn.runtime.cuda.driver import Constant, Driver, DriverError
+from knn.runtime.cuda.driver import Constant, Driver, DriverError, started_driver
 from knn.runtime.cuda.ptx import PtxPrograms, architecture_for
-from knn.runtime.device import Argument, Buffer
+from knn.runtime.device import Argument, Buffer, Device
 from knn.runtime.queued import QueuedDevice
+from knn.system import log
 
 HELD_BY_ANOTHER = Constant.CUDA_ERROR_DEVICE_UNAVAILABLE, Constant.CUDA_ERROR_INVALID_DEVICE
 
@@ -164,3 +165,13 @@ class CudaDevice(QueuedDevice):
         if error.status == Constant.CUDA_ERROR_OUT_OF_MEMORY:
             return DeviceMemoryError(f"{self.name}: {error}")
         return DeviceError(f"{self.name}: {error}")
+
+
+def discover() -> list[Device]:
+    """Starts the driver, and lists its cards."""
+    try:
+        driver = started_driver()
+        return [CudaDevice(driver, number) for number in range(driver.ask("cuDeviceGetCount"))]
+    except (DeviceError, DriverError) as error:
+        log.info("there is no CUDA: %s", error)
+        return []

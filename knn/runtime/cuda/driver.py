@@ -131,10 +131,6 @@ class Driver:
             return False
         return True
 
-    def card_count(self) -> int:
-        count: int = self.ask("cuDeviceGetCount")
-        return count
-
 
 @cache
 def started_driver() -> Driver:

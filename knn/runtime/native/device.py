@@ -10,6 +10,7 @@ import numpy as np
 
 from codegen.recipe import Launch
 from knn.arrays import Values
+from knn.runtime import ziglang
 from knn.runtime.device import Argument, Buffer, Device, Event
 from knn.runtime.native import team
 from knn.runtime.native.libraries import TEAM, Libraries, compiler_identity
@@ -81,3 +82,9 @@ def _launch_order(fields: list[Argument]) -> bytes:
     words = [field.handle if type(field) is Buffer else field or 0 for field in fields]
     codes = ["d" if isinstance(field, REAL) else "q" for field in fields]
     return struct.pack("".join(codes), *words)
+
+
+def discover() -> list[Device]:
+    """Finds the one device. It needs the package `ziglang`, and a supported processor."""
+    machine = Machine.here()
+    return [NativeDevice(machine)] if machine and ziglang.program() else []

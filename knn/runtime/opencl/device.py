@@ -12,8 +12,8 @@ import numpy as np
 from codegen.recipe import Launch
 from knn.arrays import Values, aligned_empty
 from knn.errors import DeviceError, DeviceMemoryError
-from knn.runtime.device import Argument, Buffer
-from knn.runtime.opencl import traits
+from knn.runtime.device import Argument, Buffer, Device
+from knn.runtime.opencl import drivers, traits
 from knn.runtime.opencl.api import cl
 from knn.runtime.opencl.compiler import OpenCLPrograms, compiler_identity
 from knn.runtime.opencl.contexts import MAYBE_FATAL, OUT_OF_MEMORY, ZERO, is_alive, open_context
@@ -222,3 +222,16 @@ class OpenCLDevice(QueuedDevice):
 def seconds(event: Event) -> float:
     ask: Callable[[Any], Any] = event.get_profiling_info
     return float(ask(cl.profiling_info.END) - ask(cl.profiling_info.START)) * 1e-9
+
+
+def discover() -> list[Device]:
+    """Starts every OpenCL driver, and lists their devices."""
+    platforms = []
+    with drivers.all_registered(), suppress(cl.Error):  # having none is reported as an error
+        platforms = cl.get_platforms()
+    devices: list[Device] = []
+    for p, platform in enumerate(platforms):
+        with suppress(cl.Error):
+            handles = enumerate(platform.get_devices())
+            devices += [OpenCLDevice(handle, f"{p}:{d}") for d, handle in handles]
+    return devices

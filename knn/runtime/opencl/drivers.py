@@ -116,7 +116,14 @@ def registered_libraries() -> list[str]:
     return list(dict.fromkeys(filter(None, libraries)))
 
 
-def wake(library: str) -> bool:
+def wake_cards() -> bool:
+    """Does the slow part of starting every card's driver, and says whether any has a card."""
+    # A library that is loaded by its path helps the same one to load by its bare name.
+    answers = [_wake(library) for library in sorted(cards(), key=os.path.isabs, reverse=True)]
+    return any(answers)
+
+
+def _wake(library: str) -> bool:
     """Asks a driver for its platforms, as a loader does, and says whether it has any."""
     from ctypes import CDLL, CFUNCTYPE, byref, c_int, c_uint, c_void_p
 
