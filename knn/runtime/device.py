@@ -54,7 +54,6 @@ class Device(BuildTarget):
     is_integrated = False  # whether it is a GPU inside the processor, in the host's memory
     runs_gpu_kernels = True  # kernels whose work-items have barriers and local memory
     compute_capability: tuple[int, int] | None = None  # of an NVIDIA card
-    has_denormals = True  # if not, it flushes them to zero
 
     @cached_property
     def shares_memory(self) -> bool:

@@ -19,7 +19,6 @@ FOLDERS = (
     "/usr/lib",
 )
 CUDA_LIBRARY = "libcuda.so.1"
-EXCLUSIVE_MODE = "it is in exclusive mode, and another process holds it"
 
 
 def paths_of(name: str) -> Iterator[str]:

@@ -12,6 +12,7 @@ from codegen.families.tree import VectorTree
 from knn.plan.planner import Plan
 from knn.runtime import faults
 from knn.runtime.opencl.api import cl
+from knn.runtime.opencl.context import Work
 from tests.support.faults import ANSWER, EXAMPLE, NO_DRIVERS, classify, in_namespace, python
 from tests.support.programs import command_line
 from tests.support.searching import KERNELS
@@ -135,7 +136,8 @@ def test_a_named_kernel_that_fails_leaves_the_device_to_others(spoil):
 
 def test_a_failed_event_is_raised_in_its_own_thread_alone(opencl_trio):
     device, outcomes = opencl_trio[0], []
-    device._pending[threading.get_ident()].append((event := cl.UserEvent(device._context), None))
+    event = cl.UserEvent(device._opened())
+    device._hold(Work(device._context, event), None)
     event.set_status(cl.status_code.INVALID_OPERATION)
     other = threading.Thread(target=lambda: outcomes.append(used(knn.Index(POINTS))))
     other.start()

@@ -12,7 +12,7 @@ from knn.plan.budget import Budget
 from knn.plan.planner import choose
 from knn.runtime import listing
 from knn.runtime.listing import NATIVE
-from knn.runtime.opencl.kernel import KernelFunction
+from knn.runtime.opencl.context import KernelFunction
 from tests.support.devices import twin
 from tests.support.recording import RecordingCard, recorded
 

@@ -18,7 +18,7 @@ from codegen.shape import Shape
 from knn.errors import DeviceMemoryError
 from knn.runtime import cache, health, nvidia
 from knn.runtime.opencl import device as device_module
-from knn.runtime.opencl import drivers, traits
+from knn.runtime.opencl import drivers
 from knn.runtime.opencl.api import cl
 from knn.runtime.opencl.device import OpenCLDevice
 from tests.support.faults import OCLGRIND_DRIVER, python, require
@@ -82,7 +82,8 @@ def test_but_not_while_the_compiler_builds_nothing(card, rendered, monkeypatch):
 def test_no_fill_reaches_2_gib(trio, monkeypatch):
     fills = []
     monkeypatch.setattr(cl, "enqueue_fill_buffer", lambda *words: fills.append(words[3:]))
-    trio[0].empty = lambda size: SimpleNamespace(size=size, handle=None)
+    small = trio[0].empty(1)
+    trio[0].empty = lambda size: SimpleNamespace(size=size, handle=small.handle)
     trio[0].zeros(size := (5 << 30) + 3)
     firsts, sizes = np.array(fills).T
     assert sizes.max() < 1 << 31 and [*firsts, size] == [0, *sizes.cumsum()]
@@ -91,7 +92,7 @@ def test_no_fill_reaches_2_gib(trio, monkeypatch):
 def test_a_fill_in_parts_leaves_only_zeros(trio, monkeypatch):
     monkeypatch.setattr(device_module, "FILL_BYTES", 1000)
     device, array = trio[0], np.ones(2500, np.uint8)
-    device.empty = lambda size: device._in_place(array, cl.mem_flags.READ_WRITE)
+    device.empty = lambda size: device.output(array)
     device.download(array, device.zeros(2500))
     assert not array.any()
 
@@ -155,7 +156,7 @@ def test_a_watchdogs_kill_is_named_and_the_next_call_has_a_new_context(out_of_re
 def test_a_dead_context_is_let_go(trio, out_of_resources):
     index = knn.Index(POINTS, device="alpha", kernel="naive")
     assert finds_itself(index)
-    queue = trio[0]._queue
+    queue = trio[0]._context.kernel_queue
     out_of_resources(kills=True)
     with pytest.raises(knn.DeviceError, match="may not recover"):
         index.search(POINTS, 2)
@@ -218,7 +219,7 @@ def test_a_device_that_reports_no_memory_gets_ordinary_blocks(trio, monkeypatch,
     class Forgetful:
         global_mem_size = max_mem_alloc_size = 0
 
-    trio[0].memory, trio[0].max_buffer = traits.memory_of(Forgetful)
+    trio[0].memory, trio[0].max_buffer = device_module.memory_of(Forgetful)
     launches, launch = [], trio[0].launch
     trio[0].launch = lambda *words, **named: launches.append(1) or launch(*words, **named)
     assert finds_itself(knn.Index(POINTS, kernel="naive")) and 0 < len(launches) < 4

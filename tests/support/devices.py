@@ -31,3 +31,12 @@ def runs(device, instructions):
     if isinstance(device, NativeDevice):
         return Machine.here().offers(instructions)
     return probe.works(device, instructions)
+
+
+def has_denormals(device):
+    """Whether the device keeps denormals. Some of OpenCL's flush them to zero."""
+    if isinstance(device, NativeDevice | CudaDevice):
+        return True
+    from knn.runtime.opencl.api import cl
+
+    return bool(device.handle.single_fp_config & cl.device_fp_config.DENORM)

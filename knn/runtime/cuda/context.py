@@ -5,10 +5,12 @@ import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import addressof, c_int, create_string_buffer
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from knn.arrays import Values
 from knn.runtime.cuda.driver import Constant, Driver, DriverError, Handle
 from knn.runtime.device import Argument, Buffer
 from knn.runtime.programs import CompilerError
@@ -43,15 +45,31 @@ class Context:
     def __exit__(self, *failure: object) -> None:
         self.driver.status_of("cuCtxPopCurrent_v2", Handle())
 
-    def is_alive(self) -> bool:
-        """Whether the context still works. After a kernel's fault, every call in it fails.
+    def write(self, allocation: "Allocation", array: Values) -> float:
+        return self._copy("cuMemcpyHtoDAsync_v2", allocation.address, array.ctypes.data, array)
+
+    def read(self, allocation: "Allocation", array: Values) -> float:
+        return self._copy("cuMemcpyDtoHAsync_v2", array.ctypes.data, allocation.address, array)
+
+    def _copy(self, function: str, to: int, source: int, array: Values) -> float:
+        """Copies as many bytes as the array has, and returns the seconds until they arrived."""
+        assert array.flags.c_contiguous
+        start = perf_counter()
+        try:
+            self.driver.call(function, to, source, array.nbytes, self.copy_stream)
+        finally:  # also after Ctrl-C, which may free the array
+            self.driver.call("cuStreamSynchronize", self.copy_stream)
+        return perf_counter() - start
+
+    def has_died_of(self, error: Exception) -> bool:
+        """Whether the context no longer works. After a kernel's fault, every call in it fails.
 
         This waits for the queued kernels, since a caller that has failed will free their buffers.
         """
         with suppress(DriverError), self:
             self.driver.call("cuStreamSynchronize", self.kernel_stream)
-            return True
-        return False
+            return False
+        return True
 
     def release(self) -> None:
         """Drops the reference. The driver destroys the context unless another library uses it."""
@@ -122,7 +140,11 @@ class TimedWork:
         self.context.driver.call("cuEventSynchronize", self._events[1])
 
     def seconds_if_ended(self) -> float | None:
-        if not self.context.driver.has_ended(self._events[1]):
+        try:
+            self.context.driver.call("cuEventQuery", self._events[1])
+        except DriverError as error:
+            if error.status != Constant.CUDA_ERROR_NOT_READY:
+                raise
             return None
         milliseconds: float = self.context.driver.ask("cuEventElapsedTime", *self._events)
         return milliseconds / 1000

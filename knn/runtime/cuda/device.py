@@ -1,34 +1,29 @@
 """One card through CUDA's driver: its programs, buffers and launches."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from ctypes import create_string_buffer
 from dataclasses import replace
 from functools import cached_property, partial
-from time import perf_counter
-
-import numpy as np
 
 from codegen.recipe import Launch
 from codegen.target import TARGETS
-from knn.arrays import Values
-from knn.errors import DeviceError, DeviceMemoryError
-from knn.runtime import nvidia
+from knn.errors import DeviceError
 from knn.runtime.cuda.context import Allocation, Context, Module, PackedArguments, TimedWork
 from knn.runtime.cuda.driver import Constant, Driver, DriverError, started_driver
 from knn.runtime.cuda.ptx import PtxPrograms, architecture_for
 from knn.runtime.device import Argument, Buffer, Device
-from knn.runtime.queued import QueuedDevice
+from knn.runtime.queued import EXCLUSIVE_MODE, QueuedDevice
 from knn.system import log
 
 HELD_BY_ANOTHER = Constant.CUDA_ERROR_DEVICE_UNAVAILABLE, Constant.CUDA_ERROR_INVALID_DEVICE
 
 
-class CudaDevice(QueuedDevice):
+class CudaDevice(QueuedDevice[Context]):
     """An NVIDIA card. Kernels run on one stream and copies on another, so the two overlap."""
 
     platform = "CUDA"
     compute_capability: tuple[int, int]
+    driver_error, out_of_memory = DriverError, ("CUDA_ERROR_OUT_OF_MEMORY",)
 
     def __init__(self, driver: Driver, number: int) -> None:
         self._driver, self._card = driver, driver.ask("cuDeviceGet", number)
@@ -44,7 +39,6 @@ class CudaDevice(QueuedDevice):
             self.attribute(Constant.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
         )
         self._cores = self.attribute(Constant.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
-        self._context: Context | None = None
         max_group = self.attribute(Constant.CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
         local_bytes = self.attribute(Constant.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)
         super().__init__(replace(TARGETS["nvidia"], max_group=max_group, local_bytes=local_bytes))
@@ -74,26 +68,6 @@ class CudaDevice(QueuedDevice):
             self._hold(TimedWork(context, "cuMemsetD8Async", *fill), buffer)
         return buffer
 
-    def upload(self, array: Values) -> Buffer:
-        buffer = self.empty(array.nbytes)
-        self.refill(buffer, array)
-        return buffer
-
-    def output(self, array: Values) -> Buffer:
-        return self.empty(array.nbytes)
-
-    def refill(self, buffer: Buffer, array: Values) -> None:
-        array = np.ascontiguousarray(array)
-        self._copy(buffer, "cuMemcpyHtoDAsync_v2", buffer.handle.address, array.ctypes.data, array)
-
-    def download(self, array: Values, buffer: Buffer, after: TimedWork | None = None) -> None:
-        assert array.flags.c_contiguous
-        if after is None:
-            self.wait()
-        else:
-            self._wait_for(after)
-        self._copy(buffer, "cuMemcpyDtoHAsync_v2", array.ctypes.data, buffer.handle.address, array)
-
     def prepare(self, launch: Launch, values: Mapping[str, Argument]) -> Callable[[], TimedWork]:
         arguments = [values[name] for name in launch.arguments.split()]
         memory = [each.handle for each in arguments if isinstance(each, Buffer)]
@@ -113,58 +87,17 @@ class CudaDevice(QueuedDevice):
             self._hold(work := TimedWork(context, "cuLaunchKernel", *call), memory)
         return work
 
-    def _copy(self, buffer: Buffer, function: str, to: int, source: int, array: Values) -> None:
-        """Copies as many bytes as the array has, and returns once they have arrived."""
-        if array.size:
-            with self._using(buffer.handle) as context:
-                start = perf_counter()
-                try:
-                    self._driver.call(function, to, source, array.nbytes, context.copy_stream)
-                finally:  # also after Ctrl-C, which may free the array
-                    self._driver.call("cuStreamSynchronize", context.copy_stream)
-                self.usage.transfer_s += perf_counter() - start
-            self._account()
-
-    def _wait_for(self, event: TimedWork) -> None:
-        with self._using(event):
-            event.wait()
-
-    def _seconds_if_ended(self, event: TimedWork) -> float | None:
-        if event.context.is_released:  # the call that found the fault has raised it
-            return 0
-        with self._using(event):
-            return event.seconds_if_ended()
-
     def _load_module(self, ptx: bytes) -> Module:
         with self._using() as context:
             return Module(context, ptx)
 
-    @contextmanager
-    def _using(self, *needed: Allocation | TimedWork) -> Iterator[Context]:
-        """Makes the context current, and turns the driver's errors into ours."""
-        self._refuse_forked()
-        if any(each.context.is_released for each in needed):
-            raise self._memory_lost()
+    def _open(self) -> Context:
         try:
-            with self._lock:
-                context = self._context = self._context or Context(self._driver, self._card)
-            with context:
-                yield context
+            return Context(self._driver, self._card)
         except DriverError as error:
-            raise self._error(error) from error
-
-    def _error(self, error: DriverError) -> DeviceError:
-        with self._lock:
-            if self._context is None and error.status in HELD_BY_ANOTHER:
-                return DeviceError(f"{self.name}: {nvidia.EXCLUSIVE_MODE}")
-            if self._context and not self._context.is_alive():
-                self._context.release()  # the next use asks for another
-                self._context = None
-                vars(self).pop("programs", None)
-                return self._context_lost(str(error))
-        if error.status == Constant.CUDA_ERROR_OUT_OF_MEMORY:
-            return DeviceMemoryError(f"{self.name}: {error}")
-        return DeviceError(f"{self.name}: {error}")
+            if error.status not in HELD_BY_ANOTHER:
+                raise
+            raise DeviceError(f"{self.name}: {EXCLUSIVE_MODE}") from error
 
 
 def discover() -> list[Device]:

@@ -66,7 +66,6 @@ SIGNATURES: dict[str, list[Any]] = {
 class Constant(IntEnum):
     """The constants of cuda.h, by their names there."""
 
-    CUDA_ERROR_OUT_OF_MEMORY = 2
     CUDA_ERROR_DEVICE_UNAVAILABLE = 46
     CUDA_ERROR_INVALID_DEVICE = 101
     CUDA_ERROR_INVALID_PTX = 218
@@ -120,16 +119,6 @@ class Driver:
         result = SIGNATURES[name][0]._type_()
         self.call(name, byref(result), *arguments)
         return result.value
-
-    def has_ended(self, event: int) -> bool:
-        """Asks whether the work before an event has ended."""
-        try:
-            self.call("cuEventQuery", event)
-        except DriverError as error:
-            if error.status != Constant.CUDA_ERROR_NOT_READY:
-                raise
-            return False
-        return True
 
 
 @cache

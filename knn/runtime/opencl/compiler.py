@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from codegen.program import Program
 from knn.runtime.opencl.api import cl
-from knn.runtime.opencl.kernel import KernelFunction
+from knn.runtime.opencl.context import KernelFunction
 from knn.runtime.programs import CompilerError, Programs, Usage
 from knn.system.forks import new_lock
 

@@ -1,227 +1,126 @@
-"""One OpenCL device: its programs, buffers and launches."""
+"""One OpenCL device: what its driver says about it, and its programs, buffers and launches."""
 
-import atexit
-import functools
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any
+import platform
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
 
 import numpy as np
 
 from codegen.recipe import Launch
-from knn.arrays import Values, aligned_empty
-from knn.errors import DeviceError, DeviceMemoryError
+from codegen.target import Target
+from knn.arrays import Values
+from knn.errors import DeviceError
 from knn.runtime.device import Argument, Buffer, Device
-from knn.runtime.opencl import drivers, traits
+from knn.runtime.opencl import drivers
 from knn.runtime.opencl.api import cl
 from knn.runtime.opencl.compiler import OpenCLPrograms, compiler_identity
-from knn.runtime.opencl.contexts import MAYBE_FATAL, OUT_OF_MEMORY, ZERO, is_alive, open_context
-from knn.runtime.opencl.kernel import Sizes, geometry, passed
-from knn.runtime.queued import QueuedDevice
+from knn.runtime.opencl.context import ZERO, Allocation, Context, Work
+from knn.runtime.queued import EXCLUSIVE_MODE, QueuedDevice
 
-Event = cl.Event
-
+NVIDIA_VENDOR_ID = 0x10DE
+LEAST_MEMORY_BYTES = 512 << 20  # OpenCL promises a buffer of a quarter of this
 FILL_BYTES = 1 << 30  # at a time; NVIDIA's driver has hung on 2 GiB
 
+Sizes = tuple[tuple[int, ...], tuple[int, ...]]  # a launch's global size and its local size
 
-class OpenCLDevice(QueuedDevice):
+
+class OpenCLDevice(QueuedDevice[Context]):
+    """A GPU or a CPU. A CPU's buffers are the host's arrays, to which a copy moves nothing."""
+
+    driver_error = cl.Error
+    # A driver that allocates at first use may report the lack of memory as any of these.
+    out_of_memory = "MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY"
+
     def __init__(self, handle: cl.Device, address: str) -> None:
-        super().__init__(traits.target_of(handle))
+        super().__init__(_target_of(handle))
         self.handle = handle
         self.address = address  # "platform:device", as PYOPENCL_CTX counts them
         self.name = handle.name.strip()
         self.platform = handle.platform.name.strip()
         self.driver = handle.driver_version.strip()
-        self.compute_capability = traits.compute_capability(handle)
-        self.memory, self.max_buffer = traits.memory_of(handle)
-        self.is_integrated = traits.is_integrated(handle)
-        self.has_denormals = traits.has_denormals(handle)
         self.identity = compiler_identity(handle)
-        self._has_lost_context = False
+        self.memory, self.max_buffer = memory_of(handle)
+        with suppress(cl.Error):  # OpenCL 2 need not say
+            is_cpu = handle.type & cl.device_type.CPU
+            self.is_integrated = bool(handle.host_unified_memory) and not is_cpu
+        if handle.vendor_id == NVIDIA_VENDOR_ID:
+            with suppress(cl.Error):
+                major = handle.compute_capability_major_nv
+                self.compute_capability = major, handle.compute_capability_minor_nv
 
-    @functools.cached_property
+    @cached_property
     def cores(self) -> int:
         return self.handle.max_compute_units
 
-    @functools.cached_property
+    @cached_property
     def programs(self) -> OpenCLPrograms:
         return OpenCLPrograms(self.handle, self._opened, self.name, self.usage)
 
     def empty(self, size: int) -> Buffer:
         if self.shares_memory:  # NumPy asks for huge pages, and reports a failure at once
             return super().empty(size)
-        with self._using():
-            size = self._checked(size)
-            return Buffer(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size), size)
+        return self._allocated(size, cl.mem_flags.READ_WRITE)
 
     def zeros(self, size: int) -> Buffer:
-        return self._fill_with_zeros(self.empty(size))
+        buffer = self.empty(size)
+        with self._using(buffer.handle) as context:
+            queue, memory = context.kernel_queue, buffer.handle.memory
+            for first in range(0, buffer.size, FILL_BYTES):
+                size = min(FILL_BYTES, buffer.size - first)
+                fill = cl.enqueue_fill_buffer(queue, memory, ZERO, first, size)
+                self._hold(Work(context, fill), buffer)
+        return buffer
 
     def upload(self, array: Values) -> Buffer:
-        """Copies an array to the device, on a queue of its own so as to overlap running kernels."""
-        array = np.ascontiguousarray(array)
         if self.shares_memory and array.size:
-            return self._in_place(array, cl.mem_flags.READ_ONLY)
-        buffer = self.empty(array.nbytes)
-        if array.size:
-            self._copy(buffer, array, [])
-        return buffer
+            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
+            return self._allocated(array.nbytes, flags, np.ascontiguousarray(array))
+        return super().upload(array)
 
     def output(self, array: Values) -> Buffer:
         if self.shares_memory and array.size:
-            return self._in_place(array, cl.mem_flags.READ_WRITE)
-        return self.empty(array.nbytes)
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+            return self._allocated(array.nbytes, flags, array)
+        return super().output(array)
 
-    def refill(self, buffer: Buffer, array: Values) -> None:
-        if not self._is_same_memory(buffer, array):
-            self._copy(buffer, array, [])
-
-    def download(self, array: Values, buffer: Buffer, after: Event | None = None) -> None:
-        if after is None:
-            self.wait()
-        if array.size and (after or not self._is_same_memory(buffer, array)):
-            self._copy(array, buffer, [after] if after else [])
-
-    def prepare(self, launch: Launch, values: Mapping[str, Argument]) -> Callable[[], Event]:
+    def prepare(self, launch: Launch, values: Mapping[str, Argument]) -> Callable[[], Work]:
         arguments = [values[name] for name in launch.arguments.split()]
-        return functools.partial(self._enqueue, launch, arguments, geometry(launch, values))
+        memory = [each.handle for each in arguments if isinstance(each, Buffer)]
+        across, *down = (count.given(values) for count in launch.groups)
+        sizes = (across * launch.group, *down), (launch.group, *[1] * len(down))
+        return partial(self._enqueue, launch, sizes, arguments, memory)
 
     def _enqueue(
-        self, launch: Launch, arguments: list[Argument], sizes: tuple[Sizes, Sizes]
-    ) -> Event:
-        self._refuse_forked()
-        try:  # `with self._translating()` would take as long as the launch
+        self, launch: Launch, sizes: Sizes, arguments: list[Argument], memory: list[Allocation]
+    ) -> Work:
+        with self._using(*memory) as context:
             kernel = self.programs.kernel(launch.program, launch.function)  # may build, unlocked
             self._check_group(launch, kernel.max_group)
             with self._lock:
-                self._refuse_lost(arguments)
                 kernel.set_arguments(arguments)
-                event = cl.enqueue_nd_range_kernel(self._queue, kernel.handle, *sizes)
-                self._hold(event, arguments)
-                self._queue.flush()
+                event = cl.enqueue_nd_range_kernel(context.kernel_queue, kernel.handle, *sizes)
+            self._hold(work := Work(context, event), arguments)
+            context.kernel_queue.flush()
+        return work
+
+    def _allocated(self, size: int, flags: int, array: Values | None = None) -> Buffer:
+        size = self._checked(size)
+        with self._using() as context:
+            memory = cl.Buffer(context.handle, flags, size, array)
+        return Buffer(Allocation(context, memory), size, array)
+
+    def _open(self) -> Context:
+        try:
+            return Context(self.handle)
         except cl.Error as error:
-            raise self._error(str(error)) from error
-        return event
-
-    def _is_same_memory(self, buffer: Buffer, array: Values) -> bool:
-        return buffer.array is array and self.works_in_place
-
-    @functools.cached_property
-    def works_in_place(self) -> bool:
-        """Whether kernels see a host array itself, with no copy. Only a test can tell."""
-        array = aligned_empty((4096,), np.uint8)
-        array[:] = 1
-        self._fill_with_zeros(self.output(array))
-        self.wait()
-        return not array.any()
-
-    def _wait_for(self, event: Event) -> None:
-        with self._translating():
-            event.wait()
-
-    def _seconds_if_ended(self, event: Event) -> float | None:
-        with self._translating():
-            if (status := event.command_execution_status) >= 0:
-                return None if status else seconds(event)
-        names = (name for name, code in vars(cl.status_code).items() if code == status)
-        raise self._error(f"a kernel failed: {next(names, status)}")
-
-    def _fill_with_zeros(self, buffer: Buffer) -> Buffer:
-        with self._using():
-            for first in range(0, buffer.size, FILL_BYTES):
-                size = min(FILL_BYTES, buffer.size - first)
-                event = cl.enqueue_fill_buffer(self._queue, buffer.handle, ZERO, first, size)
-                self._hold(event, buffer)
-        return buffer
-
-    def _drain(self) -> None:
-        """Waits at exit for an interrupted launch, whose memory Python is about to free."""
-        with suppress(DeviceError), self._translating():
-            self._queue.finish()
-
-    @functools.cached_property
-    def _context(self) -> cl.Context:
-        return open_context(self.handle, self.name)
+            if error.code != cl.status_code.INVALID_DEVICE:
+                raise
+            raise DeviceError(f"{self.name}: {EXCLUSIVE_MODE}") from error
 
     def _opened(self) -> cl.Context:
-        with self._using():
-            return self._context
-
-    @functools.cached_property
-    def _queue(self) -> cl.CommandQueue:
-        queue = self._new_queue()
-        atexit.register(self._drain)
-        return queue
-
-    @functools.cached_property
-    def _copy_queue(self) -> cl.CommandQueue:
-        return self._queue if self.shares_memory else self._new_queue()
-
-    def _new_queue(self) -> cl.CommandQueue:
-        profiling = cl.command_queue_properties.PROFILING_ENABLE
-        return cl.CommandQueue(self._context, properties=profiling)
-
-    @contextmanager
-    def _using(self) -> Iterator[None]:
-        with self._translating(), self._lock:
-            yield
-
-    @contextmanager
-    def _translating(self) -> Iterator[None]:
-        self._refuse_forked()
-        try:
-            yield
-        except cl.Error as error:
-            raise self._error(str(error)) from error
-
-    def _error(self, message: str) -> DeviceError:
-        cause = message.partition(" - ")[0]  # pyopencl repeats it
-        if any(code in cause for code in MAYBE_FATAL) and self._context_is_dead():
-            self._forget_context()
-            return self._context_lost(cause)
-        kind = DeviceMemoryError if any(code in cause for code in OUT_OF_MEMORY) else DeviceError
-        return kind(f"{self.name}: {cause}")
-
-    def _context_is_dead(self) -> bool:
-        with self._lock:
-            context = vars(self).get("_context")
-            return not is_alive(context) if context else self._has_lost_context
-
-    def _forget_context(self) -> None:
-        """Releases a dead context, as NVIDIA's driver requires. The next use opens another."""
-        with self._lock:
-            atexit.unregister(self._drain)
-            for name in ("_context", "programs", "_queue", "_copy_queue"):
-                vars(self).pop(name, None)
-            self._pending.pop(threading.get_ident(), None)
-            self._has_lost_context = True
-
-    def _refuse_lost(self, values: Iterable[object]) -> None:
-        for value in values if self._has_lost_context else ():
-            if isinstance(value, Buffer) and value.handle.context != self._context:
-                raise self._memory_lost()
-
-    def _in_place(self, array: Values, access: int) -> Buffer:
-        size, flags = self._checked(array.nbytes), access | cl.mem_flags.USE_HOST_PTR
-        with self._using():
-            return Buffer(cl.Buffer(self._context, flags, hostbuf=array), size, array)
-
-    def _copy(self, destination: Any, source: Any, after: list[Event]) -> None:
-        with self._using():
-            self._refuse_lost((destination, source))
-            queue = self._copy_queue
-        with self._translating():
-            event = cl.enqueue_copy(queue, passed(destination), passed(source), wait_for=after)
-            event.wait()  # a blocking write may return before the other queue can see its data
-        with self._using():
-            self.usage.transfer_s += seconds(event)
-            self._account()
-
-
-def seconds(event: Event) -> float:
-    ask: Callable[[Any], Any] = event.get_profiling_info
-    return float(ask(cl.profiling_info.END) - ask(cl.profiling_info.START)) * 1e-9
+        with self._using() as context:
+            return context.handle
 
 
 def discover() -> list[Device]:
@@ -230,8 +129,26 @@ def discover() -> list[Device]:
     with drivers.all_registered(), suppress(cl.Error):  # having none is reported as an error
         platforms = cl.get_platforms()
     devices: list[Device] = []
-    for p, platform in enumerate(platforms):
+    for p, each in enumerate(platforms):
         with suppress(cl.Error):
-            handles = enumerate(platform.get_devices())
+            handles = enumerate(each.get_devices())
             devices += [OpenCLDevice(handle, f"{p}:{d}") for d, handle in handles]
     return devices
+
+
+def memory_of(handle: cl.Device) -> tuple[int, int]:
+    """The bytes of the memory and of the largest buffer. Mesa reports 0 without /proc/meminfo."""
+    total = handle.global_mem_size or max(handle.max_mem_alloc_size, LEAST_MEMORY_BYTES)
+    return total, handle.max_mem_alloc_size or total // 4
+
+
+def _target_of(handle: cl.Device) -> Target:
+    limits = handle.max_work_group_size, handle.local_mem_size
+    if handle.type & cl.device_type.GPU or not handle.type & cl.device_type.CPU:
+        if handle.vendor_id == NVIDIA_VENDOR_ID:
+            return Target("gpu", 1, 255, *limits, "ptx")
+        return Target("gpu", 1, 128, *limits)
+    width, machine = handle.native_vector_width_float, platform.machine().lower()
+    if machine in ("x86_64", "amd64"):
+        return Target("cpu", width, 32 if width == 16 else 16, *limits, "x86")
+    return Target("cpu", width, 32, *limits, "arm" if machine in ("aarch64", "arm64") else "other")
