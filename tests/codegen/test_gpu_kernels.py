@@ -12,6 +12,7 @@ from codegen.kernels import brute_force
 from codegen.shape import Shape
 from codegen.target import TARGETS
 from knn.runtime import reference
+from tests.support.devices import has_denormals
 from tests.support.restricted import finds_the_nearest_allowed
 from tests.support.searching import KERNELS, launch
 
@@ -204,7 +205,7 @@ def test_a_bound_never_drops_a_neighbour(
     device, card_setting, name, seed, offset, variety, size, rounding
 ):
     card_setting(APPROXIMATION=rounding)  # of a simulated card's roots and quotients
-    assume(device.has_denormals or size >= 1)  # the squares of the others are that small
+    assume(has_denormals(device) or size >= 1)  # the squares of the others are that small
     points, queries = (rows * np.float32(size) for rows in near_ties(seed, offset, variety))
     keys = launch(device, KERNELS[name].default(WIDE, device.target), points, queries)
     np.testing.assert_array_equal(keys, reference.search(points, queries, WIDE))
