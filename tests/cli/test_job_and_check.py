@@ -86,7 +86,7 @@ def test_an_impossible_job_is_refused(tmp_path, options, cause):
 
 @pytest.mark.parametrize("kind", synthetic.KINDS)
 def test_our_answer_is_right_for_every_kind_of_data(job, tmp_path, monkeypatch, device, kind):
-    monkeypatch.setattr(judge, "MOST_LEAF_POINTS", 100)
+    monkeypatch.setattr(judge, "BLOCK_POINTS", 100)
     classify_job(path := job(f"--n 900 --q 60 --d 19 --k 7 --data {kind}"), tmp_path / "out")
     assert gen("check", path, tmp_path / "out").output.endswith(": 60 of 60 labels are right\n")
 
@@ -111,10 +111,10 @@ def test_the_first_wrong_lines_are_named(job, check, tmp_path, device):
     ]
 
 
-@pytest.mark.parametrize(("leaf", "scale"), [(2048, 1), (1, 2.0**100), (3, 2.0**-140)])
-def test_just_the_labels_that_some_choice_of_ties_elects_are_accepted(monkeypatch, leaf, scale):
-    monkeypatch.setattr(judge, "MOST_LEAF_POINTS", leaf)
-    rng, choices = np.random.default_rng(leaf), Counter()
+@pytest.mark.parametrize(("block", "scale"), [(2048, 1), (1, 2.0**100), (3, 2.0**-140)])
+def test_just_the_labels_that_some_choice_of_ties_elects_are_accepted(monkeypatch, block, scale):
+    monkeypatch.setattr(judge, "BLOCK_POINTS", block)
+    rng, choices = np.random.default_rng(block), Counter()
     for k in [*range(1, 10)] * 8:
         rows, labels = rng.integers(0, 3, (10, 2)), rng.integers(0, 4, 9)
         squares = ((rows[:9] - rows[9]) ** 2).sum(axis=1)
