@@ -30,7 +30,7 @@ class Parser(Program):
     @property
     def parse(self) -> Launch:
         arguments = """text size offsets values separator mark lined n d labels
-            coordinates_out labels_out done undecided most_undecided"""
+            coordinates_out labels_out done"""
         return Launch(self, "parse", arguments, self.group, [Amount("parts")])
 
     @property

@@ -60,22 +60,9 @@ static Decimal read_decimal(const global uchar *text, int at, int end, uchar mar
     return x;
 }
 
-// Whether x is a power of two times an integer of 53 bits.
-static bool is_double(Decimal x)
-{
-    for (; x.power < 0 && x.digits % 5 == 0; x.power++)
-        x.digits /= 5;
-    while (x.digits % 2 == 0)
-        x.digits /= 2;
-    for (; x.power > 0 && x.digits >> 53 == 0; x.power--)
-        x.digits *= 5;
-    return !x.cut && x.power == 0 && x.digits >> 53 == 0;
-}
-
 // The product below has 63 or 64 bits, and is short of the truth by under 2 units, or 20 if
-// digits were cut. Rounding to a double first moves the truth by at most 2^10 units. So only
-// within 2^11 units of the middle between two floats can either matter. There, only a double
-// is decided: doubles are 2^10 units apart, so one that is within 2 is the middle itself.
+// digits were cut. Rounding to a double first turns all that is within half a double's step of the
+// middle between two floats into a tie. Only at the ends of that range can the shortfall matter.
 static uint float_bits(Decimal x)
 {
     const uint sign = (uint)x.negative << 31;
@@ -89,16 +76,19 @@ static uint float_bits(Decimal x)
     // 217706 / 2^16 is log2(10). A subnormal has the exponent field of 1, and fewer bits.
     const int field = (217706 * x.power >> 16) + 63 - zeros + top + 127;
     const int dropped = 39 + top + max(1 - field, 0);
-    if (dropped > 63)
-        return dropped > 65 ? sign : UNDECIDED;
+    if (dropped > 63) {  // x is below the least float. It rounds up to that from half of it on
+        const bool near_power_of_two = (product << (2 - top)) + (1 << 14) < 1 << 15;
+        return dropped <= 65 && near_power_of_two ? UNDECIDED : sign | (dropped - top == 63);
+    }
 
     const ulong kept = product >> dropped;
     const long above_middle = product - (kept << dropped) - (1ul << (dropped - 1));
+    const long half_step = 512 << top, shortfall = x.cut ? 20 : 2;
     bool up = above_middle > 0;
-    if (abs(above_middle) <= 1 << 11) {
-        if (abs(above_middle) > 2 || !is_double(x))
+    if (above_middle <= half_step && above_middle + shortfall > -half_step) {
+        if (above_middle <= -half_step || above_middle + shortfall > half_step)
             return UNDECIDED;
-        up = kept & 1;  // a true tie
+        up = kept & 1;  // a tie goes to the even float
     }
     const ulong bits = ((ulong)max(field - 1, 0) << 23) + kept + up;
     return bits < 0x7f800000 ? sign | (uint)bits : UNDECIDED;

@@ -2,8 +2,8 @@
 // parser: reads the records of a job file, a part of the text per work-group.
 //
 // `count` finds how many values each part holds, which tells the host where they belong, and
-// `parse` stores them. Neither reports errors or guesses. A number that they cannot decide is
-// listed for the host, and a part that is not plain rows of numbers is left to it whole.
+// `parse` stores them. Neither reports errors or guesses. A part that is not plain rows of
+// numbers, or has a number that they cannot decide, is left to the host.
 
 #define GROUP ${p.group}  // work-items that share a part
 #define LONGEST 400  // characters of a number that is decided here
@@ -19,8 +19,6 @@ typedef struct {
     int n, d;
     uint labels;
     global uint *coordinates_out, *labels_out;
-    global int *undecided;  // undecided numbers: a count, then each one's begin, end and index
-    int most_undecided;
 } Job;
 
 // Where the next value goes. Column -1 is a label.
@@ -75,7 +73,7 @@ static inline void end_record(Place *place)
     place->column = first_column(*place);
 }
 
-// Stores a token, or lists it for the host. False if the list is full.
+// Stores a token. False if it cannot be decided.
 __attribute__((noinline))
 static bool store_token(const Job *job, Place place, int begin, int end)
 {
@@ -85,17 +83,11 @@ static bool store_token(const Job *job, Place place, int begin, int end)
         job->labels_out[place.label] = bits = label_of(x, job->labels);
     else
         job->coordinates_out[place.coordinate] = bits = float_bits(x);
-    if (bits != UNDECIDED)
-        return true;
-    const int slot = atomic_inc(job->undecided);
-    if (slot >= job->most_undecided)
-        return false;
-    vstore3((int3)(begin, end, place.coordinate + place.label), slot, job->undecided + 1);
-    return true;
+    return bits != UNDECIDED;
 }
 
 // Parses a range that begins outside a token, a character at a time. False if its lines or
-// separators are not what the header and the dialect say.
+// separators are not what the header and the dialect say, or a token cannot be decided.
 __attribute__((noinline))
 static bool parse_tokens(const Job *job, Place *place, int at, int end, bool opens_line)
 {
@@ -184,10 +176,10 @@ static Place place_of(long value, long first, long last, int n, int d)
 kernel void parse(const global uchar *text, int size, const global int *offsets,
                   const global long *values, int separator, int mark, int lined,
                   int n, int d, uint labels, global uint *coordinates_out,
-                  global uint *labels_out, global int *done, global int *undecided, int most_undecided)
+                  global uint *labels_out, global int *done)
 {
     const Job job = {text, size, separator, mark, lined, n, d, labels,
-                     coordinates_out, labels_out, undecided, most_undecided};
+                     coordinates_out, labels_out};
     const int part = get_group_id(0);
     const int2 bytes = vload2(0, offsets + part);
     const long last = values[part + 1];

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from knn.errors import DeviceError, InputError
 from knn.formats.job import file as job
 from knn.formats.job import kernel_reader, numbers
-from knn.formats.job.host_reader import HostReader
+from knn.formats.job.host_reader import TextPart
 from knn.runtime.listing import NATIVE
 from tests import fuzz
 from tests.support import readers
@@ -64,17 +64,15 @@ def assert_holds(found, labels, values):
 
 @pytest.fixture
 def host(monkeypatch):
-    """Counts the parts and the single numbers that are left to the host."""
+    """Counts how often the host splits a part into tokens, and how often it then parses them."""
     calls = Counter()
 
-    def spy(owner, name):
-        real = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *given: calls.update([name]) or real(*given))
+    def spy(method, name):
+        real = getattr(TextPart, method)
+        monkeypatch.setattr(TextPart, method, lambda *given: calls.update([name]) or real(*given))
 
-    for name in ("count", "read"):
-        spy(HostReader, name)
-    for name in ("label", "coordinate"):
-        spy(numbers, name)
+    spy("__init__", "split")
+    spy("read", "read")
     return calls
 
 
@@ -123,17 +121,18 @@ def test_a_gpus_whole_group_shares_a_part(host):
 
 
 @both_kinds
-def test_a_number_in_doubt_goes_to_the_host_alone(form, host):
-    tokens = ["0.5"] * 500 + ["1.00000005960464477539062500001"] + ["0.5"] * 500
-    assert_exact(tokens, form)
-    assert host == {"coordinate": 1}
+def test_doubles_at_the_middle_between_two_floats_are_decided_by_the_kernel(form, host):
+    tokens = ["1.00000005960464477539062500001", "1.000000059604644886", "1.00000005960464500"]
+    doubles = np.random.default_rng(0).integers(2**24, 2**25, 500) / 2**25
+    assert_exact([*tokens, *(f"{x:.17g}" for x in doubles), "5e-46", "9e-46"], form)
+    assert not host
 
 
 @both_kinds
-def test_more_doubts_than_a_launch_can_list_are_still_settled(form, host, monkeypatch):
-    monkeypatch.setattr(kernel_reader, "MOST_UNDECIDED", 4)
-    assert_exact(["1.000000059604644886", "1.00000005960464500"] * 50, form)
-    assert host["read"]
+def test_a_number_in_doubt_sends_its_part_to_the_hosts_reader(form, host):
+    tokens = ["1.0000000596046448864129274625", "1.0000000596046448864129274626"]
+    assert_exact(tokens * 50, form)
+    assert host["read"] == 1
 
 
 @both_kinds
@@ -141,7 +140,7 @@ def test_a_comment_sends_only_its_own_part_to_the_hosts_reader(form, host):
     data, labels, values = table()
     data = data[:5000] + data[5000:].replace(b"\n", b" # 1 2 3\n", 1)
     assert_holds(readers.read(data, form, part=10_000), labels, values)
-    assert host == {"count": 1, "read": 1}
+    assert host == {"split": 2, "read": 1}
 
 
 @both_kinds
@@ -165,10 +164,7 @@ def test_a_late_fault_costs_the_host_one_part(line, cause, form, host):
 @pytest.mark.parametrize("end", ["\n", " "])
 def test_any_range_can_be_read_after_a_shared_survey(form, end):
     data, labels, values = table(end=end)
-    with (
-        mock.patch.multiple(job, PART_BYTES=3000),
-        mock.patch.multiple(kernel_reader, WINDOW_BYTES=10_000),
-    ):
+    with mock.patch.multiple(job, PART_BYTES=3000, RUN_BYTES=10_000):
         file = readers.opened(data, form)
         file.mapped_bytes = 20_000
         file.adopt([readers.opened(data, form).survey(share, 7) for share in range(7)])
@@ -182,12 +178,12 @@ def test_any_range_can_be_read_after_a_shared_survey(form, end):
 
 
 @both_kinds
-def test_a_line_too_long_for_a_launch_goes_to_the_hosts_reader(form, host, monkeypatch):
+def test_a_line_longer_than_a_run_gets_a_launch_of_its_own(form, host, monkeypatch):
     data, labels, values = table(n=100, q=20)
     data = data[:3000] + data[3000:].replace(b"\n", b" " * 9000 + b"\n", 1)
-    monkeypatch.setattr(kernel_reader, "WINDOW_BYTES", 4000)
+    monkeypatch.setattr(job, "RUN_BYTES", 4000)
     assert_holds(readers.read(data, form, part=1000), labels, values)
-    assert host == {"count": 1, "read": 1}
+    assert not host
 
 
 def test_a_mapped_file_is_parsed_on_the_device_or_else_without(tmp_path, host, monkeypatch, device):

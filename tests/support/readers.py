@@ -39,7 +39,7 @@ def device_for(form):
 
 def opened(data, form=None):
     file = job.JobFile(Text("in", data), Selection())
-    file._kernel_reader = form and CheckedReader(file._text, device_for(form))
+    file.kernel_reader = form and CheckedReader(file._text, device_for(form))
     return file
 
 

@@ -7,15 +7,22 @@ value belongs, so parts can be read in any order: by the kernel, or else by the 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from knn.arrays import Floats, Labels, Longs
 from knn.errors import InputError
-from knn.formats.job.host_reader import HostReader
+from knn.formats.job.host_reader import TextPart
 from knn.formats.job.numbers import MarkError
-from knn.formats.job.outline import HEADER_RULE, check_header, line_start, read_outline, spans
+from knn.formats.job.outline import (
+    HEADER_RULE,
+    check_header,
+    line_start,
+    parts_of,
+    read_outline,
+    spans,
+)
 from knn.formats.job.records import Records
 from knn.formats.job.text import Text, load_text
 from knn.system.memory import require_memory
@@ -27,24 +34,9 @@ if TYPE_CHECKING:
 PART_BYTES = 1 << 17  # the host's reader's tokens stay in cache
 SMALL_BYTES = 1 << 19  # the host's reader parses this much in the time that a kernel takes to load
 FEW_VALUES = 1 << 16  # a header that promises at most this many gets the precise error
-CHECKED_BYTES = 32 << 20  # read at a time when looking for an error
+RUN_BYTES = 64 << 20  # of the parts in one launch, which may become twice as many of values
 
 Survey = Longs  # a row per part: the offset of its end, and its number of values
-
-
-class Parts(NamedTuple):
-    """Part i is the bytes offsets[i]..offsets[i+1]-1, and begins with the job's values[i]."""
-
-    offsets: Longs
-    values: Longs
-
-    def take(self, first: int, last: int) -> "Parts":
-        return Parts(self.offsets[first : last + 1], self.values[first : last + 1])
-
-    def runs(self, size: int) -> Iterator["Parts"]:
-        """Yields all the parts, in runs of about `size` bytes."""
-        step = max(1, size // PART_BYTES)
-        return (self.take(first, first + step) for first in range(0, len(self.offsets) - 1, step))
 
 
 class JobFile:
@@ -56,7 +48,9 @@ class JobFile:
         self.devices = devices  # may be changed until the first read or survey
         self.mapped_bytes = 1 << 30  # of the file, that may be in memory at once
         self._outline = outline = read_outline(text)
-        self._parts: Parts | None = None
+        # Part i is the bytes offsets[i]..offsets[i+1]-1, and begins with the job's values[i].
+        self._offsets = self._values = np.empty(0, np.int64)
+        self._is_surveyed = False
         self.header = header = outline.header
         size = outline.stop - outline.start
         if header.values > max(FEW_VALUES, (size + 1) // 2):
@@ -82,52 +76,65 @@ class JobFile:
             line_start(self._text, start + (stop - start) * i // shares, start, stop)
             for i in (share, share + 1)
         )
+        separator = None if self._outline.lined else self._outline.dialect.separator
         surveys = [np.empty((0, 2), np.int64)]
         for begin, end in spans(self._text, first, last, self.mapped_bytes):
-            surveys.append(self._count(begin, end))
+            ends = [part[1] for part in parts_of(self._text, begin, end, PART_BYTES, separator)]
+            offsets = np.array([begin, *ends], np.int64)
+            surveys += [self._count(offsets[run]) for run in self._runs(offsets)]
             if last - first > self.mapped_bytes:
                 self._text.release(begin, end)
         return np.concatenate(surveys)
 
-    def _count(self, first: int, last: int) -> Survey:
-        offsets = np.array([first, *self._host_reader.cuts(first, last, PART_BYTES)], np.int64)
-        counts = np.full(len(offsets) - 1, -1)
-        reader = None
-        for part in range(len(counts)):
-            if not reader and (reader := self.kernel_reader):
-                reader.count(self._outline, offsets[part:], counts[part:])
-            if counts[part] < 0:
-                counts[part] = self._host_reader.count(*offsets[part : part + 2].tolist())
-        return np.column_stack([offsets[1:], counts])
-
-    def adopt(self, surveys: Sequence[Survey]) -> Parts:
+    def adopt(self, surveys: Sequence[Survey]) -> None:
         """Takes the surveys of all shares, in order. Without this, the first read surveys all."""
         ends, counts = np.concatenate([[(self._outline.start, 0)], *surveys]).T
-        parts = Parts(np.ascontiguousarray(ends), np.cumsum(counts))
-        if (found := int(parts.values[-1])) != self.header.values:
-            for run in parts.runs(min(CHECKED_BYTES, self.mapped_bytes)):
+        self._offsets, self._values = np.ascontiguousarray(ends), np.cumsum(counts)
+        if (found := int(self._values[-1])) != self.header.values:
+            for run in self._runs(self._offsets):
                 self._read(run, 0)  # finds the first fault
             with self._suspecting_the_header():
                 raise self._text.fault(self._outline.stop - 1, self._ends_early(found))
-        self._parts = parts
-        return parts
+        self._is_surveyed = True
 
-    def _surveyed(self) -> Parts:
-        return self._parts or self.adopt([self.survey()])
+    @cached_property
+    def kernel_reader(self) -> "KernelReader | None":
+        """The reader on a device, unless the file is too small for that to pay."""
+        if len(self._text.data) <= SMALL_BYTES:
+            return None
+        from knn.formats.job.kernel_reader import KernelReader
+
+        return KernelReader(self._text, self.devices)
+
+    def _runs(self, offsets: Longs) -> Iterator[slice]:
+        """Groups the parts between some offsets into runs. Yields each as a slice of them."""
+        first, size = 0, min(RUN_BYTES, self.mapped_bytes)
+        while first < len(offsets) - 1:
+            last = max(int(offsets.searchsorted(offsets[first] + size, "right")) - 1, first + 1)
+            yield slice(first, last + 1)
+            first = last
+
+    def _count(self, offsets: Longs) -> Survey:
+        reader = self.kernel_reader
+        counts = reader.count(self._outline, offsets) if reader else np.full(len(offsets) - 1, -1)
+        for part in np.flatnonzero(counts < 0):
+            counts[part] = len(self._on_host(offsets, part))
+        return np.column_stack([offsets[1:], counts])
 
     def _records(self, first: int, last: int, what: str) -> tuple[Floats, Labels]:
         begin, end = self.header.first_value(first), self.header.first_value(last)
         require_memory(4 * (end - begin), f"{self.name}: reading {last - first:,} {what}")
-        parts = self._surveyed()
+        if not self._is_surveyed:
+            self.adopt([self.survey()])
         if first == last:
             return np.empty((0, self.header.d), np.float32), np.empty(0, np.int32)
         # Parts without a value are left out at both ends: nothing in them can be wrong.
-        lowest = int(np.searchsorted(parts.values, begin, "right")) - 1
-        records = self._read(parts.take(lowest, int(np.searchsorted(parts.values, end))), first)
+        lowest = self._values.searchsorted(begin, "right") - 1
+        records = self._read(slice(lowest, self._values.searchsorted(end) + 1), first)
         coordinates, labels = records.between(begin, end)
         return coordinates.reshape(-1, self.header.d), labels
 
-    def _read(self, parts: Parts, aligned: int) -> Records:
+    def _read(self, parts: slice, aligned: int) -> Records:
         with self._suspecting_the_header():
             try:
                 return self._read_as_outlined(parts, aligned)
@@ -138,36 +145,21 @@ class JobFile:
             self._outline = read_outline(self._text, glance=False)
             return self._read_as_outlined(parts, aligned)
 
-    def _read_as_outlined(self, parts: Parts, aligned: int) -> Records:
-        records = Records(self.header, int(parts.values[0]), int(parts.values[-1]), aligned)
-        for offsets, values in parts.runs(self.mapped_bytes):
-            done = np.zeros(len(offsets) - 1, np.bool_)
-            reader = None  # once it is there, it takes all the parts that are left
-            for part in range(len(done)):
-                if not reader and (reader := self.kernel_reader):
-                    reader.read(self._outline, offsets[part:], values[part:], records, done[part:])
-                if not done[part] or values[part + 1] > self.header.values:
-                    start, stop = offsets[part : part + 2].tolist()
-                    self._host_reader.read(start, stop, int(values[part]), records)
-            self._text.release(int(offsets[0]), int(offsets[-1]))
+    def _read_as_outlined(self, parts: slice, aligned: int) -> Records:
+        offsets, values, reader = self._offsets[parts], self._values[parts], self.kernel_reader
+        records = Records(self.header, int(values[0]), int(values[-1]), aligned)
+        for run in self._runs(offsets):
+            is_left = np.ones(run.stop - run.start - 1, bool)
+            if reader:
+                is_left = reader.read(self._outline, offsets[run], values[run], records) == 0
+                is_left |= values[run][1:] > self.header.values  # the host words such an excess
+            for part in run.start + np.flatnonzero(is_left):
+                self._on_host(offsets, part).read(int(values[part]), records)
+            self._text.release(int(offsets[run][0]), int(offsets[run][-1]))
         return records
 
-    @property
-    def _host_reader(self) -> HostReader:
-        return HostReader(self._text, self._outline)
-
-    @property
-    def kernel_reader(self) -> "KernelReader | None":
-        """The reader on a device, once the devices are ready. Until then the host's reads."""
-        return self._kernel_reader if self.devices.are_ready else None
-
-    @cached_property
-    def _kernel_reader(self) -> "KernelReader | None":
-        if len(self._text.data) <= SMALL_BYTES:
-            return None
-        from knn.formats.job.kernel_reader import KernelReader
-
-        return KernelReader(self._text, self.devices.working)
+    def _on_host(self, offsets: Longs, part: np.intp) -> TextPart:
+        return TextPart(self._text, self._outline, *offsets[part : part + 2].tolist())
 
     @contextmanager
     def _suspecting_the_header(self) -> Iterator[None]:

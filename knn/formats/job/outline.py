@@ -104,26 +104,24 @@ def spans(text: Text, start: int, stop: int, size: int) -> Iterator[tuple[int, i
         yield start, (start := line_start(text, start + size, start, stop))
 
 
-def stream_spans(
-    text: Text, start: int, stop: int, size: int, separator: bytes
+def parts_of(
+    text: Text, start: int, stop: int, size: int, separator: bytes | None
 ) -> Iterator[tuple[int, int]]:
-    """Cuts a range like `spans`, but also inside a long line, unless that has a comment."""
-    cut = re.compile(rb"[ \t%b](?=[-+.\d])" % separator)
+    """Cuts a range like `spans`, and refuses a line that is too long.
+
+    Given a `separator`, it also cuts inside a long line, unless that has a comment.
+    """
     for first, last in spans(text, start, stop, size):
-        while last - first > 2 * size:
+        while separator and last - first > 2 * size:
+            cut = re.compile(rb"[ \t%b](?=[-+.\d])" % separator)
             found = cut.search(text.data, first + size, min(last, first + limits.MAX_LINE_BYTES))
             part = text.data[first : found.end()] if found else b""
             if not found or has_comment(part) or (b'"' in part and part.count(b'"') % 2):
                 break
             yield first, (first := found.end())
-        check_length(text, first, last, size)
+        if last - first > size + limits.MAX_LINE_BYTES:
+            raise text.fault(first + size, limits.LINE_RULE)
         yield first, last
-
-
-def check_length(text: Text, first: int, last: int, size: int) -> None:
-    """Refuses a part that far exceeds `size` because it has a line that could not be cut."""
-    if last - first > size + limits.MAX_LINE_BYTES:
-        raise text.fault(first + size, limits.LINE_RULE)
 
 
 def _first_filled_line(text: Text, start: int, stop: int) -> bytes:
@@ -201,7 +199,7 @@ def _could_be_grouped(token: bytes) -> bool:
 def _decimal_mark(text: Text, separator: bytes, start: int, stop: int, glance: bool) -> bytes:
     """Finds the records' first decimal mark. A comma that may group thousands proves nothing."""
     ambiguous = None
-    for first, last in stream_spans(text, start, stop, GLANCE_BYTES, separator):
+    for first, last in parts_of(text, start, stop, GLANCE_BYTES, separator):
         part = Dialect(separator).spaced(cleaned(text.data[first:last]))
         point = part.find(b".")
         before_point = part if point < 0 else part[:point].rstrip(b"0123456789,")
