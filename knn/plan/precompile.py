@@ -136,14 +136,14 @@ def _likely(shape: Shape, target: Target) -> list[Kernel]:
 
 
 def _fill_cache(device: BuildTarget, programs: list[Program], watch: Watch) -> Built:
-    missing = [program for program in programs if not device.programs.path(program)]
+    missing = [program for program in programs if not device.programs.cached(program)]
     unwritable = KnnError(f"cannot write to {own_folder() or 'any cache'}; set KNN_CACHE_DIR")
     if missing and own_folder() is None:
         raise unwritable
     with watch(len(missing)) as done:
         device.programs.build(missing, done)
-    found = list(filter(None, map(device.programs.path, programs)))
-    if missing and not any(map(device.programs.path, missing)):
+    found = [entry.path for entry in map(device.programs.cached, programs) if entry]
+    if missing and not any(map(device.programs.cached, missing)):
         raise unwritable
     if len(found) < len(programs):
         raise KnnError(f"these shapes need more than the cache's {CAPACITY_BYTES >> 20} MiB")

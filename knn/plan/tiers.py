@@ -57,8 +57,8 @@ def in_best_tier(
 
 def _build_seconds(general: Family, device: Device) -> float:
     """Expects specialising to take as long as the general tier's build took."""
-    times = map(device.programs.build_seconds, general.programs)
-    return sum(ASSUMED_BUILD_SECONDS if seconds is None else seconds for seconds in times)
+    entries = map(device.programs.cached, general.programs)
+    return sum(entry.seconds if entry else ASSUMED_BUILD_SECONDS for entry in entries)
 
 
 def for_batch(

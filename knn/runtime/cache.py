@@ -36,11 +36,6 @@ class Entry(NamedTuple):
         return os.path.basename(self.path).rpartition("-")[0]
 
 
-class Note(NamedTuple):
-    binary: str  # the binary's name in the cache
-    seconds: float
-
-
 def program_name(program: Program, compiler: str) -> str:
     """The name of a program's note. `compiler` identifies the device, driver and flags."""
     return _named(program.label, compiler, generator_digest(), program.identity)
@@ -50,17 +45,14 @@ def binary_name(program: Program, compiler: str, source: str) -> str:
     return _named(program.label, compiler, source)
 
 
-def read_note(name: str) -> Note | None:
-    """Reads the first intact note whose binary exists. The binary is not verified here."""
-    for _, body in _intact_copies(f"{name}.ref"):
-        binary, seconds = body.decode().split()
-        if _exists(f"{binary}.bin"):
-            return Note(binary, float(seconds))
-    return None
+def find(note: str) -> Entry | None:
+    """Reads the binary that a note leads to, if both are intact."""
+    binaries = (load(name.decode()) for _, name in _intact_copies(f"{note}.ref"))
+    return next(filter(None, binaries), None)
 
 
-def write_note(name: str, note: Note) -> None:
-    _write_with_checksum(f"{name}.ref", f"{note.binary} {note.seconds:.3f}".encode())
+def write_note(note: str, binary: str) -> None:
+    _write_with_checksum(f"{note}.ref", binary.encode())
 
 
 def load(name: str) -> Entry | None:
@@ -91,7 +83,7 @@ def mark_failed(name: str) -> None:
 
 
 def has_failed(name: str) -> bool:
-    return _exists(f"{name}.failed")
+    return any(os.path.exists(os.path.join(folder, f"{name}.failed")) for folder in cache_folders())
 
 
 def entries(folder: str) -> list[Entry]:
@@ -110,10 +102,6 @@ def clear() -> int:
 def _named(label: str, *key: str) -> str:
     digest = hashlib.sha256("\n".join(key).encode())
     return f"{label}-{digest.hexdigest()[:32]}"
-
-
-def _exists(file: str) -> bool:
-    return any(os.path.exists(os.path.join(folder, file)) for folder in cache_folders())
 
 
 def _entry(path: str, body: bytes) -> Entry:

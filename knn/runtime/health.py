@@ -58,23 +58,17 @@ def report(address: str) -> None:
 
 
 def _fault_here(address: str) -> str:
-    try:
-        _try_out(Selection(address).best)
-    except DeviceError as error:
-        return str(error)
-    return ""
-
-
-def _try_out(device: Device) -> None:
-    check = Check(device.target.width)
     numbers, results = aligned_empty((2, ITEMS), np.float32)
     numbers[:], results[:] = range(ITEMS), 0
-    device.programs.try_compiler(check)
-    output = device.output(results)
-    device.launch(check.launch, count=ITEMS, numbers=device.upload(numbers), results=output)
-    device.download(results, output)
-    if not np.array_equal(results, numbers**2 + 1):
-        raise DeviceError("it computes wrong results")
+    try:
+        device = Selection(address).best
+        device.programs.get_uncached(check := Check(device.target.width))
+        output = device.output(results)
+        device.launch(check.launch, count=ITEMS, numbers=device.upload(numbers), results=output)
+        device.download(results, output)
+    except DeviceError as error:
+        return str(error)
+    return "" if np.array_equal(results, numbers**2 + 1) else "it computes wrong results"
 
 
 def remedy(cause: str) -> str:

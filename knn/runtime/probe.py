@@ -35,7 +35,7 @@ def works(device: Device, name: str) -> bool:
         return False
     except DeviceError:
         with suppress(DeviceError):  # remember the failure only if the compiler otherwise works
-            device.programs.try_compiler(Check(device.target.width))
+            device.programs.get_uncached(Check(device.target.width))
             cache.mark_failed(entry)
         return False
 

@@ -47,12 +47,12 @@ class Programs(ABC, Generic[Loaded]):
 
     def __contains__(self, program: Program) -> bool:
         """Whether the program is loaded or cached, and so needs no compiling."""
-        return program.identity in self._ready or self._note(program) is not None
+        return program.identity in self._ready or self.cached(program) is not None
 
     def get(self, program: Program) -> Loaded:
         if program.identity not in self._ready:
             with self._locks.setdefault(program.identity, new_lock()):
-                if not self._load_noted(program):
+                if not self._load_cached(program):
                     self._ready[program.identity] = self._from_source(program)
         return self._ready[program.identity]
 
@@ -60,7 +60,7 @@ class Programs(ABC, Generic[Loaded]):
         """Makes the programs ready, several at once if it can, and calls `done` after each."""
         programs = list(programs)
         wanted = (*programs, *self.companions) if self.compiles_in_parallel else ()
-        missing = [program for program in wanted if not self._load_noted(program)]
+        missing = [program for program in wanted if not self._load_cached(program)]
         if len(missing) > 1:
             from concurrent.futures import ThreadPoolExecutor
 
@@ -80,24 +80,14 @@ class Programs(ABC, Generic[Loaded]):
             self.get(program)
             done()
 
-    def try_compiler(self, program: Program) -> None:
-        """Compiles and loads a program even if it is cached, to test the compiler."""
-        self._ready[program.identity] = self.get_uncached(program)
-
     def get_uncached(self, program: Program) -> Loaded:
-        """Compiles a program, and neither reads the cache nor adds a binary to it."""
-        return self._compiled(program, self._source(program))[0]
+        """Compiles and loads a program, and neither reads the cache nor adds a binary to it."""
+        self._ready[program.identity], _ = self._compiled(program, self._source(program))
+        return self._ready[program.identity]
 
-    def path(self, program: Program) -> str | None:
-        """Returns the path of an intact binary of the program, if there is one."""
-        note = self._note(program)
-        found = cache.load(note.binary) if note else None
-        return found.path if found else None
-
-    def build_seconds(self, program: Program) -> float | None:
-        """Returns how long the program took to build, if it is in the cache."""
-        note = self._note(program)
-        return note.seconds if note else None
+    def cached(self, program: Program) -> cache.Entry | None:
+        """Finds an intact binary of the program, without rendering its source."""
+        return cache.find(cache.program_name(program, self._compiler))
 
     @abstractmethod
     def _compile(self, program: Program, source: str) -> tuple[Loaded, bytes]:
@@ -110,29 +100,23 @@ class Programs(ABC, Generic[Loaded]):
     def _render(self, program: Program) -> str:
         return program.render()
 
-    def _note(self, program: Program) -> cache.Note | None:
-        return cache.read_note(cache.program_name(program, self._compiler))
-
-    def _load_noted(self, program: Program) -> bool:
-        """Loads a program through its note, with no rendering. Returns whether it is now ready."""
-        if program.identity not in self._ready and (note := self._note(program)):
-            found = cache.load(note.binary)
-            if found and (loaded := self._load(found.binary)):
-                self._ready.setdefault(program.identity, loaded)
+    def _load_cached(self, program: Program) -> bool:
+        """Loads a program if it is in the cache, and returns whether it is now ready."""
+        found = None if program.identity in self._ready else self.cached(program)
+        if found and (loaded := self._load(found.binary)):
+            self._ready.setdefault(program.identity, loaded)
         return program.identity in self._ready
 
     def _from_source(self, program: Program) -> Loaded:
         with self._counted():
             start, source = perf_counter(), self._source(program)
             name = cache.binary_name(program, self._compiler, source)
-            if (found := cache.load(name)) and (loaded := self._load(found.binary)):
-                seconds = found.seconds
-            else:
+            found = cache.load(name)  # the generator may have changed, and this source not
+            if not (found and (loaded := self._load(found.binary))):
                 loaded, binary = self._compiled(program, source)
-                seconds = perf_counter() - start
                 self._usage.compiled += 1
-                cache.store(name, self._device, seconds, binary, source)
-            cache.write_note(cache.program_name(program, self._compiler), cache.Note(name, seconds))
+                cache.store(name, self._device, perf_counter() - start, binary, source)
+            cache.write_note(cache.program_name(program, self._compiler), name)
         return loaded
 
     @contextmanager

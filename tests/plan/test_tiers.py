@@ -97,6 +97,10 @@ def requests(monkeypatch, tmp_path, trio):
     return asked
 
 
+def quickly_built(programs, program, cached=Programs.cached):
+    return (entry := cached(programs, program)) and entry._replace(seconds=1e-6)
+
+
 def test_a_job_that_saves_more_than_a_build_takes_specialises_first(requests, monkeypatch):
     points = np.random.default_rng(0).random((3000, 3), np.float32)
     index = knn.Index(points, kernel="simd")
@@ -104,7 +108,7 @@ def test_a_job_that_saves_more_than_a_build_takes_specialises_first(requests, mo
     assert index.executor.used.specialised == [False]
     assert [variant.label for _, variant in requests] == ["simd-d3-k4"]
 
-    monkeypatch.setattr(Programs, "build_seconds", lambda *_: 1e-6)
+    monkeypatch.setattr(Programs, "cached", quickly_built)
     index.search(points, 4)
     assert index.executor.used.specialised == [True] and len(requests) == 1
 
