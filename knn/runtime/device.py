@@ -48,6 +48,7 @@ class Device(BuildTarget):
     address: str  # how another process can name this device
     platform: str
     driver: str
+    cores: int  # the number of work-groups that run at once
     memory: int  # bytes
     max_buffer: int
     usage: Usage
@@ -59,11 +60,6 @@ class Device(BuildTarget):
     def shares_memory(self) -> bool:
         """Whether kernels work on the host's arrays in place."""
         return self.target.kind == "cpu"
-
-    @property
-    @abstractmethod
-    def cores(self) -> int:
-        """The number of work-groups that run at once."""
 
     def empty(self, size: int) -> Buffer:
         """A buffer of `size` bytes that only kernels use."""

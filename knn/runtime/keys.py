@@ -5,7 +5,7 @@ compare as integers by distance and then by row, so lists of them are merged by 
 """
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,13 +69,4 @@ def merge_into(best: Keys, found: Keys, k: int) -> Keys:
         return merge([best, found], k)
     changed = np.flatnonzero(found[:, 0] < best[:, -1])
     best[changed] = merge([best.take(changed, axis=0), found.take(changed, axis=0)], k)
-    return best
-
-
-def merged(parts: Iterable[Keys], k: int) -> Keys:
-    """Merges sets of sorted lists that arrive one by one, and holds only two at a time."""
-    rest = iter(parts)
-    best = next(rest)
-    for part in rest:
-        best = merge_into(best, part, k)
     return best

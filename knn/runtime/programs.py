@@ -2,8 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from threading import Lock
 from time import perf_counter
 from typing import Generic, TypeVar
@@ -108,25 +107,18 @@ class Programs(ABC, Generic[Loaded]):
         return program.identity in self._ready
 
     def _from_source(self, program: Program) -> Loaded:
-        with self._counted():
-            start, source = perf_counter(), self._source(program)
-            name = cache.binary_name(program, self._compiler, source)
-            found = cache.load(name)  # the generator may have changed, and this source not
-            if not (found and (loaded := self._load(found.binary))):
-                loaded, binary = self._compiled(program, source)
-                self._usage.compiled += 1
-                cache.store(name, self._device, perf_counter() - start, binary, source)
-            cache.write_note(cache.program_name(program, self._compiler), name)
-        return loaded
-
-    @contextmanager
-    def _counted(self) -> Iterator[None]:
-        """Adds the time inside the block to `compile_s`. Overlapping builds count once."""
-        start = perf_counter()
-        yield
+        start, source = perf_counter(), self._source(program)
+        name = cache.binary_name(program, self._compiler, source)
+        found = cache.load(name)  # the generator may have changed, and this source not
+        if not (found and (loaded := self._load(found.binary))):
+            loaded, binary = self._compiled(program, source)
+            self._usage.compiled += 1
+            cache.store(name, self._device, perf_counter() - start, binary, source)
+        cache.write_note(cache.program_name(program, self._compiler), name)
         end = perf_counter()
-        self._usage.compile_s += end - max(start, self._counted_until)
+        self._usage.compile_s += end - max(start, self._counted_until)  # overlaps count once
         self._counted_until = end
+        return loaded
 
     def _source(self, program: Program) -> str:
         try:

@@ -8,7 +8,7 @@ import numpy as np
 from codegen.power import INFINITY, NEGLIGIBLE_BINADES, ONE, Power
 from codegen.shape import EUCLIDEAN, JACCARD, BitFormula, Formula, Shape
 from knn.arrays import Flags, Floats, Keys, Longs, RowSource, Values
-from knn.runtime.keys import HIGHEST_ROW, NO_NEIGHBOUR, merge, merged, pack
+from knn.runtime.keys import HIGHEST_ROW, NO_NEIGHBOUR, merge, pack
 
 PAIRS_AT_ONCE = 1 << 16
 ONES = np.array([byte.bit_count() for byte in range(256)], np.uint8)
@@ -123,7 +123,9 @@ def search(
             on_progress(every.size / n)
         return keys
 
-    keys = merged(map(among, range(0, n, span)), shape.k)
+    keys = among(0)
+    for begin in range(span, n, span):
+        keys = merge([keys, among(begin)], shape.k)
     if upper_bounds is not None:
         keys[keys > upper_bounds[:, None] | HIGHEST_ROW] = NO_NEIGHBOUR
     return keys

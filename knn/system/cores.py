@@ -1,7 +1,7 @@
 """How many cores this process may keep busy."""
 
+import math
 import os
-from collections.abc import Iterator
 from functools import cache
 
 from knn.system import groups
@@ -37,12 +37,11 @@ def _asked_for() -> int | None:
 @cache
 def _quotas() -> list[int]:
     """Returns each control group's CPU quota in cores, rounded up."""
-    return [-(-quota // period) for quota, period in _shares_of_time()]
-
-
-def _shares_of_time() -> Iterator[tuple[int, int]]:
+    quotas = []
     for folder in groups.folders("cpu"):
         quota, _, period = groups.content(f"{folder}/cpu.max").partition(" ")
         quota = quota or groups.content(f"{folder}/cpu.cfs_quota_us")
         if quota.isdecimal():
-            yield int(quota), int(period or groups.content(f"{folder}/cpu.cfs_period_us"))
+            period = period or groups.content(f"{folder}/cpu.cfs_period_us")
+            quotas.append(math.ceil(int(quota) / int(period)))
+    return quotas

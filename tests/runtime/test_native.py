@@ -16,7 +16,7 @@ from codegen.target import TARGETS
 from knn.errors import BuildError
 from knn.runtime import reference, ziglang
 from knn.runtime.listing import NATIVE
-from knn.runtime.native import compiler, libraries
+from knn.runtime.native import libraries
 from knn.runtime.native.device import NativeDevice
 from knn.runtime.native.machine import LEVELS, Machine
 from knn.system import cores, groups, processor
@@ -216,7 +216,7 @@ def test_libraries_link_for_other_systems(native, system, level, magic):
         (libraries.TEAM.render(), libraries.PLAIN_C),
     ]
     for source, language in sources:
-        assert compiler.compile_library(source, language, machine).startswith(magic)
+        assert libraries.compile_library(source, language, machine).startswith(magic)
 
 
 @pytest.mark.parametrize(

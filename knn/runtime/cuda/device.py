@@ -38,7 +38,7 @@ class CudaDevice(QueuedDevice[Context]):
             self.attribute(Constant.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
             self.attribute(Constant.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
         )
-        self._cores = self.attribute(Constant.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+        self.cores = self.attribute(Constant.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
         max_group = self.attribute(Constant.CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
         local_bytes = self.attribute(Constant.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)
         super().__init__(replace(TARGETS["nvidia"], max_group=max_group, local_bytes=local_bytes))
@@ -46,10 +46,6 @@ class CudaDevice(QueuedDevice[Context]):
     def attribute(self, which: Constant) -> int:
         value: int = self._driver.ask("cuDeviceGetAttribute", which, self._card)
         return value
-
-    @cached_property
-    def cores(self) -> int:
-        return self._cores
 
     @cached_property
     def programs(self) -> PtxPrograms[Module]:

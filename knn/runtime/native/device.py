@@ -36,7 +36,7 @@ class NativeDevice(Device):
         self._machine = machine
 
     @property
-    def cores(self) -> int:
+    def cores(self) -> int:  # type: ignore[override]
         return cores()
 
     @cached_property

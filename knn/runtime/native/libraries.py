@@ -14,6 +14,14 @@ from knn.runtime.programs import Programs, Usage
 from knn.runtime.ziglang import OPENCL_C, release
 
 PLAIN_C = ["-x", "c", "-ffreestanding"]
+# Each takes `object.o`, and makes `library`.
+LINKERS = {
+    "linux": "ld.lld -shared object.o -o library",
+    "windows": "lld-link /dll /noentry object.o /out:library",
+    # In its debugging mode, Zig would first spend seconds on a runtime of its own.
+    "macos": "build-lib -dynamic -OReleaseFast -fno-compiler-rt -fallow-shlib-undefined "
+    "-target {triple} object.o -femit-bin=library",
+}
 
 _serial_numbers = itertools.count()
 
@@ -47,8 +55,6 @@ class Libraries(Programs[ctypes.CDLL]):
         return (program if program is TEAM else Library(program.render())).render()
 
     def _compile(self, program: Program, source: str) -> tuple[ctypes.CDLL, bytes]:
-        from knn.runtime.native.compiler import compile_library
-
         language = PLAIN_C if program is TEAM else OPENCL_C
         binary = compile_library(source, language, self._machine)
         return self._load(binary), binary
@@ -66,6 +72,15 @@ class Libraries(Programs[ctypes.CDLL]):
                 except OSError as error:
                     cause = str(error)
         raise DeviceError(f"native: cannot load a kernel: {cause}")
+
+
+def compile_library(source: str, language: list[str], machine: Machine) -> bytes:
+    from knn.runtime.clang import building
+
+    with building("native", source) as build:
+        build.run("clang", *language, *machine.flags, "-c", "source", "-o", "object.o")
+        build.run(*LINKERS[machine.system].format(triple=machine.triple).split())
+        return (build.folder / "library").read_bytes()
 
 
 def _from_memory(binary: bytes) -> ctypes.CDLL:

@@ -40,6 +40,7 @@ class OpenCLDevice(QueuedDevice[Context]):
         self.platform = handle.platform.name.strip()
         self.driver = handle.driver_version.strip()
         self.identity = compiler_identity(handle)
+        self.cores = handle.max_compute_units
         self.memory, self.max_buffer = memory_of(handle)
         with suppress(cl.Error):  # OpenCL 2 need not say
             is_cpu = handle.type & cl.device_type.CPU
@@ -48,10 +49,6 @@ class OpenCLDevice(QueuedDevice[Context]):
             with suppress(cl.Error):
                 major = handle.compute_capability_major_nv
                 self.compute_capability = major, handle.compute_capability_minor_nv
-
-    @cached_property
-    def cores(self) -> int:
-        return self.handle.max_compute_units
 
     @cached_property
     def programs(self) -> OpenCLPrograms:
