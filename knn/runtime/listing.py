@@ -18,15 +18,15 @@ class DeviceKind:
         self._folder, self._lock = folder, new_lock()
 
     def devices(self) -> list[Device]:
-        """Lists the devices of this kind, the best first. A listed device may still fail."""
+        """Lists the devices of this kind. A listed device may still fail."""
         with self._lock:
             if self.discovered is None:
                 try:
-                    found = import_module(f"knn.runtime.{self._folder}.device").discover()
+                    module = import_module(f"knn.runtime.{self._folder}.device")
+                    self.discovered = module.discover()
                 except ImportError as error:  # on Windows, pyopencl needs a driver's loader
                     log.info("there is no %s: %s", self._folder, error)
-                    found = []
-                self.discovered = sorted(found, key=_promise, reverse=True)
+                    self.discovered = []
             return self.discovered
 
 
@@ -109,9 +109,10 @@ def at_opencl_address(address: str) -> list[Device]:
 
 
 def _through(kind: DeviceKind) -> list[Device]:
-    """Lists a driver's devices, if it has room to start. It waits for cards that are starting."""
+    """Lists a driver's devices, the best first, if it has room to start."""
     cards.wait_until_started()
-    return kind.devices() if kind.discovered or cards.drivers_have_room() else []
+    found = kind.devices() if kind.discovered or cards.drivers_have_room() else []
+    return sorted(found, key=_promise, reverse=True)
 
 
 def _promise(device: Device) -> tuple[bool, bool, bool, int]:
