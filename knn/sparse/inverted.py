@@ -1,0 +1,155 @@
+"""The inverted index of sparse points. templates/sparse/search.cl.mako explains its search."""
+
+from typing import Any
+
+import numpy as np
+
+from codegen.shape import ceil_div, clamp, round_up
+from codegen.sparse import BLOCK_ROWS, GROUP_ROWS, LARGEST_TILE, SparseSearch
+from knn.arrays import Doubles, Flags, Longs, Values
+from knn.runtime.device import Device
+from knn.sparse.launches import C_TYPES, ENTRIES_PER_LAUNCH, as_arguments, row_ranges, run, zeros
+from knn.sparse.rows import SparseRows
+from knn.system.memory import require_memory
+
+FIRST_TERMS = 1 << 16  # that the hash table has room for at the first try
+DENSE_SHARE = 1 / 16  # of the rows; a column with more entries may be stored densely
+DENSE_VALUES_PER_ENTRY = 4  # the most that the dense columns may hold, over the points' entries
+STEPS_PER_TILE = 1 << 29  # at worst; a tile cannot be interrupted, and a step takes a nanosecond
+STEPS_PER_NEIGHBOUR = 256
+FIRST_PLACES = 16  # for each query, in the first round of a radius search
+
+
+class InvertedIndex:
+    """Lists the points that have each column. It never changes, so threads may share it."""
+
+    def __init__(self, points: SparseRows, metric: str, device: Device) -> None:
+        self.points, self.device = points, device
+        n, element = points.shape[0], points.data.dtype
+        column = C_TYPES[points.indices.dtype.name]
+        self._program = SparseSearch(column, C_TYPES[element.name], metric)
+        terms = self._counted_terms()
+        dense_columns, postings = _allot(terms[:, 1], n, element)
+        stride, groups = round_up(n, GROUP_ROWS), round_up(n, BLOCK_ROWS) // GROUP_ROWS
+        built = {
+            "terms": terms,
+            "postings": postings,
+            "dense": zeros(dense_columns * stride, element),
+            "sizes": zeros(stride),
+            "least_sizes": zeros(groups),
+            "dense_lengths": zeros(groups),
+        }
+        given = points._asdict() | {"n": n, "slots": len(terms), "stride": stride}
+        for first, last in reversed(row_ranges(points.indptr)):
+            run(device, self._program.fill, built, **given, first=first, last=last, one=1)
+        given["longest_row"] = int(np.diff(points.indptr).max(initial=0))
+        given["allowed"] = _as_bits(np.ones(n, bool))
+        self._arguments = as_arguments(device, given | built)
+
+    def nearest(
+        self,
+        queries: SparseRows | None,
+        places: Longs,
+        radii: Doubles,
+        allowed: Flags | None,
+        counts: Longs | None = None,
+    ) -> tuple[Doubles, Longs]:
+        """Finds each query's nearest allowed points within its radius. None stands for the points.
+
+        Each query has its own number of `places` in the flat results. If `counts` is given, it is
+        filled with the number of all the points within each radius.
+        """
+        q, cores, offsets = len(places), self.device.cores, np.append(0, places.cumsum())
+        require_memory(20 * int(offsets[-1]), "the result")
+        steps = len(self.points.data) + len(self.points.indptr)
+        steps += STEPS_PER_NEIGHBOUR * int(places.max(initial=0))
+        tile = clamp(min(q // (8 * cores), STEPS_PER_TILE // steps), 1, LARGEST_TILE)
+        tiles = ceil_div(q, tile)
+        given = self._arguments | self._query_arguments(queries)
+        given |= {"q": q, "are_points": queries is None, "tile": tile, "workers": min(cores, tiles)}
+        given |= {"offsets": offsets, "radii": np.broadcast_to(radii, q), "counts": None}
+        if allowed is not None:
+            given["allowed"] = _as_bits(allowed)
+        outputs = {
+            "distances": zeros(offsets[-1]),
+            "rows": zeros(offsets[-1], np.int64),
+            "cursors": zeros(3 * len(given["query_data"])),
+            "next_tile": zeros(1, np.uint32),
+        }
+        if counts is not None:
+            outputs["counts"] = counts
+        while outputs["next_tile"][0] < tiles:  # a launch ends after a fraction of a second
+            run(self.device, self._program.search, outputs, **given)
+        return outputs["distances"], outputs["rows"]
+
+    def within(
+        self, queries: SparseRows | None, q: int, radii: Doubles, allowed: Flags | None
+    ) -> tuple[Doubles, Longs, Longs]:
+        """Finds the distances, rows and offsets of all the allowed points within each radius.
+
+        A query that has too few places in the first round is searched again, with as many as it
+        counted. A negative radius leaves the others out of that second round.
+        """
+        counts = zeros(q, np.int64)
+        first = self.nearest(queries, np.full(q, FIRST_PLACES), radii, allowed, counts)
+        is_cut = counts > FIRST_PLACES
+        require_memory(40 * int(counts.sum()), "the result")
+        second = self.nearest(queries, counts * is_cut, np.where(is_cut, radii, -1), allowed)
+        is_kept, is_second = (first[1] >= 0) & ~is_cut.repeat(FIRST_PLACES), is_cut.repeat(counts)
+        distances, rows = np.empty(len(is_second)), np.empty(len(is_second), np.int64)
+        distances[~is_second], rows[~is_second] = first[0][is_kept], first[1][is_kept]
+        distances[is_second], rows[is_second] = second
+        return distances, rows, np.append(0, counts.cumsum())
+
+    def measure(self, queries: SparseRows | None, lines: Longs, rows: Longs) -> Doubles:
+        """Returns the float64 distance from each point rows[i] to the query lines[i]."""
+        outputs = {"distances": zeros(len(rows))}
+        given = self._arguments | self._query_arguments(queries) | {"lines": lines, "rows": rows}
+        step = ceil_div(ENTRIES_PER_LAUNCH, int(self._arguments["longest_row"]) + 1)
+        for first in range(0, len(rows), step):
+            last = min(first + step, len(rows))
+            run(self.device, self._program.measure, outputs, **given, first=first, last=last)
+        return outputs["distances"]
+
+    def _query_arguments(self, queries: SparseRows | None) -> dict[str, Any]:
+        if queries is None:
+            queries = self.points._replace(data=self.points.data.astype(np.float64, copy=False))
+        return {f"query_{name}": value for name, value in queries._asdict().items()}
+
+    def _counted_terms(self) -> Longs:
+        """Makes the hash table of the columns in use. A slot has a key, and a count of entries."""
+        most = min(self.points.shape[1], len(self.points.data))
+        size = min(most, FIRST_TERMS)
+        while True:
+            terms, room = zeros(2 * (2 * size + 1), np.int64).reshape(-1, 2), zeros(1, np.int64)
+            room[0] = size
+            given = self.points._asdict() | {"slots": len(terms), "one": 1}
+            for first, last in row_ranges(self.points.indptr):
+                outputs = {"terms": terms, "room": room}
+                run(self.device, self._program.count, outputs, **given, first=first, last=last)
+            if room[0] >= 0:
+                return terms
+            size = min(most, 4 * size)
+
+
+def _allot(counts: Longs, n: int, element: np.dtype[Any]) -> tuple[int, Values]:
+    """Replaces each term's count of entries with its place, as the kernel `fill` expects it.
+
+    Returns the number of dense columns, and room for the other terms' postings.
+    """
+    common = np.flatnonzero(counts > DENSE_SHARE * n)
+    most = DENSE_VALUES_PER_ENTRY * int(counts.sum()) // max(n, 1)
+    dense = common[np.argsort(-counts[common], kind="stable")[:most]]
+    counts[dense] = 0
+    ends = (counts + (counts > 0)).cumsum()  # with a sentinel for each list
+    # The search reads four postings at a time, and so up to three beyond the last sentinel.
+    postings = zeros(ends[-1] + 4, [("row", np.int32), ("value", element)])
+    postings["row"][ends] = -1
+    counts[:] = ends
+    counts[dense] = ~np.arange(len(dense))
+    return len(dense), postings
+
+
+def _as_bits(flags: Flags) -> Values:
+    """Packs a flag for each row, in whole groups."""
+    return np.append(np.packbits(flags, bitorder="little"), np.uint8(0))
