@@ -20,6 +20,7 @@ from knn.plan.budget import (
     left_for_search,
     point_bytes,
 )
+from knn.plan.planner import kernel_named
 from knn.points.snapshot import Snapshot
 from knn.runtime.devices import Selection
 from knn.runtime.keys import rows_of
@@ -46,7 +47,8 @@ class DistributedSearch(Search):
         memory, n = method.memory or host_memory() // ranks.ranks_on_node, dataset.n
         with ranks.step():
             checked_k(k, n)
-            devices = placement.for_rank(method.devices, ranks.place_on_node, ranks.ranks_on_node)
+            able = method.devices.for_kernel(kernel_named(method.kernel, method.metric.formula))
+            devices = placement.for_rank(able, ranks.place_on_node, ranks.ranks_on_node)
             method = method._replace(devices=devices, memory=memory)
             self._loader = Loader(dataset, method)
         self._agree_on_the_file(devices)

@@ -14,6 +14,7 @@ import pytest
 from knn.system.memory import free_memory
 from tests.support import truth
 from tests.support.cutting import spoil, tied, true_output, write_job
+from tests.support.faults import NO_DRIVERS
 from tests.support.programs import ROOT, command_line
 
 SPLITS = pytest.mark.parametrize("split", ["queries", "points"])
@@ -127,6 +128,14 @@ def test_rows_that_are_left_out_keep_the_ranks_in_step(mpiexec, run, tmp_path, s
     assert (done.returncode, (tmp_path / "out").read_text()) == (0, alone)
     assert (alone.count("\n"), alone.splitlines().count("")) == (344, 11)
     assert done.stderr == single.stderr and "standardised" in done.stderr  # each warning once
+
+
+def test_the_ranks_share_out_only_the_devices_that_can_run_the_kernel(check, gpu, monkeypatch):
+    for name, value in NO_DRIVERS.items() if gpu.platform == "CUDA" else ():
+        monkeypatch.setenv(name, value)
+    assert (
+        "native" not in check(2, *tied(200, 9), "--device", "all", "--kernel", "matrix")["device"]
+    )
 
 
 def test_shards_share_one_scale(mpiexec, run, tmp_path):
