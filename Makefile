@@ -48,6 +48,7 @@ test-oldest: test-tools
 		tests/runtime/test_native.py::test_threadpoolctls_limit_ends_with_its_block \
 		tests/sklearn/test_estimators.py::test_data_frames_with_text_labels_and_several_outputs \
 		tests/sklearn/test_estimators.py::test_outliers_and_the_functions \
+		tests/store/test_langchain.py::test_documents_come_back_from_the_folder \
 		tests/tasks/test_exports.py::test_a_workbook \
 		"tests/tasks/test_vectors.py::test_every_format_in_and_out[hdf5]" \
 		tests/tasks/test_evaluate.py::test_the_picture_shows_the_most_confused_of_many_labels \

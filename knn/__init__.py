@@ -10,9 +10,10 @@ from knn.errors import DeviceError, InputError, KnnError
 if TYPE_CHECKING:
     from knn.index import Index
     from knn.once import nearest
+    from knn.store import Store
 
 __version__ = "0.1.0"
-__all__ = ["DeviceError", "Index", "InputError", "KnnError", "nearest"]
+__all__ = ["DeviceError", "Index", "InputError", "KnnError", "Store", "nearest"]
 
 # threadpoolctl must know of knn before its first limit is set. The command `knn` does not need it.
 if os.path.basename(sys.argv[0] if sys.argv else "") != "knn":
@@ -30,4 +31,8 @@ def __getattr__(name: str) -> object:
         from knn.once import nearest
 
         return nearest
+    if name == "Store":
+        from knn.store import Store
+
+        return Store
     raise AttributeError(f"module 'knn' has no attribute {name!r}")

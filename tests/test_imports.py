@@ -12,7 +12,8 @@ from tests.support.programs import ROOT
 
 # Each may import only itself and those after it.
 LAYERS = [
-    "knn.cli", "knn.sklearn", "knn.text", "knn.tasks", "knn.tables", "knn.__init__", "knn.once",
+    "knn.cli", "knn.sklearn", "knn.langchain", "knn.text", "knn.tasks", "knn.tables",
+    "knn.__init__", "knn.store", "knn.once",
     "knn.index", "knn.base_index", "knn.intake", "knn.search",
     "knn.parallel", "knn.plan", "knn.points", "knn.formats", "knn.stored", "knn.checks",
     "knn.runtime", "knn.standardise",
@@ -119,7 +120,8 @@ def test_only_a_metric_knows_its_name():
         if isinstance(node, ast.Constant) and node.value in metric_classes()
     }
     others = {module for module in found if not within(module, "knn.metrics")}
-    assert others == {"knn.index", "knn.once", "knn.sklearn.base", "knn.text.classifier"}
+    defaults = {"knn.index", "knn.once", "knn.sklearn.base", "knn.store.__init__", "knn.langchain"}
+    assert others == {*defaults, "knn.text.classifier"}
 
 
 @pytest.mark.parametrize("asked", [[], ["--kernel", "filter8"]])
