@@ -10,10 +10,11 @@ from knn.errors import DeviceError, InputError, KnnError
 if TYPE_CHECKING:
     from knn.index import Index
     from knn.once import nearest
+    from knn.sparse.index import SparseIndex
     from knn.store import Store
 
 __version__ = "0.1.0"
-__all__ = ["DeviceError", "Index", "InputError", "KnnError", "Store", "nearest"]
+__all__ = ["DeviceError", "Index", "InputError", "KnnError", "SparseIndex", "Store", "nearest"]
 
 # threadpoolctl must know of knn before its first limit is set. The command `knn` does not need it.
 if os.path.basename(sys.argv[0] if sys.argv else "") != "knn":
@@ -31,6 +32,10 @@ def __getattr__(name: str) -> object:
         from knn.once import nearest
 
         return nearest
+    if name == "SparseIndex":
+        from knn.sparse.index import SparseIndex
+
+        return SparseIndex
     if name == "Store":
         from knn.store import Store
 

@@ -35,8 +35,16 @@ def nearest(
 
     The points are read where they lie, so they must not change during the call. `groups` is a pair:
     the points' and the queries'. Arrays (B, n, d) and (B, q, d) are B clouds, each searched by its
-    own queries. The results are then (B, q, k), and rows count within a cloud.
+    own queries. The results are then (B, q, k), and rows count within a cloud. If the
+    points or the queries are a sparse matrix, a `SparseIndex` searches.
     """
+    if hasattr(points, "tocsr") or hasattr(queries, "tocsr"):
+        from knn.sparse.index import SparseIndex
+
+        if any(option is not None for option in (p, box, dtype, groups, kernel, memory)):
+            raise InputError("sparse rows take no p, box, dtype, groups, kernel or memory")
+        sparse_index = SparseIndex(points, metric=metric, device=device)
+        return sparse_index.search(queries, k, where=where, max_distance=max_distance)
 
     def search(
         points: Any, queries: Any, groups: Any, where: Any, max_distance: Any

@@ -11,6 +11,7 @@ from codegen.kernels import for_groups, radius_kernels
 from codegen.library import Library, PtxModule
 from codegen.parser import Parser
 from codegen.shape import JACCARD, Shape
+from codegen.sparse import METRICS, Sorter, SparseSearch
 from codegen.target import TARGETS
 from knn.runtime import ziglang
 from knn.runtime.listing import NATIVE
@@ -40,6 +41,8 @@ def test_every_template_renders():
         assert "kernel" in whole_program(name, variant)
     source, parsers = Check(8).render(), map(Parser.for_target, targets.values())
     for other in (Library(source), PtxModule(source), Probe("avx2"), TEAM, *parsers):
+        assert other.render()
+    for other in (Sorter("int", "float"), *(SparseSearch("int", "float", m) for m in METRICS)):
         assert other.render()
 
     used = {Path(template.filename) for template in program._lookup()._collection.values()}

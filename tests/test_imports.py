@@ -13,7 +13,7 @@ from tests.support.programs import ROOT
 # Each may import only itself and those after it.
 LAYERS = [
     "knn.cli", "knn.sklearn", "knn.langchain", "knn.text", "knn.tasks", "knn.tables",
-    "knn.__init__", "knn.store", "knn.once",
+    "knn.__init__", "knn.store", "knn.once", "knn.sparse",
     "knn.index", "knn.base_index", "knn.intake", "knn.search",
     "knn.parallel", "knn.plan", "knn.points", "knn.formats", "knn.stored", "knn.checks",
     "knn.runtime", "knn.standardise",
@@ -121,7 +121,7 @@ def test_only_a_metric_knows_its_name():
     }
     others = {module for module in found if not within(module, "knn.metrics")}
     defaults = {"knn.index", "knn.once", "knn.sklearn.base", "knn.store.__init__", "knn.langchain"}
-    assert others == {*defaults, "knn.text.classifier"}
+    assert others == {*defaults, "knn.sparse.index", "codegen.sparse", "knn.text.classifier"}
 
 
 @pytest.mark.parametrize("asked", [[], ["--kernel", "filter8"]])

@@ -240,7 +240,7 @@ def _holding_open(array: NDArray[Any], mapping: Any) -> NDArray[Any]:
 
 def _numeric(values: ArrayLike, what: str) -> NDArray[Any]:
     if hasattr(values, "toarray"):
-        raise InputError(f"{what} must be dense: call toarray() on a sparse matrix")
+        raise InputError(f"{what} are sparse: use knn.SparseIndex, or call toarray() on them")
     refuse_masked(values, what)
     array: NDArray[Any] = np.empty(0)
     try:

@@ -29,6 +29,7 @@ from knn.system.memory import require_memory
 
 MAGIC = b"knnindex"
 VERSION = 4
+SPARSE = "sparse "  # begins the metric's name in the file of a SparseIndex
 HEADER = struct.Struct("<8sQQQd24s")  # magic, version, n, d, p (NaN for none), the metric's name
 DETAILS = struct.Struct("<3sBI")  # the points' type, flags, the bytes of the columns' names
 HAS_REMOVED, HAS_GROUPS = 2, 4  # the flag 1 marked unit vectors, which are read like any others
@@ -47,14 +48,18 @@ def write_index(path: str, stored: Stored) -> None:
 
 
 def store(output: Output, stored: Stored) -> None:
-    arrays = _arrays(stored)
+    write_fields(output, stored, stored.metric.name, _arrays(stored))
+
+
+def write_fields(output: Output, stored: Stored, name: str, arrays: dict[str, RowSource]) -> None:
+    """Writes a file with that name for the metric. The first of the arrays is the points."""
     p = math.nan if stored.metric.p is None else stored.metric.p
-    listed = [[name, _code_of(rows).decode(), *rows.shape] for name, rows in arrays.items()]
+    listed = [[key, _code_of(rows).decode(), *rows.shape] for key, rows in arrays.items()]
     described = details(stored) | {"arrays": listed[1:] or None}
     names = json.dumps({key: each for key, each in described.items() if each is not None}).encode()
     if len(names) >= 1 << 32:
         raise InputError("an index has room for 4 GiB of names and ids")
-    header = HEADER.pack(MAGIC, VERSION, *stored.points.shape, p, stored.metric.name.encode())
+    header = HEADER.pack(MAGIC, VERSION, *stored.points.shape, p, name.encode())
     flags = 0 if stored.held is None else HAS_REMOVED
     flags |= 0 if stored.groups is None else HAS_GROUPS
     header += DETAILS.pack(_code_of(arrays["points"]), flags, len(names))
@@ -111,6 +116,20 @@ def is_index(path: str) -> bool:
 
 def read_index(path: str, *, in_place: bool = False) -> Stored:
     """Reads and checks a saved index. With `in_place`, the points stay mapped in the file."""
+    fields, version = read_fields(path, in_place=in_place)
+    try:
+        if fields["metric"].startswith(SPARSE):
+            raise InputError("this is a sparse index, which knn.SparseIndex.load opens")
+        if "remainders" in fields and fields["remainders"].any():
+            require_long_double("points")
+            fields["points"] = fields["points"].astype(np.longdouble) + fields["remainders"]
+        return restored(fields, version, may_map=in_place)
+    except InputError as error:
+        raise file_error(path, None, str(error)) from error
+
+
+def read_fields(path: str, *, in_place: bool = False) -> tuple[dict[str, Any], int]:
+    """Returns the fields of an intact file, with its arrays mapped, and its version."""
     damaged = file_error(path, None, "the saved index is damaged or cut short")
     content = _content(path)
     if len(content) < HEADER.size:
@@ -160,13 +179,7 @@ def read_index(path: str, *, in_place: bool = False) -> Stored:
     fields |= {"metric": metric, "p": None if math.isnan(p) else p, "held": held}
     if flags & HAS_GROUPS:
         fields["groups"] = content[groups_at : groups_at + groups_size].view("<i8")
-    try:
-        if "remainders" in fields and fields["remainders"].any():
-            require_long_double("points")
-            fields["points"] = fields["points"].astype(np.longdouble) + fields["remainders"]
-        return restored(fields, version, may_map=in_place)
-    except InputError as error:
-        raise file_error(path, None, str(error)) from error
+    return fields, version
 
 
 def _content(path: str) -> Values:
