@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from knn.arrays import Doubles, Labels
 from knn.errors import file_error
 from knn.formats.dataset import Dataset, Method
-from knn.formats.labels import encode
 from knn.system.memory import require_memory
 from knn.tasks.progress import ProgressBar
 from knn.tasks.search import Search
@@ -191,7 +190,8 @@ def _regressions(dataset: Dataset, search: Search, weightings: Sequence[bool]) -
 def _classifications(
     dataset: Dataset, search: Search, weightings: Sequence[bool]
 ) -> list[Classification]:
-    used, labels = encode(search.labels)  # a job file's labels may be few, and far apart
+    used = np.unique(search.labels)  # a job file's labels may be few, and far apart
+    labels = used.searchsorted(search.labels).astype(np.int32)
     spelled = dataset.classes.__getitem__ if dataset.classes else str
     search.labels, classes, most = labels, list(map(spelled, used.tolist())), search.k
     dtype, shape = np.min_scalar_type(len(classes)), (len(weightings), dataset.n, most)

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from knn.arrays import Distances, Doubles, Integers
 
-WEIGHTINGS = ("uniform", "distance")
 FEW_VOTERS = 20  # up to here, comparing all pairs is quicker than sorting
 VOTES_AT_ONCE = 1 << 15  # so that the arrays stay in cache
 
