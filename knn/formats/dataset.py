@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
     from knn.standardise import Scale
 
-Convert = Callable[[Values, int, str], Values]  # takes rows, the first one's number, and their kind
-
 
 class Method(NamedTuple):
     """How and where to search, as the options say."""
@@ -81,6 +79,18 @@ class Origin(NamedTuple):
     def rows(self, places: Integers) -> Integers:
         return places if self.kept is None else self.kept[places]
 
+    def spread(self, first: int, values: Values, filler: float) -> Values:
+        """Inserts `filler` for the rows left out below each of the `values`, from `first` on."""
+        if self.kept is None:
+            return values
+        rows = np.append(self.kept[first : first + len(values) + 1], self.total)[: len(values) + 1]
+        return np.insert(values, np.arange(1, len(rows)).repeat(np.diff(rows) - 1), filler, axis=0)
+
+    @property
+    def leading_gap(self) -> int:
+        """Counts the rows that were left out above the first that was kept."""
+        return 0 if self.kept is None else int(self.kept.min(initial=self.total))
+
 
 class Dataset(NamedTuple):
     """n labelled points and q queries in d dimensions. Any range of them can be read.
@@ -116,19 +126,6 @@ class Dataset(NamedTuple):
         if self.targets is None:
             return labels.astype(np.float64)
         return self.targets[labels.astype(np.int64).ravel()].reshape(labels.shape)
-
-    def converted(self, convert: Convert, *, with_points: bool = True) -> "Dataset":
-        """Passes the queries, and perhaps the points, through a function as they are read."""
-
-        def points(first: int, last: int) -> tuple[Values, Labels]:
-            values, labels = self.points(first, last)
-            return convert(values, first, "point"), labels
-
-        return self._replace(
-            points=points if with_points else self.points,
-            in_place=None if with_points else self.in_place,
-            queries=lambda first, last: convert(self.queries(first, last), first, "query"),
-        )
 
     def all_points(self) -> RowSource:
         """Returns points that are read whenever they are asked for, by one thread at a time."""

@@ -1,7 +1,7 @@
 """Writes results that carry users' own text: their labels and ids."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,20 +58,16 @@ class ResultTable:
         titles = self._separator.join(cells(pl.Series(self._frames[0].columns)))
         return b"" if self.is_parquet else f"{titles}\n".encode()
 
-    def lines(self, parts: Iterable[Columns]) -> Iterator[bytes]:
-        for columns in parts:
-            for first in range(0, len(columns["query"]), LINES_AT_ONCE):
-                frame = self._frame(
-                    {n: c[first : first + LINES_AT_ONCE] for n, c in columns.items()}
-                )
-                if self.is_parquet:
-                    self._frames.append(frame)
-                    continue
-                text = io.BytesIO()
-                frame.write_csv(
-                    text, include_header=False, separator=self._separator, quote_style="never"
-                )
-                yield text.getvalue()
+    def lines(self, columns: Columns) -> Iterator[bytes]:
+        if self.is_parquet:
+            self._frames.append(self._frame(columns))
+            return
+        for rows in self._frame(columns).iter_slices(LINES_AT_ONCE):
+            text = io.BytesIO()
+            rows.write_csv(
+                text, include_header=False, separator=self._separator, quote_style="never"
+            )
+            yield text.getvalue()
 
     def end(self) -> bytes:
         content = io.BytesIO()

@@ -1,13 +1,13 @@
 """The pipeline of `knn`: read, search, vote or average, write."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from knn.arrays import Integers, Values
+from knn.arrays import Integers, Labels
 from knn.errors import InputError
 from knn.formats.dataset import Dataset, Method
 from knn.formats.output import Output, label_lines, number_lines, open_output
@@ -17,8 +17,10 @@ from knn.tasks.progress import ProgressBar
 from knn.tasks.search import Found, Search
 from knn.tasks.vote import means_for_every_k, vote
 
+if TYPE_CHECKING:
+    from knn.tasks.listing import Listing, Shares
+
 DEFAULT_K = 5
-LINE_FEED = ord("\n")
 
 
 class Outputs(NamedTuple):
@@ -46,47 +48,28 @@ def classify(
             return stack.enter_context(open_output(str(path), *paths.inputs)) if wanted else None
 
         with group.step():
-            report, output = opened(paths.stats, last), opened(paths.labels, results)
-            chances = opened(paths.probabilities, results)
-            listing, dataset = opened(paths.neighbours, results), read()
-            answers = _Answers(dataset, method, paths.labels)
-            if paths.neighbours is not None:
-                from knn.tasks.listing import Listing
-
-                kind = "f8" if method.regress else "i4"
-                neighbours = Listing(paths.neighbours, dataset, method.metric, kind)
-                if neighbours.table.is_parquet and group.size > 1:
-                    raise InputError("with --mpi, the neighbours are written only as CSV")
+            report = opened(paths.stats, last)
+            names = paths.labels, paths.neighbours, paths.probabilities
+            outputs = [opened(path, results) for path in names if path is not None]
+            dataset = read()
         search = start_search(dataset, method, k or dataset.k or DEFAULT_K)
         parse_s = stats.seconds_without_compiling(start)
 
-        if paths.neighbours is not None:
-            group.write(listing, [neighbours.table.header()] * (group.rank == 0))
-        if chances:
-            from knn.tasks.shares import Shares
-
-            shares = Shares(str(paths.probabilities), dataset, search.labels)
-            chances.write(shares.table.header())
+        with group.step():
+            writers = _writers(paths, dataset, method, search.labels, group)
+            files = list(zip(outputs, writers, strict=True))
+            for output, writer in files:
+                if output:
+                    output.write(writer.header())
         with ProgressBar(dataset.q) as bar:
             for found in search.found(bar.advance):
-                with group.step():
-                    labels = dataset.values(found.labels) if method.regress else found.labels
-                    text = answers.lines(found, labels)
                 bar.clear()  # OUT may be the same terminal
-                group.write(output, [text])
-                if paths.neighbours is not None:
-                    lists = neighbours.of(found.first, found.neighbours, labels)
-                    group.write(listing, neighbours.lines(lists))
-                if chances:
-                    weights = found.weights(method)
-                    group.write(chances, shares.lines(found.first, found.labels, weights))
+                for output, writer in files:
+                    group.write(output, writer.of(found))
         with group.step():
-            if output and (rest := answers.end()):
-                output.write(rest)
-            if listing:
-                listing.write(neighbours.table.end())
-            if chances:
-                chances.write(shares.table.end())
+            for output, writer in files:
+                if output:
+                    output.write(writer.end())
             results.close()
 
         if paths.stats is not None:
@@ -97,32 +80,45 @@ def classify(
                 last.close()
 
 
+def _writers(
+    paths: Outputs, dataset: Dataset, method: Method, labels: Labels, group: Group
+) -> Iterator["_Answers | Listing | Shares"]:
+    """Yields what formats each of the files: its header, its lines for a batch, and its end."""
+    yield _Answers(paths.labels, dataset, method)
+    if paths.neighbours is None and paths.probabilities is None:
+        return
+    from knn.tasks.listing import Listing, Shares
+
+    if paths.neighbours is not None:
+        listing = Listing(paths.neighbours, dataset, method, with_labels=True)
+        if listing.is_parquet and group.size > 1:
+            raise InputError("with --mpi, the neighbours are written only as CSV")
+        yield listing
+    if paths.probabilities is not None:
+        yield Shares(paths.probabilities, dataset, method, labels)
+
+
 class _Answers:
     """Formats OUT's lines. A query that was left out gets an empty line, to keep the order."""
 
-    def __init__(self, dataset: Dataset, method: Method, path: str) -> None:
-        self._method, self._origin = method, dataset.of_queries
+    def __init__(self, path: str, dataset: Dataset, method: Method) -> None:
+        self._dataset, self._method = dataset, method
         self._spelled: Callable[[Integers], bytes] = label_lines
         if dataset.classes:
             from knn.tables.output import spelled_lines
 
-            self._spelled = spelled_lines(path, dataset.classes)
+            self._spelled = spelled_lines(path, [*dataset.classes, ""])  # so that -1 is no label
 
-    def lines(self, found: Found, labels: Values) -> bytes:
-        weights = found.weights(self._method)
+    def header(self) -> bytes:
+        return b"\n" * self._dataset.of_queries.leading_gap
+
+    def of(self, found: Found) -> Iterator[bytes]:
+        weights, origin = found.weights(self._method), self._dataset.of_queries
         if self._method.regress:
-            text = number_lines(means_for_every_k(labels, weights)[:, -1])
+            means = means_for_every_k(self._dataset.values(found.labels), weights)[:, -1]
+            yield number_lines(origin.spread(found.first, means, np.nan)).replace(b"nan", b"")
         else:
-            text = self._spelled(vote(labels, weights))
-        if (kept := self._origin.kept) is None or not text:
-            return text
-        before = kept[found.first - 1] if found.first else -1
-        gaps = np.diff(kept[found.first : found.first + len(labels)], prepend=before) - 1
-        codes = np.frombuffer(text, np.uint8)
-        starts = np.append(0, np.flatnonzero(codes == LINE_FEED)[:-1] + 1)
-        return np.insert(codes, starts.repeat(gaps), LINE_FEED).tobytes()
+            yield self._spelled(origin.spread(found.first, vote(found.labels, weights), -1))
 
     def end(self) -> bytes:
-        if (kept := self._origin.kept) is None:
-            return b""
-        return b"\n" * (self._origin.total - 1 - int(kept.max(initial=-1)))
+        return b""

@@ -1,85 +1,91 @@
-"""Formats neighbours as users see them: one on each line, with the row numbers of their files."""
+"""The tables of results that users ask for: each query's neighbours, or the shares of its vote."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from codegen.power import INFINITY
-from knn.arrays import Distances, Floats, Integers, Longs
-from knn.formats.dataset import Dataset
-from knn.metrics.base import Metric
-from knn.search.neighbours import Neighbours
+from knn.arrays import Distances, Doubles, Integers, Labels, Longs, pieces
+from knn.errors import InputError
+from knn.formats.dataset import Dataset, Method
 from knn.tables import output
-from knn.tasks.places import EARTH_KILOMETRES
+from knn.tables.output import Columns, ResultTable
+from knn.tasks.places import written_distances
+from knn.tasks.search import Found
+from knn.tasks.vote import tally, vote
+
+MOST_CLASSES = 10_000  # each is a column of the shares
 
 
-class NeighbourLists(NamedTuple):
-    """Some queries' neighbours, end to end. Query `first + i` has `counts[i]` of them."""
+class Listing(ResultTable):
+    """A table with a line for each neighbour, and the row numbers of the user's files."""
 
-    first: int
-    counts: Longs
-    rows: Integers
-    distances: Floats  # in the user's unit
-    labels: NDArray[Any] | None = None
-
-
-class Listing:
-    """Turns search results into the lines of a table of neighbours."""
-
-    def __init__(self, path: str, dataset: Dataset, metric: Metric, labels: str | None) -> None:
-        """`labels` is the dtype of the column of labels, or None for no such column."""
-        self._dataset = dataset
-        self.unit = EARTH_KILOMETRES if metric.takes_places else 1.0
-        none = np.empty(0, np.int64)
-        empty = NeighbourLists(
-            0, none, none, none.astype(np.float32), none.astype(labels) if labels else None
-        )
+    def __init__(self, path: str, dataset: Dataset, method: Method, *, with_labels: bool) -> None:
+        self._dataset, self._method, self._with_labels = dataset, method, with_labels
+        none = np.empty(0, np.int32)
         ids = {"query_id": dataset.of_queries.ids, "row_id": dataset.of_points.ids}
-        self.table = output.ResultTable(
-            path, self._columns(empty), {"label": dataset.classes, **ids}
-        )
+        empty = self.columns(0, np.empty(0, np.int64), none, np.empty(0), none)
+        super().__init__(path, empty, {"label": dataset.classes, **ids})
 
-    def measured(self, distances: Distances) -> Floats:
-        """Converts distances to the user's unit. Beyond float32's range they become inf or 0."""
-        with np.errstate(over="ignore", under="ignore"):
-            scaled = distances if self.unit == 1 else distances.astype(np.float64) * self.unit
-            return scaled.astype(np.float32)
-
-    def searched(self, radius: float) -> float:
-        """Converts a radius to the search's unit, so that no written distance exceeds it."""
-        if self.unit == 1 or not radius >= 0:
-            return radius
-        with np.errstate(over="ignore", under="ignore"):
-            bits = np.float32(radius / self.unit).view(np.int32) + np.arange(-4, 5, dtype=np.int32)
-            nearby = bits.clip(0, INFINITY).view(np.float32)
-            return float(nearby[self.measured(nearby) <= np.float32(radius)].max())
-
-    def of(
-        self, first: int, found: Neighbours, labels: NDArray[Any] | None = None
-    ) -> Iterator[NeighbourLists]:
-        """Yields the lists of queries from `first` on, a few at a time, without empty places."""
-        distances, rows = found
+    def of(self, found: Found) -> Iterator[bytes]:
+        """Yields the lines for some queries, a few at a time. An empty place gets no line."""
+        first, (distances, rows), labels = found
         step = max(1, output.LINES_AT_ONCE // rows.shape[1])
         for start in range(0, len(rows), step):
             is_taken = rows[part := slice(start, start + step)] >= 0
-            yield NeighbourLists(
-                first + start, is_taken.sum(axis=1), rows[part][is_taken],
-                self.measured(distances[part][is_taken]),
-                None if labels is None else labels[part][is_taken],
-            )  # fmt: skip
+            lists = rows[part][is_taken], distances[part][is_taken], labels[part][is_taken]
+            yield from self.lines(self.columns(first + start, is_taken.sum(axis=1), *lists))
 
-    def lines(self, parts: Iterator[NeighbourLists]) -> Iterator[bytes]:
-        return self.table.lines(map(self._columns, parts))
-
-    def _columns(self, lists: NeighbourLists) -> output.Columns:
-        first, counts, rows, distances, labels = lists
-        queries = self._dataset.of_queries.rows(np.arange(first, first + len(counts)))
-        return {
+    def columns(
+        self, first: int, counts: Longs, rows: Integers, distances: Distances, labels: Any = None
+    ) -> Columns:
+        """Lays out neighbours that lie end to end. Query `first + i` has `counts[i]` of them."""
+        dataset = self._dataset
+        queries = dataset.of_queries.rows(np.arange(first, first + len(counts)))
+        columns: dict[str, NDArray[Any]] = {
             "query": queries.repeat(counts),
             "rank": np.arange(1, len(rows) + 1) - (counts.cumsum() - counts).repeat(counts),
-            "row": self._dataset.of_points.rows(rows).astype(np.int64),
-            "distance": distances,
-            **({} if labels is None else {"label": labels}),
+            "row": dataset.of_points.rows(rows).astype(np.int64),
+            "distance": written_distances(distances, self._method.metric),
         }
+        if self._with_labels:
+            columns["label"] = dataset.values(labels) if self._method.regress else labels
+        return columns
+
+
+class Shares(ResultTable):
+    """What `--probabilities` writes: each query's label, and each class's share of its vote."""
+
+    def __init__(self, path: str, dataset: Dataset, method: Method, labels: Labels) -> None:
+        """`labels` are the labels of all the training points."""
+        self._origin, self._method, self._used = dataset.of_queries, method, np.unique(labels)
+        if len(self._used) > MOST_CLASSES:
+            raise InputError(f"--probabilities takes at most {MOST_CLASSES:,} classes")
+        self._titles: list[str] = []
+        taken = {"query", "label", "query_id"}
+        for label in self._used.tolist():
+            title = dataset.classes[label] if dataset.classes else str(label)
+            while title in taken:
+                title += "_"
+            self._titles.append(title)
+            taken.add(title)
+        empty = self._columns(0, np.empty(0, np.int32), np.empty((0, len(self._used))))
+        super().__init__(path, empty, {"label": dataset.classes, "query_id": self._origin.ids})
+
+    def of(self, found: Found) -> Iterator[bytes]:
+        """Yields the lines for some queries, a few at a time."""
+        labels, weights = found.labels, found.weights(self._method)
+        winners = vote(labels, weights)
+        for piece in pieces(max(len(self._used) // 16, 1), 0, len(labels)):
+            places = self._used.searchsorted(labels[piece])
+            votes = tally(places, len(self._used), None if weights is None else weights[piece])
+            shares = votes / votes.sum(axis=1, keepdims=True)
+            yield from self.lines(self._columns(found.first + piece.start, winners[piece], shares))
+
+    def _columns(self, first: int, winners: Integers, shares: Doubles) -> Columns:
+        queries = self._origin.rows(np.arange(first, first + len(winners)))
+        own = {"query": queries, "label": winners.astype(np.int32)}
+        if self._origin.ids is not None:  # reserves the column, which ResultTable fills with ids
+            own = {"query": queries, "query_id": queries, **own}
+        return own | dict(zip(self._titles, shares.T, strict=True))

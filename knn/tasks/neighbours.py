@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn.arrays import Floats, Integers, pieces
+from knn.arrays import pieces
 from knn.errors import InputError, file_error
 from knn.formats.dataset import Dataset, Method, TableOptions
 from knn.formats.index_file import store
 from knn.formats.input import ending_of, file_of
-from knn.formats.output import Output, open_output
+from knn.formats.output import open_output
 from knn.formats.spool import Pile
 from knn.formats.vectors import OF_ROWS, is_vectors, open_vectors, rows_bytes, rows_header
 from knn.intake import checked_points
@@ -25,11 +25,11 @@ from knn.tables.reading import Tables
 from knn.tables.saved import Provenance
 from knn.tasks import stats
 from knn.tasks.classify import DEFAULT_K
-from knn.tasks.listing import Listing, NeighbourLists
+from knn.tasks.listing import Listing
 from knn.tasks.loading import Loader
-from knn.tasks.places import in_radians
+from knn.tasks.places import in_radians, searched_radius, written_distances
 from knn.tasks.progress import ProgressBar
-from knn.tasks.search import Search
+from knn.tasks.search import Found, Search
 
 HELD_DISTANCE_BYTES = 256 << 20  # beyond this, distances wait in a temporary file
 
@@ -62,10 +62,17 @@ def find_neighbours(
         dataset, provenance = _read(request, options, method, saved)
         if index:
             store(index, provenance.added_to(Loader(dataset, method).stored(dataset.all_points())))
-        if output:
-            search, parse_s = _write(output, request, dataset, method, start)
-            if report:
-                report.write(stats.report(Group(), search, parse_s, time.perf_counter() - start))
+        if not output:
+            return
+        search = _search(request, dataset, method)
+        parse_s = stats.seconds_without_compiling(start)
+        content = _matrix if ending_of(str(request.out)) in OF_ROWS else _table
+        with ProgressBar(dataset.q if request.queries else dataset.n) as bar:
+            for piece in content(search, dataset, method, request, bar.advance):
+                bar.clear()  # OUT may be the same terminal
+                output.write(piece)
+        if report:
+            report.write(stats.report(Group(), search, parse_s, time.perf_counter() - start))
 
 
 def _read(
@@ -87,7 +94,7 @@ def _read(
             request.points, saved.points, known.origin, known.coding, request.queries
         )._replace(scale=saved.scale, in_place=saved.points)
     if method.metric.takes_places:
-        dataset = in_radians(dataset, with_points=saved is None)
+        dataset = in_radians(dataset)
     if request.queries is None:
         dataset = dataset._replace(of_queries=dataset.of_points)
     return dataset, Provenance(dataset.of_points, tables.coding, tables.id_column)
@@ -103,76 +110,51 @@ def _in_place(path: str, method: Method) -> Stored | None:
         raise file_error(path, None, str(error).removeprefix("points: ")) from error
 
 
-def _write(
-    output: Output, request: Request, dataset: Dataset, method: Method, start: float
-) -> tuple[Search, float]:
-    """Searches and writes the neighbours. Returns the search, and the seconds spent reading."""
+def _search(request: Request, dataset: Dataset, method: Method) -> Search:
+    """Starts the search. Unless it is just k that was asked for, there may be fewer points."""
     of_points = request.queries is None
     if not (others := dataset.n - of_points):
         raise file_error(dataset.name, None, "there is only one row, so it has no neighbours")
     k = request.k or DEFAULT_K
     k = k if request.k and request.radius is None else min(k, others)
-    search = Search(dataset, method, k, of_points=of_points)
-    parse_s = stats.seconds_without_compiling(start)
-    content = _matrix if ending_of(str(request.out)) in OF_ROWS else _table
-    with ProgressBar(dataset.n if of_points else dataset.q) as bar:
-        for piece in content(search, dataset, method, request, bar.advance):
-            bar.clear()  # OUT may be the same terminal
-            output.write(piece)
-    return search, parse_s
+    return Search(dataset, method, k, of_points=of_points)
 
 
 def _table(
     search: Search, dataset: Dataset, method: Method, request: Request, on_progress: OnProgress
 ) -> Iterator[bytes]:
     """Yields the bytes of a table with a line for each neighbour."""
-    listing = Listing(str(request.out), dataset, method.metric, None)
-    yield listing.table.header()
-    yield from listing.lines(_lists(search, listing, request, on_progress))
-    yield listing.table.end()
+    listing = Listing(str(request.out), dataset, method, with_labels=False)
+    radius = searched_radius(request.radius, method.metric)
+    prepared, queries = search.index.begin(search.queries)
+    yield listing.header()
+    if radius is None or request.k:
+        for place, found in nearest(prepared, queries, search.k, radius, on_progress):
+            yield from listing.of(Found(place.start, found, np.broadcast_to(0, found.rows.shape)))
+    else:
+        for first, distances, rows, offsets in in_batches(prepared, queries, radius):
+            yield from listing.lines(listing.columns(first, np.diff(offsets), rows, distances))
+            on_progress(len(offsets) - 1)
+    yield listing.end()
 
 
 def _matrix(
     search: Search, dataset: Dataset, method: Method, request: Request, on_progress: OnProgress
 ) -> Iterator[bytes]:
     """Yields the bytes of a q × k matrix of rows, padded with -1, and perhaps of distances."""
-    path, asked, done, k = str(request.out), dataset.of_queries, 0, search.k
-    q = asked.total or (dataset.n if request.queries is None else dataset.q)
-    listing = Listing("-", dataset, method.metric, None)
-    radius = request.radius and listing.searched(request.radius)
+    path, asked, metric, k = str(request.out), dataset.of_queries, method.metric, search.k
+    radius = searched_radius(request.radius, metric)
     later = Pile((k,), np.float32, HELD_DISTANCE_BYTES if method.memory is None else 0)
-
-    def spread(count: int, lines: Integers, rows: Integers, distances: Floats) -> bytes:
-        """Makes `count` lines, of which only some have neighbours. It keeps their distances."""
-        all_rows = np.full((count, k), -1)
-        all_rows[lines] = np.where(rows < 0, -1, dataset.of_points.rows(rows))
-        if request.with_distances:
-            all_distances = np.full((count, k), method.metric.nowhere, np.float32)
-            all_distances[lines] = np.where(rows < 0, method.metric.nowhere, distances)
-            later.append(all_distances)
-        return rows_bytes(path, all_rows)
-
-    yield rows_header(path, q, k)
+    yield rows_header(path, asked.total or (dataset.q if request.queries else dataset.n), k)
+    yield rows_bytes(path, np.full((asked.leading_gap, k), -1))
+    if request.with_distances:
+        later.append(np.full((asked.leading_gap, k), metric.nowhere, np.float32))
     prepared, queries = search.index.begin(search.queries)
     for place, (distances, rows) in nearest(prepared, queries, k, radius, on_progress):
-        lines = asked.rows(np.arange(place.start, place.stop)) - done
-        yield spread(lines[-1] + 1, lines, rows, listing.measured(distances))
-        done += lines[-1] + 1
-    none = np.empty((0, k), np.int64)
-    yield spread(q - done, none[:, 0], none, none.astype(np.float32))
+        in_file = np.where(rows < 0, -1, dataset.of_points.rows(rows))
+        yield rows_bytes(path, asked.spread(place.start, in_file, -1))
+        if request.with_distances:
+            written = written_distances(np.where(rows < 0, metric.nowhere, distances), metric)
+            later.append(asked.spread(place.start, written, metric.nowhere))
     kept = later.rows()
     yield from (kept[piece].astype("<f4").tobytes() for piece in pieces(k, 0, len(kept)))
-
-
-def _lists(
-    search: Search, listing: Listing, request: Request, on_progress: OnProgress
-) -> Iterator[NeighbourLists]:
-    index, queries = search.index, search.queries
-    radius = None if request.radius is None else listing.searched(request.radius)
-    if radius is None or request.k:
-        for place, found in nearest(*index.begin(queries), search.k, radius, on_progress):
-            yield from listing.of(place.start, found)
-        return
-    for first, distances, rows, offsets in in_batches(*index.begin(queries), radius):
-        yield NeighbourLists(first, np.diff(offsets), rows, listing.measured(distances))
-        on_progress(len(offsets) - 1)

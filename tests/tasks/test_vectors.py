@@ -114,6 +114,9 @@ def test_a_file_is_searched_where_it_lies(commands, ending):
 def test_rows_that_are_left_out_or_out_of_reach_are_minus_one(commands):
     commands.search("t gt.npy --k 2 --radius 1.5 --missing skip", t="x,y\n0,0\n,1\n0,1\n9,9\n1,\n")
     assert np.load("gt.npy").tolist() == [[2, -1], [-1, -1], [0, -1], [-1, -1], [-1, -1]]
+    commands.search("t gt.bin --queries q --k 1 --missing skip", q="x,y\n,0\n9,8\n,1\n")
+    assert np.fromfile("gt.bin", "<i4")[:5].tolist() == [3, 1, -1, 3, -1]
+    assert np.fromfile("gt.bin", "<f4")[5:].tolist() == [np.inf, 1, np.inf]
 
 
 @pytest.mark.parametrize("ending", [*TYPES, "hdf5"])
