@@ -53,6 +53,9 @@ class DataStats(Protocol):
     def survivors(self, dot: "Dot", k: int, most: int) -> tuple[float, float]:
         """Estimates the points that pass a query's bound, and the share of queries over `most`."""
 
+    def scaled_survivors(self, bits: int, reach: int, k: int, most: int) -> tuple[float, float]:
+        """Does the same for codes with a step for each vector. A query's go up to `reach`."""
+
     def fitted(self, dot: "Dot") -> "Dot":
         """Returns `dot`, with wider sums if its codes would be too coarse for these points."""
 
@@ -96,6 +99,9 @@ class UniformStats(NamedTuple):
         return 1
 
     def survivors(self, dot: "Dot", k: int, most: int) -> tuple[float, float]:
+        return k, 0
+
+    def scaled_survivors(self, bits: int, reach: int, k: int, most: int) -> tuple[float, float]:
         return k, 0
 
     def fitted(self, dot: "Dot") -> "Dot":

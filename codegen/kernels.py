@@ -71,6 +71,11 @@ def for_groups(target: Target) -> Kernel:
     return kernel
 
 
+def for_saved_codes() -> Kernel:
+    """Returns the kernel that makes and reads the codes of a saved index."""
+    return next(kernel for kernel in kernels("cpu") if kernel.name == "sweep4")
+
+
 def radius_contenders(shape: Shape, target: Target) -> list[Kernel]:
     """Lists the kernels that the planner compares for a radius. A CPU uses only radius forms."""
     found = map(for_radius, contenders(shape, target))

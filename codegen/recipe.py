@@ -42,6 +42,7 @@ class Layout(NamedTuple):
 
     parameters: tuple[object, ...]  # all that the content depends on, besides the points
     buffers: dict[str, Amount]  # each buffer's bytes, as a function of n
+    replaces: tuple[str, ...] = ()  # when it is built, the layouts with these buffers are dropped
 
     @property
     def key(self) -> tuple[object, ...]:

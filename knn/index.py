@@ -27,6 +27,7 @@ from knn.search.neighbours import checked_k
 from knn.search.prepared import PreparedSearch
 from knn.search.radius import RadiusQuery
 from knn.search.radius_bounds import checked_radii
+from knn.search.saved_codes import with_codes
 from knn.stored import Stored, scaled
 from knn.system.forks import new_lock
 from knn.system.memory import require_memory
@@ -186,9 +187,10 @@ class Index(BaseIndex):
                 self._change_to(snapshot.without(numbers))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the points, their rows and the metric to a file, whole or not at all."""
+        """Writes the points, their rows and codes and the metric to a file, whole or not at all."""
         self.check_file()
-        write_index(os.fspath(path), self._stored(self._search.snapshot))
+        devices = [shard.device for shard in self.executor.shards]
+        write_index(os.fspath(path), with_codes(self._stored(self._search.snapshot), devices))
 
     @classmethod
     def load(
@@ -237,7 +239,9 @@ class Index(BaseIndex):
         super().__init__(stored, Selection(name), kernel, memory, cap)
         self._choices = {"device": name, "kernel": kernel, "memory": memory}
         # All that stays the same while the points change.
-        self._form = stored._replace(points=stored.points[:0].copy(), held=None, groups=None)
+        self._form = stored._replace(
+            points=stored.points[:0].copy(), held=None, groups=None, codes=None
+        )
         self._changing = new_lock()  # searches take none, since a change only replaces `_search`
 
     def _change_to(self, snapshot: Snapshot) -> None:

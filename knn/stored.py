@@ -2,7 +2,17 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from knn.arrays import SINGLE, Flags, LazyRows, Longs, RowSource, is_mapped, widened
+from knn.arrays import (
+    SINGLE,
+    Doubles,
+    Flags,
+    Floats,
+    LazyRows,
+    Longs,
+    RowSource,
+    is_mapped,
+    widened,
+)
 from knn.metrics.base import Metric
 from knn.packed import raw_rows
 
@@ -14,6 +24,21 @@ if TYPE_CHECKING:
     from knn.standardise import Scale
 
 CONVERTING_BYTES = 256 << 20
+
+
+class CodedSegment(NamedTuple):
+    """The four-bit codes of one segment's points."""
+
+    fingerprint: int  # of the points
+    centre: Floats
+    plane: RowSource  # with a row of words for each tile of points
+
+
+class SavedCodes(NamedTuple):
+    """What a saved index keeps to answer its first query at once: see docs/storage.md."""
+
+    measures: Doubles  # that the metric takes of each point
+    segments: list[CodedSegment]
 
 
 class Stored(NamedTuple):
@@ -30,6 +55,7 @@ class Stored(NamedTuple):
     bits: "Bits | None" = None  # under a metric on bits, whose points are words
     dtype: str | None = None  # that the user has fixed: all points are rounded to it
     file: "MappedFile | None" = None  # in which the points lie; it is not saved
+    codes: SavedCodes | None = None  # only in a saved index
 
     @property
     def usual_cap(self) -> int | None:

@@ -144,7 +144,7 @@ def test_a_pickle_of_a_later_format_is_refused(name, monkeypatch, device):
         *(
             (name, Shape(37, 20))
             for name in KERNELS
-            if name not in ("naive", "cells", "sweep8", "sweep16", "sweep-gpu", "tensor")
+            if name not in ("naive", "cells", "sweep4", "sweep8", "sweep-gpu", "tensor")
         ),
         ("blocked", Shape(37, 40, 1.0)),
         ("tensor", Shape(200, 20)),

@@ -81,7 +81,7 @@ class Coded(Family):
 
 
 def shared_panel(dot: Dot, rows: int = 1) -> int:
-    """The number of points whose codes are interleaved, the same for `filter` and `sweep`."""
+    """The number of points whose codes are interleaved."""
     return math.lcm(dot.width, 8, rows)
 
 

@@ -55,7 +55,7 @@ class Tensor(filter_gpu.GpuCoded):
 
     @property
     def layout(self) -> Layout:
-        parameters, buffers = super().layout
+        parameters, buffers, _ = super().layout
         return Layout((*parameters, "in fragments"), buffers)
 
     def mark(self, operands: str) -> Launch:

@@ -43,11 +43,13 @@ def as_points(
     *,
     is_ours: bool = False,
     may_map: bool = True,
+    is_finite: bool = False,
 ) -> RowSource:
     """Returns checked points that are safe from later writes, in the narrowest exact type.
 
     If a type is `fixed`, they are rounded to that. They are copied, unless `is_ours` says that
-    nobody else will write to them, or they are mapped read-only. `names` are for messages.
+    nobody else will write to them, or they are mapped read-only. If they are known to be finite,
+    those that stay where they lie are not read. `names` are for messages.
     """
     array = _numeric(values, "points")
     own = "bfloat16" if array.dtype == BFLOAT16 else array.dtype.name
@@ -65,7 +67,7 @@ def as_points(
 
     rows: RowSource
     if _lies_as(array, dtype) and (mapping is not None or is_ours):
-        rows = _checked(array, array, "points", names).view(held)
+        rows = (array if is_finite else _checked(array, array, "points", names)).view(held)
     elif mapping is not None:  # it is converted a block at a time
         _checked(array, array, "points", names, rounding)
         rows = LazyRows(array.shape, read)

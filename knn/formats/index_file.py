@@ -1,6 +1,6 @@
 """Reads and writes a saved index: a header, the live points, further arrays, and checksums.
 
-Nothing in it depends on a device. What a kernel builds from the points is quick to build again.
+Nothing in it depends on a device, not even the codes that it may keep beside the points.
 The header lists the further arrays by name. `_arrays` chooses those to write, and `restored`
 gets each as a field.
 """
@@ -55,7 +55,8 @@ def write_fields(output: Output, stored: Stored, name: str, arrays: dict[str, Ro
     """Writes a file with that name for the metric. The first of the arrays is the points."""
     p = math.nan if stored.metric.p is None else stored.metric.p
     listed = [[key, _code_of(rows).decode(), *rows.shape] for key, rows in arrays.items()]
-    described = details(stored) | {"arrays": listed[1:] or None}
+    fingerprints = stored.codes and [each.fingerprint for each in stored.codes.segments]
+    described = details(stored) | {"arrays": listed[1:] or None, "fingerprints": fingerprints}
     names = json.dumps({key: each for key, each in described.items() if each is not None}).encode()
     if len(names) >= 1 << 32:
         raise InputError("an index has room for 4 GiB of names and ids")
@@ -83,11 +84,16 @@ def write_fields(output: Output, stored: Stored, name: str, arrays: dict[str, Ro
 def _arrays(stored: Stored) -> dict[str, RowSource]:
     """Lists the matrices to write, the points first. A long double is split into two doubles."""
     points = stored.points
-    if points[:0].dtype.itemsize <= 8:
-        return {"points": points}
-    doubles = LazyRows(points.shape, lambda rows: points[rows].astype(np.float64))
-    rests = LazyRows(points.shape, lambda rows: (points[rows] - doubles[rows]).astype(np.float64))
-    return {"points": doubles, "remainders": rests}
+    arrays = {"points": points}
+    if points[:0].dtype.itemsize > 8:
+        high = LazyRows(points.shape, lambda rows: points[rows].astype(np.float64))
+        rests = LazyRows(points.shape, lambda rows: (points[rows] - high[rows]).astype(np.float64))
+        arrays = {"points": high, "remainders": rests}
+    if codes := stored.codes:
+        arrays["measures"] = codes.measures
+        arrays["centres"] = np.array([segment.centre for segment in codes.segments])
+        arrays |= {f"codes {place}": each.plane for place, each in enumerate(codes.segments)}
+    return arrays
 
 
 def _code_of(rows: RowSource) -> bytes:
@@ -101,7 +107,7 @@ def _bytes_of(arrays: Iterable[RowSource]) -> Iterator[bytes]:
     for rows in arrays:
         yield bytes(-size % ALIGNMENT)
         dtype = TYPES[_code_of(rows)]
-        for piece in pieces(rows.shape[1], 0, len(rows)):
+        for piece in pieces(max(rows.shape[1], 1), 0, len(rows)):
             yield np.asarray(as_array(chosen(rows, piece)), dtype).tobytes()
         size = math.prod(rows.shape) * dtype.itemsize
 

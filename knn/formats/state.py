@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from codegen.shape import ceil_div
-from knn.arrays import mapping_of
+from knn.arrays import Values, aligned_empty, mapping_of
 from knn.checks.arrays import as_array, as_points
 from knn.checks.bits import MAX_BITS, Bits
 from knn.checks.mapped import MappedFile
@@ -16,9 +16,10 @@ from knn.errors import InputError
 from knn.formats import pickles
 from knn.formats.saved_table import table_fields, unscaled
 from knn.metrics import metric_named
+from knn.metrics.base import Metric
 from knn.metrics.box import Box
 from knn.standardise import Scale
-from knn.stored import Stored
+from knn.stored import CodedSegment, SavedCodes, Stored
 
 FIRST_UNSCALED_VERSION = 4  # before it, a standardised table's points were stored on their scale
 
@@ -66,14 +67,36 @@ def restored(
             has_words = points.dtype == np.uint32 and ceil_div(bits.length, 32) == d
             if not has_words or bits.length > MAX_BITS:
                 raise ValueError(bits)
+        if "fingerprints" in state:
+            stored = stored._replace(codes=_saved_codes(state, metric, may_map))
     except (TypeError, ValueError, KeyError) as error:
         raise InputError("the saved index is damaged") from error
     if stored.scale and version < FIRST_UNSCALED_VERSION:
         points = unscaled(as_points(points)[:], stored.scale)
     file = MappedFile.behind(points) if may_map else None
     if not metric.takes_bits:
-        points = as_points(points, fixed=stored.dtype, is_ours=is_ours, may_map=may_map)
+        is_finite = stored.codes is not None  # or else they could not have been made
+        points = as_points(
+            points, None, stored.dtype, is_ours=is_ours, may_map=may_map, is_finite=is_finite
+        )
         metric.check(points, "points")
     elif not may_map:
         points = points.copy()
     return stored._replace(points=points, file=file)
+
+
+def _saved_codes(state: dict[str, Any], metric: Metric, may_map: bool) -> SavedCodes:
+    """Gathers a saved index's codes. They are copied, unless they may stay in the file."""
+
+    def kept(name: str, dtype: type) -> Values:
+        array: Values = state[name].astype(dtype, casting="no", copy=False)
+        if not may_map:
+            np.copyto(array := aligned_empty(array.shape, dtype), state[name])
+        return array
+
+    measures, points = kept("measures", np.float64), state["points"]
+    if measures.shape != (len(points), metric.measures(np.empty((0, 1))).shape[1]):
+        raise ValueError(measures.shape)
+    listed = enumerate(zip(state["fingerprints"], kept("centres", np.float32), strict=True))
+    segments = [CodedSegment(*each, kept(f"codes {place}", np.uint32)) for place, each in listed]
+    return SavedCodes(measures, segments)

@@ -113,7 +113,12 @@ class Metric:
         """Converts rows exactly as kernels do, apart from the final rounding to float32."""
         return self.convert(rows)
 
-    def parts(self, points: RowSource) -> list[Part]:
+    def measures(self, points: RowSource) -> Doubles:
+        """Takes the measures that `parts` needs of each point. A saved index keeps them."""
+        return np.empty((len(points), 0))
+
+    def parts(self, points: RowSource, measures: Doubles) -> list[Part]:
+        """Divides the points. The same measures must give the same parts on every processor."""
         return [Part()]
 
     def width(self, d: int, k: int, is_rounded: bool) -> int:

@@ -52,22 +52,26 @@ class InnerProduct(Metric):
         """Converts queries. The points are converted by their buckets."""
         return _turned(QUERY_LENGTH * unit_rows(rows), 0)
 
-    def parts(self, points: RowSource) -> list[Part]:
-        n, d = points.shape
-        lengths, sums = np.empty(n), np.empty(n)
+    def measures(self, points: RowSource) -> Doubles:
+        """Takes each point's length, and the sum of its coordinates."""
+        measures = np.empty((len(points), 2))
 
         def measure(piece: slice) -> None:
             rows = points[piece].astype(np.float64, copy=False)
-            lengths[piece], sums[piece] = norms(rows), np.einsum("ij->i", rows)
+            measures[piece, 0], measures[piece, 1] = norms(rows), np.einsum("ij->i", rows)
 
-        each_piece(measure, n, d)
-        order = np.argsort(-lengths)
-        falling, first, parts = -lengths[order], 0, []
+        each_piece(measure, *points.shape)
+        return measures
+
+    def parts(self, points: RowSource, measures: Doubles) -> list[Part]:
+        (n, d), (lengths, sums) = points.shape, measures.T
+        falling, first, parts = np.sort(-lengths), 0, []
         while first < n:
             longest = -float(falling[first])
             narrow, wide = falling.searchsorted([-longest / NARROW, -longest / WIDE], "right")
-            last = int(max(narrow, min(first + max(FEWEST_POINTS, n // 16), wide)))
-            rows = np.sort(order[first:last])
+            shortest = -falling[max(narrow, min(first + max(FEWEST_POINTS, n // 16), wide)) - 1]
+            rows = np.flatnonzero((shortest <= lengths) & (lengths <= longest))
+            last = first + len(rows)
             bucket = Lifted(longest, d) if longest else ZeroRows(self)
             terms = bucket.terms(lengths, sums, rows) if isinstance(bucket, Lifted) else None
             parts.append(Part(None if last - first == n else rows, bucket, terms))

@@ -51,9 +51,14 @@ class Cosine(Chords):
         chords[~(points.any(axis=1) & queries.any(axis=-1))] = math.sqrt(2)
         return chords
 
-    def parts(self, points: RowSource) -> list[Part]:
+    def measures(self, points: RowSource) -> Doubles:
+        """Takes each point's length."""
         lengths = np.empty(len(points))
         each_piece(lambda piece: np.copyto(lengths[piece], _lengths(points[piece])), *points.shape)
+        return lengths[:, None]
+
+    def parts(self, points: RowSource, measures: Doubles) -> list[Part]:
+        lengths = measures[:, 0]
         if (is_usual := is_ordinary(lengths)).all():
             return [Part(terms=_factors(lengths))]
         others = np.flatnonzero(~is_usual)

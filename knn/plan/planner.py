@@ -1,7 +1,7 @@
 """Chooses the kernel for a search: the one whose family expects the least time."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ WEIGHING_SECONDS = 1e-3  # kernels are not compared if brute force finishes this
 SAMPLING_SECONDS = 1e-2  # only a longer search can afford to be planned repeatedly
 SMALL_CALL_QUERIES = 256  # a call this small is taken for one of many, if it recurs
 EXPECTED_CALLS = 1000  # how many of those are then expected
-ANOTHER_LAYOUT = 1.2  # a new layout must beat one that is built by this factor, to earn its memory
+ANOTHER_LAYOUT = 1.3  # a new layout must beat one that is built by this factor, to earn its memory
 ONLY_EUCLIDEAN = "serves only the Euclidean and cosine metrics"
 
 
@@ -88,7 +88,7 @@ def choose(
     *,
     data: Callable[[], DataStats] | None = None,
     answers: dict[object, Any] | None = None,
-    resident: Collection[Kernel] = (),
+    resident: Mapping[Kernel, float] = {},
     expected: int = 0,
     served: int = 0,
     has_returned: bool = False,
@@ -97,9 +97,10 @@ def choose(
 ) -> Plan:
     """Plans a search of n points for q queries, out of `expected` in the call.
 
-    A layout is free for the kernels that are `resident`. Any other is weighed against these queries
-    and those that were `served` before. If a small call `has_returned`, many more are expected. So
-    an Index that gets one query at a time builds its tree for the second, and plans no more.
+    `resident` has the share of each kernel's layouts that is built. The rest is weighed against
+    these queries and those that were `served` before. If a small call `has_returned`, many more are
+    expected. So an Index that gets one query at a time builds its tree for the second, and plans no
+    more.
 
     The kernel that looks cheapest is asked for a closer estimate, until it has none left. So the
     data is sampled, and a filter's codes are tried, only where that could change the choice. What
@@ -115,10 +116,10 @@ def choose(
 
     def estimates(kernel: Kernel) -> Iterator[tuple[float, str]]:
         work = Workload(device.target, cores, shape, n, q, lambda: stats, partial(variant, kernel))
-        penalty = ANOTHER_LAYOUT if resident else 1
+        missing = 1 - resident.get(kernel, 0)
+        penalty = ANOTHER_LAYOUT**missing if resident else 1
         for preparing, searching, reason in kernel.estimates(work) if kernel.estimates else ():
-            is_built = kernel in resident
-            yield searching if is_built else (searching + preparing / searches) * penalty, reason
+            yield (searching + missing * preparing / searches) * penalty, reason
 
     seconds, reason = next(estimates(BASELINE))
     is_cpu = device.target.kind == "cpu"  # beside a card's start, planning takes no time

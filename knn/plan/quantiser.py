@@ -64,6 +64,11 @@ def robust_centre(sample: Floats) -> Floats:
     return np.asarray(middle.mean(axis=0, dtype=np.float64), np.float32)
 
 
+def scaled_centre(points: RowSource) -> Floats:
+    """Chooses the centre of codes in which every vector has its own step."""
+    return robust_centre(points[sample_rows(len(points), SAMPLE_POINTS[0])])
+
+
 @one_thread()
 def choose_quantiser(points: RowSource, dot: Dot, basis: Floats | None = None) -> Quantiser:
     """Chooses the finest codes whose sums stay in range. A `basis` makes them a PCA prefix."""

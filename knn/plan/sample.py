@@ -8,7 +8,7 @@ import numpy as np
 from codegen.shape import clamp, power_of_two_within
 from knn.arrays import Doubles, Floats, RowSource, pieces, sample_rows
 from knn.plan.blas import one_thread
-from knn.plan.quantiser import Quantiser, quantile, squares
+from knn.plan.quantiser import Quantiser, quantile, scaled_centre, squares
 
 QUERIES = 24
 MOST_POINTS = 2048
@@ -199,6 +199,17 @@ class SampleStats:
         moved = squares(features[1] - points) > quantile(radius, 0.5) ** 2
         lost = float(max(failed.mean(), moved.mean()))
         return float(np.minimum(counts, most).mean() + most * moved.mean()), lost
+
+    def scaled_survivors(self, bits: int, reach: int, k: int, most: int) -> tuple[float, float]:
+        """Does what `left_by` does, for codes in which every vector has its own step."""
+        centre, spread = scaled_centre(self.points), math.sqrt(self.points.shape[1] / 12)
+        queries, points = (
+            abs(np.subtract(rows, centre, dtype=np.float64)).max(axis=1)
+            for rows in (self.queries, self.points[::8])
+        )
+        errors = spread * (queries / reach + quantile(points, 0.5) / 2 ** (bits - 1))
+        counts = self.within(self.radius(k) + errors)
+        return float(np.minimum(counts, most).mean()), float((counts > most).mean())
 
 
 def _log_ratios(near: Doubles) -> tuple[Doubles, Doubles]:

@@ -1,12 +1,15 @@
 """Segments: parts of the points as kernels see them, with the conversion of their keys."""
 
+import zlib
 from functools import cached_property
 
 import numpy as np
 
-from knn.arrays import Flags, Keys, Longs, RowSource, chosen
+from codegen.planes import plane_shape
+from knn.arrays import Flags, Keys, Longs, RowSource, chosen, sample_rows
 from knn.metrics.base import NormBucket
 from knn.runtime.keys import HIGHEST_ROW, NO_NEIGHBOUR, pack, rows_of, values_of
+from knn.stored import CodedSegment
 
 AND_NEXT = np.arange(2)
 
@@ -28,6 +31,7 @@ class Segment:
     ) -> None:
         self.points, self.slots, self.bucket, self.groups = points, slots, bucket, groups
         self._of_groups: dict[int, Segment] = {}
+        self.saved_codes: CodedSegment | None = None
         self.is_group = False  # whether it is one group of another segment
         # Whether its kernels' keys need no conversion by `shared_keys`.
         self.is_plain = bucket is None and isinstance(slots, int) and slots == 0
@@ -35,10 +39,25 @@ class Segment:
     def __len__(self) -> int:
         return self.points.shape[0]
 
+    def fingerprint(self) -> int:
+        """A checksum of a sample of its points, to tell whether saved codes are for them."""
+        return zlib.crc32(self.points[sample_rows(len(self), 64)].tobytes(), len(self))
+
+    def adopt(self, saved: CodedSegment) -> None:
+        """Takes codes from a saved index, unless they were made of other points.
+
+        That happens if the points are loaded in a narrower type, and so get another transform.
+        """
+        n, d = self.points.shape
+        fits = saved.centre.shape == (d,) and saved.plane.shape == plane_shape(n, d)
+        self.saved_codes = saved if fits and saved.fingerprint == self.fingerprint() else None
+
     def part(self, first: int, last: int) -> "Segment":
         slots = self.slots + first if isinstance(self.slots, int) else self.slots[first:last]
         groups = None if self.groups is None else self.groups[first:last]
-        return Segment(chosen(self.points, slice(first, last)), slots, self.bucket, groups)
+        part = Segment(chosen(self.points, slice(first, last)), slots, self.bucket, groups)
+        part.saved_codes = self.saved_codes if len(part) == len(self) else None
+        return part
 
     def ranges(self, groups: Longs) -> Longs:
         """Returns each group's first point, and the one after its last."""

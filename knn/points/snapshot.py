@@ -73,7 +73,16 @@ class Snapshot:
         snapshot.given = snapshot.original = stored.points
         snapshot.box, snapshot.scale = box, stored.scale
         snapshot.groups = None if stored.groups is None else stored.groups[:, None]
+        if codes := stored.codes:
+            segments = snapshot.segments_from(codes.measures)
+            for segment, saved in zip(segments, codes.segments, strict=False):
+                segment.adopt(saved)
         return snapshot
+
+    def segments_from(self, measures: Doubles) -> Segments:
+        """Makes a first snapshot's segments from the metric's measures of its points."""
+        self._by_span = {span: self._cut(span, measures) for span in self._spans()}
+        return self.segments
 
     @property
     def segments(self) -> Segments:
@@ -204,7 +213,7 @@ class Snapshot:
             unit <<= DIGIT_BITS
         return pairwise(sorted({0, n - added, *edges}))
 
-    def _cut(self, span: Span) -> Segments:
+    def _cut(self, span: Span, measures: Doubles | None = None) -> Segments:
         first, last = span
         if last > len(self.original):
             values = in_memory(chosen(self.values, slice(first, last)))
@@ -212,8 +221,9 @@ class Snapshot:
             values = self.original
         else:
             values = chosen(self.values, slice(first, last))
+        measures = self.metric.measures(values) if measures is None else measures
         segments = []
-        for part in self.metric.parts(values):
+        for part in self.metric.parts(values, measures):
             groups = None
             if self.groups is not None:
                 part, groups = _by_group(part, self.groups[first:last][:, 0])

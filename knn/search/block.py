@@ -77,10 +77,14 @@ class Block:
         state: DeviceState,
         quantisers: "Quantisers | None" = None,
         plans: PlanTable | None = None,
+        kernel: Kernel | None = None,
     ) -> None:
-        """Streamed blocks, which do not stay on the device, share `quantisers` and `plans`."""
+        """Streamed blocks, which do not stay on the device, share `quantisers` and `plans`.
+
+        A `kernel` is used as if the user had named it.
+        """
         self.segment, self._state, self._quantisers = segment, state, quantisers
-        self._stays = plans is None
+        self._stays, self._kernel = plans is None, kernel or state.kernel
         self._plans: PlanTable = {} if plans is None else plans
         self._answers: dict[object, Any] = {}  # the planner's answers from a sample of the data
         self._served = 0  # queries
@@ -125,6 +129,8 @@ class Block:
         with self._loading:
             if (resident := self._resident) is None:
                 resident = Resident(self._state.device, self.segment.points, self._quantisers)
+                if (saved := self.segment.saved_codes) and resident.device.shares_memory:
+                    resident.adopt(saved)
                 if self._stays:
                     self._plans = self._first_plans(resident).copy()
                 self._resident = resident
@@ -164,8 +170,8 @@ class Block:
         device, n, q = state.device, len(self.segment), len(batch.queries)
         if batch.groups is not None:
             return Plan(for_groups(device.target), "each query has a small group", named=True)
-        if state.kernel:
-            named = state.kernel if batch.mode.is_nearest else for_radius(state.kernel)
+        if self._kernel:
+            named = self._kernel if batch.mode.is_nearest else for_radius(self._kernel)
             return by_name(named, device, shape, n, q)
         if share < 1 and not self.segment.bucket:
             # Only the neighbours that beat the best so far, or are within a radius, come from here.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from codegen.family import Family, Kernel
+from codegen.planes import plane
 from codegen.recipe import Layout
 from codegen.shape import Shape
 from knn.arrays import Floats, RowSource, Values, converted
@@ -17,6 +18,7 @@ from knn.plan.batch import ResultMode
 from knn.plan.planner import weighed_kernels
 from knn.plan.tuned import preferred
 from knn.runtime.device import Argument, Buffer, Device
+from knn.stored import CodedSegment
 from knn.system.forks import new_lock
 
 if TYPE_CHECKING:
@@ -96,15 +98,19 @@ class Resident:
         stats = partial(self.stats, queries)
         return variant.fitted(self.storage, lambda dot: self.quantisers.fitted(dot, stats))
 
-    def kernels(self, shape: Shape, mode: ResultMode) -> set[Kernel]:
-        """Finds the kernels that the planner weighs, and whose layout is built in either tier."""
-        device = self.device
-        return {
-            kernel
-            for kernel in (weighed_kernels(shape, device, mode) if self._layouts else ())
-            for variant in (preferred(kernel, shape, device), kernel.general(shape, device.target))
-            if any(map(self.holds, variant.layouts))
-        }
+    def kernels(self, shape: Shape, mode: ResultMode) -> dict[Kernel, float]:
+        """Finds the kernels that the planner weighs, and whose layouts are built in either tier.
+
+        With each comes the share that is built: 1, or a half if it has only the one that it shares.
+        """
+        device, built = self.device, dict[Kernel, float]()
+        for kernel in weighed_kernels(shape, device, mode) if self._layouts else ():
+            variants = preferred(kernel, shape, device), kernel.general(shape, device.target)
+            if any(self.holds(layout) for variant in variants for layout in variant.layouts):
+                built[kernel] = 1
+            elif self.holds(variants[0].recipe.shared):
+                built[kernel] = 0.5
+        return built
 
     def runs(self, variant: Family) -> bool:
         """Whether all the layouts that a variant needs are built."""
@@ -119,10 +125,19 @@ class Resident:
         if (built := self._layouts.get(key := layout.key)) is None:
             with self._building:
                 if (built := self._layouts.get(key)) is None:
+                    for other, held in self._layouts.copy().items():
+                        if any(name in held.arguments for name in layout.replaces):
+                            self._layouts.pop(other, None)
                     self._evict(self._limit - layout.size(len(self.points)), keeping=0)
                     built = self._layouts[key] = _Built(build())
         built.last_use = next(_uses)
         return built.arguments
+
+    def adopt(self, saved: CodedSegment) -> None:
+        """Takes a saved index's codes as the high plane of the sweeps."""
+        upload = self.device.upload
+        arguments: Arguments = {"centre": upload(saved.centre), "high": upload(saved.plane[:])}
+        self.get(plane("high", len(saved.centre)), lambda: arguments)
 
     def drop(self, layout: Layout) -> None:
         self._layouts.pop(layout.key, None)

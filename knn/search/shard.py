@@ -6,9 +6,13 @@ from itertools import chain
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
+from codegen.kernels import for_saved_codes
 from codegen.shape import ceil_div
 from knn.arrays import Keys, Span, Values, sample_rows
 from knn.errors import DeviceError
+from knn.packed import raw_rows
 from knn.plan.batch import Batch
 from knn.plan.budget import Budget, even_parts, in_words
 from knn.points.segment import Segment, Segments
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
     from knn.plan.quantisers import Quantisers
 
 WORTH_A_PLAN_BYTES = 64 << 20  # smaller streamed blocks reuse the first one's plan
+MOST_SWEPT = 64  # queries in a call, for which saved codes are swept where the points do not fit
 
 
 class Shard:
@@ -84,6 +89,11 @@ class Placement:
         self._segments, self._n = segments, sum(map(len, segments))
         self._blocks = blocks
         self._quantisers: dict[Segment, Quantisers] = {}
+        # Points that do not fit need not pass through for a few queries, if they were saved with
+        # their codes. The sweep of those builds nothing, and reads only its candidates.
+        self._swept: list[Block] = []
+        if not blocks and self._may_sweep_in_place():
+            self._swept = [Block(each, shard.state, kernel=for_saved_codes()) for each in segments]
 
     def searcher(self) -> Callable[[Batch], Keys]:
         """Returns a function that searches all the points, in as few steps as the blocks allow."""
@@ -95,8 +105,20 @@ class Placement:
         """Searches the segments, or a span of their points, which may be shorter than k."""
         if span is None and self.stays:
             return merging.one_by_one(self._blocks, self._n, batch)
+        if span is None and self._swept and batch.mode.is_nearest and batch.expected <= MOST_SWEPT:
+            return merging.one_by_one(self._swept, self._n, batch)
         in_flight = merging.two_at_once if self.budget.in_flight > 1 else merging.one_by_one
         return in_flight(self._passing(span or (0, self._n)), self._n, batch)
+
+    def _may_sweep_in_place(self) -> bool:
+        """Whether the segments that have no saved codes fit, and the others need no copy."""
+        coded = [segment for segment in self._segments if segment.saved_codes]
+        if not (coded and self.device.shares_memory) or self.shard.state.kernel:
+            return False
+        arrays = (raw_rows(segment.points) for segment in coded)
+        return self.budget.holds(self._n - sum(map(len, coded))) and all(
+            isinstance(raw, np.ndarray) and raw.nbytes <= self.device.max_buffer for raw in arrays
+        )
 
     def _passing(self, span: Span) -> Iterator[Block]:
         d, start = self._segments[0].points.shape[1], 0

@@ -54,6 +54,9 @@ vload${width}(0, ${y} + ${j})\
 
 <%def name="columns()">${"(D - 1)" if p.shape.storage.terms == LIFTED else "D"}</%def>
 
+## The address of a row.
+<%def name="start(y)">${f"({y})" if p.shape.storage.is_plain else f"{y}.elements"}</%def>
+
 ## Prefetches the start of a row, up to `most` bytes.
 <%def name="fetch(y, most)">\
 % if p.shape.storage.is_plain:

@@ -106,6 +106,9 @@ static void ${name}(${takes}${stored.parameters()}, int begin, int end,
         const global float${p.width} *panel, const global uchar *allowed, int *limit, global long *lists)
 {
     for (int row = begin; row < end; row += ${rows}) {
+        while (!is_allowed(allowed, row))  // so the time follows the rows that are allowed
+            if (++row == end)
+                return;
 ${sums(p, range(vectors), range(rows))}
 
 ${if_any_is_nearer(p, range(vectors), range(rows))}

@@ -1,106 +1,200 @@
 <%namespace name="stored" file="/common/points.mako"/>
-<%namespace name="codes" file="/common/codes.mako"/>
 <%namespace name="dots" file="/common/dots.mako"/>
-<%namespace name="candidates" file="/cpu/filter_candidates.mako"/>
+<%namespace name="lanes" file="/common/lanes.mako"/>
+<%namespace name="sizes" file="/common/sizes.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
-<%
-    dot = p.dot
-    w, vectors = dot.width, range(p.vectors)
-    together = p.point_panel // w  # vectors whose words are interleaved
-
-    def word(i, v):
-        """Of the v-th vector of points in a tile."""
-        panel, within = divmod(v, together)
-        place = f"{panel} * (WORDS + 1) + {i}" if panel else i
-        return f"tile[{place}]" if together == 1 else f"tile[({place}) * {together} + {within}]"
-%>
-// sweep: the filter for a few queries, with ${p.shape.in_words}.
-// The bound comes from ${dot.bits}-bit codes of the coordinates, multiplied with ${dot.instruction}.
+<%namespace name="measuring" file="/cpu/measuring.mako"/>
+<%namespace name="codes" file="/cpu/scaled_codes.mako"/>
+<%namespace name="select" file="/cpu/select.mako"/>
+<%namespace name="scanning" file="/cpu/sweep_scan.mako"/>
+<% w = p.width %>
+// sweep: a filter with a point in each lane, with ${p.shape.in_words}.
+// The bound comes from ${p.bits} bits of each coordinate, multiplied with ${p.dot.instruction}.
 //
-// One query cannot fill a vector, so each lane holds a point, and the cores share the points.
-// The time goes to reading the codes, in order and once. A small call cannot afford a second
-// launch, so this one codes the queries itself and guesses nothing. A query that the bound does
-// not apply to has all its points measured.
+// One query cannot fill a vector, so each lane holds a point, and the cores can share the points.
+// The time then goes to reading the codes, once. A small call cannot afford a second launch, so
+// this one codes the queries itself.
+//
+// The codes bound each distance from both sides. The K lowest upper bounds so far say how far the
+// neighbours can be, and the points whose lower bound is within that reach wait in a list. They
+// are measured as late as possible, the most promising first.
 
-${codes.constants(p)}
+${sizes.define(p)}
+#define TILE ${p.tile}  // points that are taken, or skipped, together
+#define CHUNK ${p.chunk}  // points that a work-item claims at a time
+#define QUERIES ${p.queries_per_item}  // that share one pass over the codes, at most
+#define TOGETHER ${p.query_panel}  // queries in a register tile
+#define BACKLOG (2L * K + ${p.backlog})  // candidates that may wait
+#define CAPACITY (K + BACKLOG + TILE)  // of a query's list
+#define QUERY_REACH ${p.query_reach}  // a query's codes lie in -QUERY_REACH..QUERY_REACH
+#define OFFSET ${15 if p.bits == 4 else 255 if p.dot.offset else "(-1)"}
+#define EPSILON 0x1p-24f
+#define DRIFT ((2 * D + 256) * EPSILON)
 
-#define TILE ${p.tile}  // points in a tile
-#define QUERIES ${p.queries_per_item}  // that share one pass over the codes
-#define BACKLOG (2 * K + 32)  // candidates that may wait after a tile
-#define CAPACITY ((long)K + BACKLOG + TILE)  // of a query's list
+${lanes.loose("float4", "float8", f"char{w}")}
+
+${stored.reader(4, 8)}
+
+${lanes.fetch()}
+
+${lanes.mask(w)}
+
+${topk.keys()}
+
+${topk.best_list(p)}
+
+${select.selection(w)}
+
+// The data that all queries share.
+typedef struct {
+    ${capture(stored.parameters).replace(",", ";\n   ")};
+    const global int *high, *low;  // the planes
+} Corpus;
+
+// One query's search. Its list holds `found` neighbours, in no order, and then candidates up to
+// `count`. A candidate is a key with its squared lower bound in the place of the distance.
+typedef struct {
+    const global float *x;
+    global long *list;
+    global long *uppers;  // the K lowest of the squared upper bounds, as keys
+    float upper;  // the highest of those
+    int found, count;
+    long measured;  // the work so far, in points
+    float threshold;  // of the formula: farther points are not wanted
+    float reach;  // of the lower bound, or NaN if the query has no codes; -1 once it has given up
+    float leeway, bar;  // see `narrow`
+    float step, norm, length, error;  // of its codes; `norm` is their sum of squares
+    int start, parity;
+} Query;
 
 ${codes.encoder(p)}
 
 ${codes.bound(p)}
 
-${topk.keys()}
+${measuring.functions(p, has_places=False)}
 
-${candidates.functions(p)}
-
-${dots.multiply_add(dot)}
-
-// Adds the points within the limit to a query's list. The tile has `size` of them, from `place`.
-__attribute__((noinline${dots.attribute(dot)}))
-static void scan(${takes}const global int${w} *tile, int place, int size, const global int *words,
-                 int limit, Query *query)
+// Keeps the candidates from `first` on that are within the query's reach.
+static inline void prune(Query *query, int first)
 {
-    uint${w} ${", ".join(f"s{v} = as_uint{w}({word(0, v)})" for v in vectors)};
-    #pragma unroll 2
-    for (int i = 1; i <= WORDS; i++) {
-% for v in vectors:
-        s${v} = add_products(s${v}, words[i], ${word("i", v)});
-% endfor
+    int kept = query->found;
+    for (int i = first; i < query->count; i++) {
+        const long candidate = query->list[kept] = query->list[i];
+        kept += !(as_float(distance_bits(candidate)) > query->reach * query->reach);
     }
+    query->count = kept;
+}
 
-    const int${w} scores[] = {${", ".join(f"score(s{v})" for v in vectors)}};
-    ulong hits = 0;
-% for v in vectors:
-    hits |= (ulong)lane_mask(scores[${v}] <= limit) << ${v * w};
-% endfor
-    for (hits &= ULONG_MAX >> 64 - size; hits; hits &= hits - 1) {
-        const int i = first_lane(hits);
-        query->list[query->count++] = upsample(((const int *)scores)[i], (uint)(place + i));
+// Measures the most promising candidates, in growing batches, until at most `room` are left.
+__attribute__((noinline))
+static void measure_best(${takes}const Corpus *corpus, Query *query, int room)
+{
+    prune(query, query->found);
+    for (long batch = (K + 7) / 8 * 8; query->count - query->found > room; batch = 2 * batch + 8) {
+        global long *candidates = query->list + query->found;
+        int taken = query->count - query->found;
+        if (taken > batch)
+            taken = to_front(candidates, taken, select_rank(candidates, taken, batch, 1));
+        const int rest = query->found + taken;
+        measure(${gives}corpus, query, taken);
+        if (query->found >= K) {
+            query->threshold = as_float(keep_nearest(query->list, query->found, K));
+            query->found = K;
+            narrow(query, reach_of_threshold(${gives}query, query->threshold));
+        }
+        prune(query, rest);
     }
 }
 
-// Dimension 0 takes the queries below `last`. Dimension 1 shares the points' places, `span`
-// each. Every query has a list for each share, and K keys from it, in no order.
-kernel void search(${takes}${stored.parameters()}, const global int${w} *point_codes,
-                   const global int *rows, int n, int span, const global float *centre,
-                   float scale, float error, int shift, const global float *queries, int last,
-                   global int *query_codes, global long *scratch, const global uchar *allowed,
-                   const global long *fillers, global long *keys)
+${dots.multiply_add(p.dot)}
+
+${scanning.functions(p)}
+
+// A bit for each of the `size` rows of a tile that `allowed` lets in. It may be null.
+static inline ulong wanted_rows(const global uchar *allowed, long row, int size)
 {
-    const Corpus corpus = {${stored.arguments()}, centre, rows, allowed, scale, error, shift};
-    const long first = get_global_id(0) * QUERIES, shares = get_global_size(1);
-    const long begin = get_global_id(1) * span, end = min(begin + span, (long)n);
-    const long list = first * shares + get_global_id(1);
-    const int count = min(last - first, (long)QUERIES);
+    if (!allowed)
+        return ULONG_MAX >> TILE - size;
+    ulong wanted = 0;
+    if (size < TILE)
+        for (int i = 0; i < size; i++)
+            wanted |= (ulong)(allowed[row + i] != 0) << i;
+    else
+        #pragma unroll
+        for (int i = 0; i < TILE; i += ${w})
+            wanted |= (ulong)lane_mask(convert_int${w}(GLOBAL(char${w}, allowed + row + i)) != 0) << i;
+    return wanted;
+}
+
+// Dimension 0 divides the queries below `last` evenly into blocks. The work-items of dimension 1
+// share a block's points. They claim the chunks through its counter in `chunks_taken`, which is 0
+// before and after, and in steps of `stride`, so that sorted points do not come in order.
+// Each query gets K keys from each of them, in no order. If it has measured more points than its
+// `budget`, its first key is GAVE_UP, and it is left to brute force.
+#define GAVE_UP -1
+kernel void search(${takes}${stored.parameters()}, int n, const global float *centre,
+                   const global int *high, const global int *low, int stride, int budget,
+                   const global float *queries, int last, volatile global int *chunks_taken,
+                   global int *query_codes, global int${w} *unpacked, global long *scratch,
+                   const global uchar *allowed, const global long *fillers, global long *keys)
+{
+    const Corpus corpus = {${stored.arguments()}, high, low};
+    const long shares = get_global_size(1), share = get_global_id(1);
+    const long per_block = ((last - 1) / (get_global_size(0) * TOGETHER) + 1) * TOGETHER;
+    const long first = get_global_id(0) * per_block, chunks = (n - 1) / CHUNK + 1;
+    const int count = min(last - first, per_block), padded = (count + TOGETHER - 1) / TOGETHER * TOGETHER;
+    const long first_list = first * shares + share * padded;
+    query_codes += first_list * 2 * WORDS;
+    unpacked += (get_global_id(0) * shares + share) * 2 * WORDS * VECTORS;
+    chunks_taken += get_global_id(0);
+
     Query block[QUERIES];
-    int limit[QUERIES];
-    global int *words[QUERIES];
-
     for (int i = 0; i < count; i++) {
-        const global float *x = queries + (first + i) * D;
-        words[i] = query_codes + (list + i * shares) * (WORDS + 1);
-        Summary summary = write_codes(${gives}${stored.floats("x")}, centre, scale, shift, true, words[i], 1);
-        summary.error = fits(summary, shift) ? summary.error : INFINITY;
-        block[i] = (Query){x, scratch + (list + i * shares) * CAPACITY, 0, 0, summary,
-                           threshold_of(fillers[first + i]), 0};
-        limit[i] = prune(${gives}&corpus, &block[i], 0);
+        global long *uppers = scratch + (first_list + i) * (K + CAPACITY);
+        for (int slot = 0; slot < K; slot++)
+            uppers[slot] = neighbour(INFINITY, 0);
+        Query *query = &block[i];
+        *query = (Query){queries + (first + i) * D, uppers + K, uppers, INFINITY};
+        write_query(${gives}centre, query, (global char *)(query_codes + i * 2L * WORDS));
+        query->threshold = threshold_of(fillers[first + i]);
+        query->reach = reach_of_threshold(${gives}query, query->threshold);
+        narrow(query, query->reach);
     }
+    for (int i = count; i < padded; i++)
+        block[i] = (Query){.reach = -1.0f, .bar = INFINITY};
 
-    for (long place = begin; place < end; place += TILE) {
-        const global int${w} *tile = point_codes + place / ${w} * (WORDS + 1);
-        const bool final = place + TILE >= end;
-        for (int i = 0; i < count; i++) {
-            scan(${gives}tile, place, min(end - place, (long)TILE), words[i], limit[i], &block[i]);
-            if (final || block[i].count - block[i].found > BACKLOG)
-                limit[i] = measure_best(${gives}&corpus, &block[i], K, final ? 0 : BACKLOG / 2, false);
+    int active = count, turn;
+    while ((turn = atomic_inc(chunks_taken)) < chunks) {
+        const long begin = turn * (long)stride % chunks * CHUNK, end = min(begin + CHUNK, (long)n);
+        for (long row = begin; row < end && active; row += TILE) {
+            const ulong wanted = wanted_rows(allowed, row, min(end - row, (long)TILE));
+            if (!wanted)
+                continue;
+            // A few points are quicker to measure than a tile's codes are to read.
+            const bool is_direct = popcount(wanted) * count <= 4;
+            for (int i = 0; i < count && is_direct; i++)
+                for (ulong left = block[i].reach < 0.0f ? 0 : wanted; left; left &= left - 1)
+                    block[i].list[block[i].count++] = neighbour(0.0f, row + first_lane(left));
+            if (!is_direct && !scan(${gives}&corpus, row, wanted, block, count, query_codes, unpacked))
+                continue;
+
+            for (Query *query = block; query < block + count; query++) {
+                if (query->count - query->found > BACKLOG)
+                    measure_best(${gives}&corpus, query, BACKLOG / 2);
+                if (query->measured > budget) {
+                    *query = (Query){.reach = -1.0f, .bar = INFINITY};
+                    active--;
+                }
+            }
         }
     }
+    if (turn == chunks + shares - 1)  // every share has now found that none is left
+        *chunks_taken = 0;
 
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        Query *query = &block[i];
+        measure_best(${gives}&corpus, query, 0);
+        const long empty = query->reach < 0.0f ? GAVE_UP : NO_NEIGHBOUR;
         for (int slot = 0; slot < K; slot++)
-            keys[(list + i * shares) * K + slot] = slot < block[i].found ? block[i].list[slot] : NO_NEIGHBOUR;
+            keys[((first + i) * shares + share) * K + slot] = slot < query->found ? query->list[slot] : empty;
+    }
 }

@@ -74,11 +74,15 @@ ${search_blocks()}\
 </%def>
 
 <%def name="sweep(p)">\
-lists = q  # with more shares, each has its own lists and keys
-${shared.buffers(p, but=["rows"])}
-${shared.stride()}
-${shared.encode_points(p)}
-search(last=q, shares=1, span=${shared.padded("n", p.tile)})
+# With more shares, each has its own lists, work-items and keys.
+lists, work_items = ${shared.padded("q", p.query_panel)}, ceil(q / ${p.queries_per_item})
+${shared.buffers(p)}
+centre = np.float32(points.mean(axis=0))  # any will do
+encode(high=None, codes=high)
+% if p.bits == 8:
+encode(codes=low)
+% endif
+search(last=q, shares=1, stride=1, budget=2**31 - 1${", low=None" * (p.bits == 4)})
 ${sort()}\
 </%def>
 

@@ -50,7 +50,7 @@ def test_the_tuners_last_candidate(device, job, name):
 
 
 @pytest.mark.parametrize("instructions", [*INSTRUCTIONS, PORTABLE])
-@pytest.mark.parametrize("name", ["filter8", "filter16", "project", "cells", "sweep8", "sweep16"])
+@pytest.mark.parametrize("name", ["filter8", "filter16", "project", "cells", "sweep4", "sweep8"])
 def test_every_instruction_set_that_runs_here(device, job, name, instructions):
     if device.target.kind != "cpu" or not (instructions == PORTABLE or runs(device, instructions)):
         pytest.skip(f"this device has no {instructions} for the CPU's filters")

@@ -220,7 +220,7 @@ def test_libraries_link_for_other_systems(native, system, level, magic):
 
 
 @pytest.mark.parametrize(
-    ("name", "instruction"), [("filter8", "vpdpbusd"), ("sweep16", "vpdpwssd")]
+    ("name", "instruction"), [("filter8", "vpdpbusd"), ("filter16", "vpdpwssd")]
 )
 def test_vnni_is_compiled_by_this_clang(native, name, instruction):
     variant = KERNELS[name].general(Shape(37, 20), TARGETS["avx512vnni"])

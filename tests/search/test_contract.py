@@ -19,7 +19,7 @@ TIERS = [(name, "now") for name in KERNELS]
 TIERS += [(name, "never") for name in KERNELS if KERNELS[name].has_general_tier]
 # These two rungs run on `native` above. And one of each of the CPU's families goes through OpenCL.
 TIERS += [(name, "never", "on-gpu") for name in ("naive", "unrolled")]
-TIERS += [(name, "never", "opencl") for name in ("tree", "simd", "filter8", "cells", "sweep16")]
+TIERS += [(name, "never", "opencl") for name in ("tree", "simd", "filter8", "cells", "sweep4")]
 
 references = {}  # every kernel gets the same jobs
 

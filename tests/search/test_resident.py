@@ -83,7 +83,7 @@ def following(monkeypatch):
 
     def choose(*sizes, resident, **rest):
         believed.clear()
-        believed.update(kernel.name for kernel in resident)
+        believed.update(kernel.name for kernel in resident if resident[kernel] == 1)
         return planner.Plan(KERNELS[chosen[-1]], "told to", horizon=0)
 
     monkeypatch.setattr("knn.search.block.choose", choose)
@@ -127,7 +127,7 @@ def test_the_planner_knows_which_layouts_were_forced_out(crowded, following):
     search.keys(queries, SHAPE.k)
     assert believed == {"filter32", "tree"}
     search.keys(queries, SHAPE.k)
-    assert believed == {"tree", "filter16", "sweep16"}  # the last two share their codes
+    assert believed == {"tree", "filter16"}
 
 
 def test_a_named_kernel_with_a_large_layout_gets_smaller_blocks(device):

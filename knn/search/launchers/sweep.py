@@ -1,23 +1,51 @@
-"""Launches the filter for a few queries."""
+"""Launches the filters that have a point in each lane."""
 
 from codegen.families.sweep import Sweep
-from codegen.shape import ceil_div, round_up
+from codegen.family import Family
+from codegen.planes import plane
+from codegen.shape import ceil_div, clamp, round_up
 from knn.arrays import Floats, Keys
-from knn.search.launchers import codes
-from knn.search.launchers.run import BoundSearch, Run, in_parts, merging
+from knn.plan.quantiser import scaled_centre
+from knn.runtime.device import Argument, Buffer
+from knn.search.launchers.run import BoundSearch, Run, golden_stride, in_parts, merging
+from knn.search.resident import Arguments
+
+LAUNCH_SPEED = 24  # at least, over the slow core that `longest_launch` is measured for
 
 
 def search(run: Run[Sweep], queries: Floats) -> Keys:
-    most = min(len(queries), run.variant.queries_per_item * run.cores)
+    quantum = run.variant.queries_per_item * run.cores
+    most = clamp(LAUNCH_SPEED * run.longest_launch // (run.n * run.d) // quantum, 1, 8) * quantum
+    most = min(most, len(queries))
     return in_parts(run, queries, most, bind(run, most))
 
 
 def bind(run: Run[Sweep], most: int) -> BoundSearch:
-    variant, built = run.variant, run.layout(codes.encode_points)
+    variant = run.variant
+    low: Arguments = {"low": None}
+    high = run.resident.get(plane("high", run.d), lambda: _high_plane(run))
+    if variant.bits == 8:
+        low = run.layout(lambda _: {"low": encoded(run, "low", **high)})
     shares = variant.shares(run.n, most, run.cores)
-    scratch = {name: run.empty(name, lists=most * shares) for name in variant.recipe.scratch}
+    sizes = {
+        "lists": round_up(most, variant.query_panel) * shares,
+        "work_items": ceil_div(most, variant.queries_per_item) * shares,
+    }
+    scratch = {name: run.device.zeros(run.size(name, **sizes)) for name in variant.recipe.scratch}
     launch = run.bind(
-        most, shares, **built, **scratch, points=run.points, shares=shares,
-        span=round_up(ceil_div(run.n, shares), variant.tile),
+        most, shares, **high, **low, **scratch, points=run.points, shares=shares,
+        stride=golden_stride(ceil_div(run.n, variant.chunk)), budget=variant.most_survivors(run.n),
     )  # fmt: skip
     return merging(launch, run.k)
+
+
+def encoded(run: Run[Family], name: str, **values: Argument) -> Buffer:
+    """Makes the plane of that name, given the `centre` and the plane `high` or None."""
+    run.launch("encode", **values, points=run.points, codes=(codes := run.empty(name)))
+    run.device.wait()
+    return codes
+
+
+def _high_plane(run: Run[Sweep]) -> Arguments:
+    centre = run.device.upload(scaled_centre(run.resident.points))
+    return {"centre": centre, "high": encoded(run, "high", centre=centre, high=None)}
