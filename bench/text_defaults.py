@@ -9,11 +9,11 @@ import numpy as np
 
 from bench import banking77
 from bench.timing import markdown, save
-from knn import Index
+from knn import SparseIndex
 from knn.tasks.vote import inverse_distances, vote
 from knn.text import Tokenizer
 from knn.text.classifier import weights
-from knn.text.vectors import Vectorizer
+from knn.text.vectors import TfIdf, token_counts
 
 FOLDS = 5
 VOCAB_SIZES = (500, 1000, 2000, 4000)
@@ -29,9 +29,10 @@ def accuracies(texts: list[str], names: list[str], size: int) -> dict[str, list[
     for held in (folds == fold for fold in range(FOLDS)):
         known = list(sentences[~held])
         tokenizer = Tokenizer.learn(known, size, lowercase=True, split_punctuation=True)
-        vectors = Vectorizer(tokenizer, known).vectors(texts)
-        index = Index(vectors[~held], metric="cosine")
-        distances, rows = index.search(vectors[held], max(NEIGHBOURS))
+        points, queries = (token_counts(tokenizer, list(sentences[part])) for part in (~held, held))
+        tfidf = TfIdf(points)
+        index = SparseIndex(tfidf.vectors(points), metric="cosine")
+        distances, rows = index.search(tfidf.vectors(queries), max(NEIGHBOURS))
         for name, weigh in WEIGHTS.items():
             for k in NEIGHBOURS:
                 winners = vote(labels[~held][rows[:, :k]], weigh(distances[:, :k]))

@@ -8,12 +8,12 @@ import numpy as np
 from knn.arrays import Doubles, Floats
 from knn.errors import InputError
 from knn.formats.labels import encode_spellings
-from knn.index import Index
+from knn.sparse.index import SparseIndex
 from knn.system import log
 from knn.tasks.vote import vote
 from knn.text import training
 from knn.text.tokenizer import Tokenizer
-from knn.text.vectors import Vectorizer
+from knn.text.vectors import TfIdf, token_counts
 from knn.text.words import Options
 
 # Chosen by `python -m bench.text_defaults`.
@@ -44,26 +44,25 @@ class Classifier:
         words = training.count_words(texts, options)
         if vocab_size is None:  # a script with thousands of characters needs room for merges too
             vocab_size = max(VOCAB_SIZE, 2 * len(training.alphabet(words)))
-        tokenizer = Tokenizer(*training.learn_merges(words, vocab_size), options)
-        self._vectorizer = Vectorizer(tokenizer, texts)
-        points = self._vectorizer.vectors(texts)
+        self._tokenizer = Tokenizer(*training.learn_merges(words, vocab_size), options)
+        counts = token_counts(self._tokenizer, texts)
+        self._tfidf = TfIdf(counts)
         self._names, self._labels = encode_spellings(labels)
-        if not (usable := points.any(axis=1)).all():
-            log.warning("training rows left out for having no text: %d", (~usable).sum())
-            points, self._labels = points[usable], self._labels[usable]
-        if k is not None and k > len(points):
-            raise InputError(f"k is {k}, but there are only {len(points)} sentences")
-        self._k = k or min(NEIGHBOURS, len(points))
-        log.info("%d tokens in %d columns, k = %d", len(tokenizer.vocab), points.shape[1], self._k)
-        self._index = Index(points, metric="cosine", device=device)
+        self._has_text = np.diff(counts.indptr) > 0
+        if (n := int(self._has_text.sum())) < len(texts):
+            log.warning("training rows left out for having no text: %d", len(texts) - n)
+        if k is not None and k > n:
+            raise InputError(f"k is {k}, but there are only {n} sentences")
+        self._k = k or min(NEIGHBOURS, n)
+        log.info("%d tokens, k = %d", len(self._tokenizer.vocab), self._k)
+        self._index = SparseIndex(self._tfidf.vectors(counts), metric="cosine", device=device)
 
     def classify(self, texts: Sequence[str]) -> list[str]:
         """Returns each sentence's label, or an empty string if it has no known token."""
-        queries = self._vectorizer.vectors(_normalised(texts))
-        winners = np.full(len(texts), NO_LABEL)
-        if (known := queries.any(axis=1)).any():
-            distances, rows = self._index.search(queries[known], self._k)
-            winners[known] = vote(self._labels[rows], weights(distances))
+        queries = self._tfidf.vectors(token_counts(self._tokenizer, _normalised(texts)))
+        distances, rows = self._index.search(queries, self._k, where=self._has_text)
+        winners = vote(self._labels[rows], weights(distances))
+        winners = np.where(distances[:, 0] < 1, winners, NO_LABEL)
         return ["" if winner == NO_LABEL else self._names[winner] for winner in winners]
 
 

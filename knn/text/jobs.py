@@ -14,7 +14,7 @@ from knn.text.lines import in_batches, read_lines
 from knn.text.tokenizer import Tokenizer
 from knn.text.words import Options
 
-LINES_AT_ONCE = 4096  # their vectors take 32 MiB at most
+LINES_AT_ONCE = 4096
 
 
 def learn_file(

@@ -1,18 +1,18 @@
 import gzip
-import math
 import unicodedata
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.neighbors import KNeighborsClassifier
 
 from knn import InputError
-from knn.text import Tokenizer, classifier, jobs, lines, vectors
+from knn.text import Tokenizer, classifier, jobs, lines
 from knn.text.classifier import Classifier
 from knn.text.labelled import read_labelled
 from knn.text.lines import in_batches, read_lines
-from knn.text.vectors import Vectorizer
+from knn.text.vectors import TfIdf, token_counts
 from knn.text.words import Options
 from tests.support.programs import SAMPLES
 
@@ -35,24 +35,14 @@ def their_tfidf(tokenizer, texts):
     return TfidfVectorizer(analyzer=tokenizer.tokens, sublinear_tf=True).fit(texts)
 
 
-def test_vectors_are_tfidf():
+@pytest.mark.parametrize("vocab_size", [70, 1000])
+def test_vectors_are_tfidf(vocab_size):
     texts, others = sentences(100, 0), [text + " ж" for text in sentences(20, 1)]
-    tokenizer = Tokenizer.learn(texts, 70)
+    tokenizer = Tokenizer.learn(texts, vocab_size)
     expected = their_tfidf(tokenizer, texts).transform(others).toarray()
-    found = Vectorizer(tokenizer, texts).vectors(others)
+    rows = TfIdf(token_counts(tokenizer, texts)).vectors(token_counts(tokenizer, others))
+    found = sparse.csr_array((rows.data, rows.indices, rows.indptr), rows.shape).toarray()
     np.testing.assert_allclose(cosines(found), cosines(expected), atol=1e-5)
-
-
-def test_a_large_vocabulary_is_projected_without_bias(monkeypatch):
-    texts = sentences(200, 0)
-    tokenizer = Tokenizer.learn(texts, 1000)
-    exact = Vectorizer(tokenizer, texts).vectors(texts)
-    monkeypatch.setattr(vectors, "MAX_WIDTH", 64)
-    projected = Vectorizer(tokenizer, texts).vectors(texts)
-    assert (exact.shape[1], projected.shape[1]) == (100, 64)
-    errors = cosines(projected) - cosines(exact)
-    assert abs(errors.mean()) < 0.03
-    assert errors.std() < 1 / math.sqrt(64)  # what a random projection would give
 
 
 def test_labels_are_those_of_weighted_cosine_neighbours(device):
