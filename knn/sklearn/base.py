@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
+from codegen.sparse import METRICS as SPARSE_METRICS
 from knn.checks.arrays import refuse_masked
 from knn.checks.digits import with_every_digit
 from knn.checks.mapped import read_only_mapping
@@ -22,6 +23,7 @@ from knn.metrics import metric_classes
 from knn.metrics.base import Metric
 from knn.metrics.minkowski import Minkowski
 from knn.plan.planner import kernel_named
+from knn.sparse.index import SparseIndex
 from knn.system import log
 from knn.system.memory import require_memory
 
@@ -33,8 +35,8 @@ DISTANCES = {
     for name in (kind.name, *kind.aliases)
 }
 DENSE_VALUES = 1 << 26  # the most that a sparse matrix may have when it is made dense
-# our kernels compare this many dense columns while scikit-learn does one sparse entry
-DENSE_SPEED = 48
+# The dense kernels compare this many columns while scikit-learn, or a SparseIndex, does one entry.
+COLUMNS_PER_THEIR_ENTRY, COLUMNS_PER_OUR_ENTRY = 48, 12
 
 
 class Searching(BaseEstimator):
@@ -43,7 +45,7 @@ class Searching(BaseEstimator):
     algorithm: str
     metric: Any
     _fit_X: Any
-    _index: Index | None = None  # None where scikit-learn searches
+    _index: Index | SparseIndex | None = None  # None where scikit-learn searches
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Adds `device` and `kernel` to the constructor's signature, which scikit-learn reads."""
@@ -66,7 +68,7 @@ class Searching(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out the index, which is made again from the points and the fitted metric."""
-        if self._index is not None:
+        if isinstance(self._index, Index):
             self._index.check_file()
         state = dict(super().__getstate__())
         state["_is_indexed"] = state.pop("_index", None) is not None
@@ -112,16 +114,17 @@ class Searching(BaseEstimator):
         """Returns the metric as `fit` found it, whatever `set_params` has done since."""
         return _own_metric(self.effective_metric_, self.effective_metric_params_, None)
 
-    def _new_index(self) -> Index | None:
+    def _new_index(self) -> Index | SparseIndex | None:
         """Makes an index on the estimator's points. Returns None if scikit-learn must search."""
-        metric, points = self._fitted_metric(), self._points
-        if metric is None or (sparse.issparse(points) and not _is_better_dense(points)):
+        if (metric := self._fitted_metric()) is None:
             return None
-        try:
+        points = self._points
+        with suppress(InputError):  # such as values beyond float32, or a metric that is not sparse
+            if sparse.issparse(points) and not _is_better_dense(points, metric):
+                return SparseIndex(points, metric=metric.name, device=self.device)
             stored = checked_points(dense(points), metric, is_borrowed=True)
             return Index.of(stored, self.device, self.kernel, None)
-        except InputError:  # such as values beyond float32
-            return None
+        return None
 
     def _without_duplicates(self, X: Any) -> Any:
         """Sums a sparse X's duplicate entries, with which scikit-learn's distances are wrong.
@@ -153,8 +156,9 @@ class Searching(BaseEstimator):
         It refuses degrees in place of radians, and mapped points whose file has changed.
         """
         metric = self._fitted_metric()
-        assert self._index is not None and metric is not None
-        self._index.check_file()
+        assert metric is not None
+        if isinstance(self._index, Index):
+            self._index.check_file()
         if X is None:
             return None
         refuse_masked(X, "X")
@@ -198,9 +202,10 @@ def dense(rows: Any) -> Any:
     return rows.toarray() if sparse.issparse(rows) else rows
 
 
-def _is_better_dense(rows: Any) -> bool:
+def _is_better_dense(rows: Any, metric: Metric) -> bool:
     n, d = rows.shape
-    return bool(n * d <= DENSE_VALUES and d <= DENSE_SPEED * (rows.nnz / n + 4))
+    speed = COLUMNS_PER_OUR_ENTRY if metric.name in SPARSE_METRICS else COLUMNS_PER_THEIR_ENTRY
+    return bool(n * d <= DENSE_VALUES and d <= speed * (rows.nnz / n + 4))
 
 
 def _as_given(checked: Any, X: Any) -> Any:

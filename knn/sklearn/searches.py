@@ -14,7 +14,9 @@ from sklearn import get_config
 
 from knn.arrays import Doubles, Floats, Longs
 from knn.errors import InputError
+from knn.index import Index
 from knn.sklearn.base import DENSE_VALUES, Searching, dense
+from knn.sparse.index import SparseIndex
 
 RADIUS_MARGIN = 1.0003  # a factor that exceeds the relative error of an Index's distances
 
@@ -45,7 +47,7 @@ class Nearest(Searching):
             # The rows keep the order that they have without distances.
             return np.sort(precise), rows
 
-        found: tuple[Any, Longs] | None = _in_batches(search, self._queries(X))
+        found: tuple[Any, Longs] | None = _in_batches(index, search, self._queries(X))
         return found
 
 
@@ -115,15 +117,17 @@ class Within(Searching):
             sizes = np.bincount(lines[is_kept], minlength=len(sizes))
             return distances[is_kept], rows[is_kept], sizes
 
-        if (found := _in_batches(search, self._queries(X))) is None:
+        if (found := _in_batches(index, search, self._queries(X))) is None:
             return None
         return found[0], found[1], np.append(0, found[2].cumsum())
 
 
-def _in_batches(search: Callable[[Any, slice], tuple[Any, ...]], queries: Any) -> Any:
-    """Calls `search`, on dense batches if the queries are sparse. Returns None if it refuses."""
+def _in_batches(
+    index: Index | SparseIndex, search: Callable[[Any, slice], tuple[Any, ...]], queries: Any
+) -> Any:
+    """Calls `search`, on dense batches if only the queries are sparse. Returns None if refused."""
     with suppress(InputError):
-        if not sparse.issparse(queries):
+        if isinstance(index, SparseIndex) or not sparse.issparse(queries):
             return search(queries, slice(None))
         parts = [search(dense(queries[place]), place) for place in _batch_slices(*queries.shape)]
         return tuple(map(np.concatenate, zip(*parts, strict=True)))

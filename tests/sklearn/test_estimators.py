@@ -241,7 +241,7 @@ def test_a_precomputed_graph_for_dbscan():
         ({"p": 0.5}, np.asarray),
         ({"metric": "precomputed"}, pairwise_distances),
         ({}, lambda rows: rows * 1e100),
-        ({}, lambda rows: sparse.hstack([rows, sparse.csr_matrix((len(rows), 9999))])),
+        ({"p": 1}, lambda rows: sparse.hstack([rows, sparse.csr_matrix((len(rows), 9999))])),
     ],
 )
 def test_the_rest_is_left_to_scikit_learn(caplog, arguments, change):
@@ -270,6 +270,26 @@ def test_a_sparse_matrix_that_is_small_when_dense(caplog, monkeypatch):
     assert_same_graph(
         *(m.radius_neighbors_graph(points, mode="distance") for m in (mine, reference))
     )
+
+
+@pytest.mark.parametrize("metric", ["minkowski", "cosine"])
+def test_a_wide_sparse_matrix_gets_a_sparse_index(metric):
+    rng, labels = np.random.default_rng(0), np.arange(300) % 3
+    rows = rng.normal(size=(330, 900)) * (rng.random((330, 900)) < 0.03)
+    points, queries = sparse.csr_matrix(rows[:300]), sparse.csc_array(rows[300:])
+    models = both("NearestNeighbors", metric=metric, radius=0.9 if metric == "cosine" else 6)
+    mine, reference = (model.fit(points) for model in models)
+    for each in (mine, pickle.loads(pickle.dumps(mine))):
+        assert isinstance(each._index, knn.SparseIndex)
+        for asked in (queries, queries.toarray(), None):
+            (distances, found), expected = each.kneighbors(asked), reference.kneighbors(asked)
+            np.testing.assert_array_equal(found, expected[1])
+            np.testing.assert_allclose(distances, expected[0], rtol=1e-12)
+            graphs = (m.radius_neighbors_graph(asked, mode="distance") for m in (each, reference))
+            assert_same_graph(*graphs)
+    assert not mine.kneighbors(points)[0][:, 0].any()
+    voters = both("KNeighborsClassifier", metric=metric, weights="distance")
+    assert_close(*(model.fit(points, labels).predict_proba(queries) for model in voters))
 
 
 def test_distances_and_edges_have_double_precision():
