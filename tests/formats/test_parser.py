@@ -14,9 +14,11 @@ from knn.errors import DeviceError, InputError
 from knn.formats.job import file as job
 from knn.formats.job import kernel_reader, numbers
 from knn.formats.job.host_reader import TextPart
+from knn.runtime import cards
 from knn.runtime.listing import NATIVE
 from tests import fuzz
 from tests.support import readers
+from tests.support.faults import require
 
 pytestmark = pytest.mark.usefixtures("device")
 every_form = pytest.mark.parametrize("form", readers.FORMS)
@@ -196,6 +198,20 @@ def test_a_mapped_file_is_parsed_on_the_device_or_else_without(tmp_path, host, m
     monkeypatch.setattr(type(device), "launch", mock.Mock(side_effect=DeviceError("lost")))
     assert_holds(readers.read_file(tmp_path / "in"), labels, values)
     assert host["read"]
+
+
+def test_the_cpu_parses_a_large_file_while_a_card_starts(tmp_path, host, monkeypatch):
+    require(NATIVE.devices(), "the CPU's compiler")
+    data, labels, values = table()
+    (tmp_path / "in").write_bytes(data)
+    for name in ("KNN_DEVICE", "PYOPENCL_CTX"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(kernel_reader, "WORTH_COMPILING_BYTES", 0)
+    monkeypatch.setattr(job, "SMALL_BYTES", 0)
+    monkeypatch.setattr(cards, "are_starting", lambda: True)
+    monkeypatch.setattr(cards, "have_a_driver", mock.Mock(side_effect=AssertionError))
+    assert_holds(readers.read_file(tmp_path / "in"), labels, values)
+    assert not host
 
 
 def test_a_small_file_asks_for_no_device(tmp_path, monkeypatch):

@@ -151,7 +151,7 @@ class JobFile:
         for run in self._runs(offsets):
             is_left = np.ones(run.stop - run.start - 1, bool)
             if reader:
-                is_left = reader.read(self._outline, offsets[run], values[run], records) == 0
+                is_left = ~reader.read(self._outline, offsets[run], values[run], records)
                 is_left |= values[run][1:] > self.header.values  # the host words such an excess
             for part in run.start + np.flatnonzero(is_left):
                 self._on_host(offsets, part).read(int(values[part]), records)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen.parser import Parser
-from knn.arrays import Longs
+from knn.arrays import Flags, Longs
 from knn.errors import DeviceError
 from knn.formats.job.outline import Outline
 from knn.formats.job.records import Records
@@ -19,6 +19,8 @@ from knn.runtime.devices import Selection
 from knn.system import log
 
 WORTH_COMPILING_BYTES = 8 << 20  # for less, the host's reader is far faster than a build
+
+Arrays = dict[str, Any]  # by the names of a kernel's arguments
 
 
 class KernelReader:
@@ -39,51 +41,40 @@ class KernelReader:
     def count(self, outline: Outline, offsets: Longs) -> NDArray[np.int32]:
         """Returns each part's number of values. A negative one is for the host's reader."""
         counts = np.empty(len(offsets) - 1, np.int32)
-        for device in self._devices:
-            try:
-                output, text = device.output(counts), self._uploaded(device, outline, offsets)
-                device.launch(Parser.for_target(device.target).count, **text, counts=output)
-                device.download(counts, output)
-                return counts
-            except DeviceError as error:
-                self._give_up(error)
-        return np.full_like(counts, -1)
+        has_run = self._launch("count", outline, offsets, {}, {"counts": counts})
+        return counts if has_run else np.full_like(counts, -1)
 
-    def read(
-        self, outline: Outline, offsets: Longs, values: Longs, records: Records
-    ) -> NDArray[np.int32]:
+    def read(self, outline: Outline, offsets: Longs, values: Longs, records: Records) -> Flags:
         """Stores the parts, where the i-th begins with values[i]. Flags those that it finished."""
-        header, done = outline.header, np.empty(len(offsets) - 1, np.int32)
-        arrays = *records.between(int(values[0]), int(values[-1])), done
+        coordinates, labels = records.between(int(values[0]), int(values[-1]))
+        done = np.empty(len(offsets) - 1, np.int32)
+        outputs = {"coordinates_out": coordinates, "labels_out": labels, "done": done}
+        has_run = self._launch("parse", outline, offsets, {"values": values}, outputs)
+        return done != 0 if has_run else np.zeros(len(done), bool)
+
+    def _launch(
+        self, kernel: str, outline: Outline, offsets: Longs, inputs: Arrays, outputs: Arrays
+    ) -> bool:
+        """Runs a kernel over some parts, on the first device that works. False if none does."""
+        start = int(offsets[0]) & -4096  # a device uses aligned memory in place
+        text = np.frombuffer(self._data, np.uint8)[start : offsets[-1]]
+        inputs = {**inputs, "text": text, "offsets": (offsets - start).astype(np.int32)}
+        header, (separator, mark) = outline.header, outline.dialect
         for device in self._devices:
             try:
-                outputs, text = (
-                    [*map(device.output, arrays)],
-                    self._uploaded(device, outline, offsets),
-                )
+                buffers = {name: device.upload(array) for name, array in inputs.items()}
+                buffers |= {name: device.output(array) for name, array in outputs.items()}
                 device.launch(
-                    Parser.for_target(device.target).parse, **text, values=device.upload(values),
-                    mark=outline.dialect.mark[0], lined=int(outline.lined), n=header.n, d=header.d,
-                    labels=np.uint32(header.labels), coordinates_out=outputs[0],
-                    labels_out=outputs[1], done=outputs[2],
+                    getattr(Parser.for_target(device.target), kernel), parts=len(offsets) - 1,
+                    size=len(text), separator=separator[0], mark=mark[0], lined=int(outline.lined),
+                    n=header.n, d=header.d, labels=np.uint32(header.labels), **buffers,
                 )  # fmt: skip
-                for array, output in zip(arrays, outputs, strict=True):
-                    device.download(array, output)
-                return done
+                for name, array in outputs.items():
+                    device.download(array, buffers[name])
+                return True
             except DeviceError as error:
                 self._give_up(error)
-        return np.zeros_like(done)
-
-    def _uploaded(self, device: Device, outline: Outline, offsets: Longs) -> dict[str, Any]:
-        """Uploads some parts, and returns the kernels' arguments that describe them."""
-        start = int(offsets[0]) & -4096  # a device uses aligned memory in place
-        return {
-            "parts": len(offsets) - 1,
-            "text": device.upload(np.frombuffer(self._data, np.uint8)[start : offsets[-1]]),
-            "size": int(offsets[-1]) - start,
-            "offsets": device.upload((offsets - start).astype(np.int32)),
-            "separator": outline.dialect.separator[0],
-        }
+        return False
 
     def _give_up(self, error: DeviceError) -> None:
         log.info("%s; parsing without this device", error)  # the search warns, if it fails too
