@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -16,26 +17,6 @@ CLOSED_PIPE = 141
 IMPORTS_BYTES = 112 << 20  # the address space that importing NumPy takes
 ENDING_SIGNALS = "SIGINT", "SIGTERM", "SIGHUP"
 MPI_RANKS = ("PMI_RANK", "PMIX_RANK")
-
-
-def knn() -> NoReturn:
-    _start("knn", "classify")
-
-
-def knn_gen() -> NoReturn:
-    _start("knn-gen", "gen")
-
-
-def knn_eval() -> NoReturn:
-    _start("knn-eval", "evaluate")
-
-
-def knn_search() -> NoReturn:
-    _start("knn-search", "search")
-
-
-def knn_text() -> NoReturn:
-    _start("knn-text", "text")
 
 
 def _start(program: str, module: str) -> NoReturn:
@@ -124,3 +105,10 @@ def _watch_for_signals() -> None:
     elif signals:
         signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # every later thread inherits this
         threading.Thread(target=lambda: end(signal.sigwait(signals)), daemon=True).start()
+
+
+knn = partial(_start, "knn", "classify")
+knn_gen = partial(_start, "knn-gen", "gen")
+knn_eval = partial(_start, "knn-eval", "evaluate")
+knn_search = partial(_start, "knn-search", "search")
+knn_text = partial(_start, "knn-text", "text")

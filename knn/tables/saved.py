@@ -41,8 +41,6 @@ class Provenance(NamedTuple):
     def added_to(self, stored: Stored) -> Stored:
         kept, total, ids = self.origin
         held = None if kept is None else np.bincount(kept, minlength=total).astype(bool)
-        if ids is not None and held is not None:  # a row that was left out leaves no id behind
-            ids = ids.clone().scatter(np.flatnonzero(~held), None)
         listed = None if ids is None else ids.to_list()
         table = {"coding": asdict(self.coding), "id": self.id_column, "ids": listed}
         titles = self.coding.titles if self.coding.named else None
