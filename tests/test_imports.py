@@ -28,7 +28,7 @@ NEEDLESS = {
     "knn.search.products", "knn.points.growing", "knn.search.radius", "knn.search.refine",
     "knn.tables", "knn.formats.labels", "knn.formats.index_file",
     "knn.tasks.listing", "knn.tasks.places", "knn.standardise", "knn.tasks.neighbours",
-    "knn.formats.vectors", "knn.tasks.shares", "knn.search.grouped", "knn.metrics.box", "h5py",
+    "knn.formats.vectors", "knn.search.grouped", "knn.metrics.box", "h5py",
 }  # fmt: skip
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
