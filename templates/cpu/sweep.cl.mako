@@ -164,17 +164,26 @@ kernel void search(${takes}${stored.parameters()}, int n, const global float *ce
 
     int active = count, turn;
     while ((turn = atomic_inc(chunks_taken)) < chunks) {
-        const long begin = turn * (long)stride % chunks * CHUNK, end = min(begin + CHUNK, (long)n);
-        for (long row = begin; row < end && active; row += TILE) {
-            const ulong wanted = wanted_rows(allowed, row, min(end - row, (long)TILE));
-            if (!wanted)
+        const long begin = turn * (long)stride % chunks * CHUNK;
+        const int tiles = (min(n - begin, (long)CHUNK) - 1) / TILE + 1;
+        ulong wanted[CHUNK / TILE];
+        int wanted_points = 0, wanted_tiles = 0;
+        for (int tile = 0; tile < tiles; tile++) {
+            const long row = begin + tile * TILE;
+            wanted[tile] = wanted_rows(allowed, row, min(n - row, (long)TILE));
+            wanted_points += popcount(wanted[tile]), wanted_tiles += wanted[tile] != 0;
+        }
+        // Two points take about as long to measure as a tile's codes take to read.
+        const bool is_direct = wanted_points * count <= 2 * wanted_tiles;
+
+        for (int tile = 0; tile < tiles && active; tile++) {
+            const long row = begin + tile * TILE;
+            if (!wanted[tile])
                 continue;
-            // A few points are quicker to measure than a tile's codes are to read.
-            const bool is_direct = popcount(wanted) * count <= 4;
             for (int i = 0; i < count && is_direct; i++)
-                for (ulong left = block[i].reach < 0.0f ? 0 : wanted; left; left &= left - 1)
+                for (ulong left = block[i].reach < 0.0f ? 0 : wanted[tile]; left; left &= left - 1)
                     block[i].list[block[i].count++] = neighbour(0.0f, row + first_lane(left));
-            if (!is_direct && !scan(${gives}&corpus, row, wanted, block, count, query_codes, unpacked))
+            if (!is_direct && !scan(${gives}&corpus, row, wanted[tile], block, count, query_codes, unpacked))
                 continue;
 
             for (Query *query = block; query < block + count; query++) {
