@@ -5,7 +5,7 @@ from functools import lru_cache
 from importlib import import_module
 
 from codegen.families.direct import NAIVE, UNROLLED
-from codegen.family import Kernel
+from codegen.family import Family, Kernel
 from codegen.shape import Shape
 from codegen.target import Target
 
@@ -69,6 +69,14 @@ def for_groups(target: Target) -> Kernel:
     """Returns the brute force in which each query has its own range of the points."""
     kernel: Kernel = import_module("codegen.families.ranged").KERNELS[target.kind]
     return kernel
+
+
+def for_screening(shape: Shape, target: Target, metric: str) -> Family:
+    """Returns the variant that finds a few queries' candidates under the metric of that name."""
+    simd = import_module("codegen.families.simd")
+    plain = simd.SIMD.default(shape, target)
+    variant: Family = simd.Screen(shape, plain.width, plain.vectors, plain.rows, metric=metric)
+    return variant
 
 
 def for_saved_codes() -> Kernel:

@@ -11,8 +11,11 @@ from knn.checks.containers import on_host, unwrapped
 from knn.errors import InputError
 from knn.index import Index
 from knn.intake import checked_points
+from knn.limits import whole_number
 from knn.metrics import metric_named
+from knn.runtime.devices import Selection
 from knn.search.neighbours import checked_k
+from knn.search.screen import can_screen, screened
 
 
 def nearest(
@@ -54,6 +57,14 @@ def nearest(
         index = Index.of(stored, device, kernel, memory)
         return index.search(queries, k, where=where, max_distance=max_distance, groups=theirs)
 
+    options = box, dtype, groups, where, max_distance, kernel, memory
+    if all(option is None for option in options) and can_screen(points, queries):
+        given, devices = np.asarray(points), Selection(None if device is None else str(device))
+        asked, most = np.atleast_2d(np.asarray(queries)), whole_number(k, "k")
+        if candidates := screened(given, asked, most, metric_named(metric, p), devices):
+            distances, rows = search(given[candidates.rows], queries, None, None, None)
+            if candidates.suffice(distances[..., -1]):
+                return distances, candidates.rows[rows]
     if (clouds := _clouds(points, "points")) is None:
         return search(points, queries, groups, where, max_distance)
 

@@ -24,6 +24,11 @@ class Simd(Family):
     panels: int = 4  # tiles of queries that one work-item takes over each chunk
 
     @property
+    def screened(self) -> str:
+        """The metric for which it is a Screen, if it is one."""
+        return ""
+
+    @property
     def query_panel(self) -> int:
         return self.width * self.vectors
 
@@ -36,6 +41,17 @@ class Simd(Family):
         arguments = self.arguments(f"{self.points} n span queries q first allowed fillers keys")
         groups = [Amount("last - first", per=self.queries_per_item), Amount("shares")]
         return Recipe("simd", [Launch(self, "search", arguments, 1, groups)])
+
+
+@dataclass(frozen=True)
+class Screen(Simd):
+    """Brute force that lists the lowest lower bounds, on rows that have not been checked."""
+
+    metric: str = "euclidean"
+
+    @property
+    def screened(self) -> str:
+        return self.metric
 
 
 class Popcount(Simd):

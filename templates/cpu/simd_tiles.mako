@@ -3,6 +3,7 @@
 <%namespace name="distance" file="/common/distance.mako"/>
 <%namespace name="lanes" file="/common/lanes.mako"/>
 <%namespace name="topk" file="/common/topk.mako"/>
+<%namespace name="screen" file="/cpu/screen.mako"/>
 <%namespace name="sizes" file="/common/sizes.mako"/>
 
 <%def name="constants(p)">\
@@ -62,9 +63,11 @@ ${lanes.fetch()}
         }\
 <% return STOP_RENDERING %>
 % endif
+<% is_started = p.screened and len(vectors) == 1 %>\
+${screen.one_query(p, rows) if is_started else ""}\
         ${sizes.unroll(p, 8, 2)}
-        for (int j = 0; j < D; j++) {
-% if len(vectors) == 1 and (p.shape.general or p.shape.d >= 16):
+        for (int j = ${"done" if is_started else 0}; j < D; j++) {
+% if (len(vectors) == 1 or p.screened) and (p.shape.general or p.shape.d >= 16):
             fetch_line(y0 + ${len(rows)} * (D + j));  // of the next tile, or so few queries would wait for it
 % endif
 % for v in vectors:
@@ -105,12 +108,13 @@ __attribute__((noinline))
 static void ${name}(${takes}${stored.parameters()}, int begin, int end,
         const global float${p.width} *panel, const global uchar *allowed, int *limit, global long *lists)
 {
+${screen.queries(p, vectors) if p.screened else ""}\
     for (int row = begin; row < end; row += ${rows}) {
         while (!is_allowed(allowed, row))  // so the time follows the rows that are allowed
             if (++row == end)
                 return;
 ${sums(p, range(vectors), range(rows))}
-
+${screen.finish(p, vectors, rows) if p.screened else ""}
 ${if_any_is_nearer(p, range(vectors), range(rows))}
             collect(${gives}(const int *)tile, ${vectors}, row, min(row + ${rows}, end), allowed, limit, lists);
         }
@@ -123,7 +127,7 @@ ${if_any_is_nearer(p, range(vectors), range(rows))}
 <% w = p.width %>\
 ${constants(p)}
 
-${distance.accumulate(p.shape, w)}
+${screen.functions(p) if p.screened else distance.accumulate(p.shape, w)}
 
 ${topk.keys()}
 
