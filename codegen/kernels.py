@@ -71,11 +71,11 @@ def for_groups(target: Target) -> Kernel:
     return kernel
 
 
-def for_screening(shape: Shape, target: Target, metric: str) -> Family:
-    """Returns the variant that finds a few queries' candidates under the metric of that name."""
+def for_screening(shape: Shape, target: Target, bound: str) -> Family:
+    """Returns the variant that finds a few queries' candidates by a metric's `bound`."""
     simd = import_module("codegen.families.simd")
     plain = simd.SIMD.default(shape, target)
-    variant: Family = simd.Screen(shape, plain.width, plain.vectors, plain.rows, metric=metric)
+    variant: Family = simd.Screen(shape, plain.width, plain.vectors, plain.rows, bound=bound)
     return variant
 
 

@@ -25,7 +25,7 @@ class Simd(Family):
 
     @property
     def screened(self) -> str:
-        """The metric for which it is a Screen, if it is one."""
+        """Its bound if it is a Screen, and else empty."""
         return ""
 
     @property
@@ -47,11 +47,11 @@ class Simd(Family):
 class Screen(Simd):
     """Brute force that lists the lowest lower bounds, on rows that have not been checked."""
 
-    metric: str = "euclidean"
+    bound: str = "formula"  # or "square", "angle" or "product", which come from dot products
 
     @property
     def screened(self) -> str:
-        return self.metric
+        return self.bound
 
 
 class Popcount(Simd):

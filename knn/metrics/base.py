@@ -71,6 +71,7 @@ class Metric:
     takes_bits = False  # whether its rows are bits, and not numbers
     takes_box = False  # whether it works in a periodic box
     takes_places = False  # whether the commands read degrees, and write kilometres
+    screen = ""  # the bound with which templates/cpu/screen.mako narrows a search down, if any
     note = ""  # for a reader of `--emit`: what the host does around the kernel
 
     @property

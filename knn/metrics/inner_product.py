@@ -44,6 +44,7 @@ class InnerProduct(Metric):
     has_terms = True
     bookkeeping_bytes = 64
     zero_score = 0
+    screen = "product"
 
     def columns(self, d: int) -> int:
         return d + 1

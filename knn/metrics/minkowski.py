@@ -24,18 +24,21 @@ class Plain(Metric):
 class Euclidean(Plain):
     name = "euclidean"
     aliases = ("l2",)
+    screen = "square"
 
 
 class Manhattan(Plain):
     name = "manhattan"
     aliases = "l1", "cityblock"
     power = 1.0
+    screen = "formula"
 
 
 class Chebyshev(Plain):
     name = "chebyshev"
     aliases = ("infinity",)
     power = math.inf
+    screen = "formula"
 
 
 class Minkowski(Plain):

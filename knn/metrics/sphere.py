@@ -26,6 +26,7 @@ class Cosine(Chords):
     name = "cosine"
     is_scaled = False
     sensitivity = 2
+    screen = "angle"
     has_terms = True
     bookkeeping_bytes = 40
     roundings = 2

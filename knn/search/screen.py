@@ -21,7 +21,6 @@ from knn.runtime.keys import rows_of
 from knn.search import variants
 from knn.search.resident import Resident
 
-SCREENED_METRICS = "euclidean", "cosine", "inner_product", "manhattan", "chebyshev"
 # For fewer values or dimensions, or for more queries or neighbours, the usual search is as quick.
 FEWEST_SCREENED_VALUES, FEWEST_SCREENED_DIMENSIONS = 1 << 20, 32
 MOST_SCREENED_QUERIES, MOST_SCREENED_NEIGHBOURS = 64, 120
@@ -36,7 +35,7 @@ class Candidates(NamedTuple):
     def suffice(self, kth: Floats) -> bool:
         """Whether no other row can be as near as these k-th distances among the candidates."""
         value = kth.astype(np.float64) * (1 if self.metric.is_distance else -1)
-        value = value**2 if self.metric.name == "euclidean" else value  # whose bounds are squared
+        value = value**2 if self.metric.screen == "square" else value
         with np.errstate(invalid="ignore"):  # the lowest bound of all is NaN
             return bool((value + SAFETY * abs(value) < self.beyond).all())
 
@@ -57,12 +56,12 @@ def screened(
     (n, d), width = points.shape, 2 * k + 8
     is_few = 0 < len(queries) <= MOST_SCREENED_QUERIES and 0 < k <= MOST_SCREENED_NEIGHBOURS
     is_large = d >= FEWEST_SCREENED_DIMENSIONS and n * d >= FEWEST_SCREENED_VALUES and n > width
-    if not (is_few and is_large and metric.name in SCREENED_METRICS and queries.shape[1] == d):
+    if not (is_few and is_large and metric.screen and queries.shape[1] == d):
         return None
     if not (cpus := [device for device in devices.working if device.target.kind == "cpu"]):
         return None
     variant = for_screening(
-        Shape(d, width, metric.power, general=True), cpus[0].target, metric.name
+        Shape(d, width, metric.power, general=True), cpus[0].target, metric.screen
     )
     with np.errstate(all="ignore"):
         batch = Batch(queries.astype(np.float32), variant.shape)

@@ -3,8 +3,8 @@
 
 ## Emits `accumulate`, `squares_of` and `bounds`.
 <%def name="functions(p)">\
-<% w, is_product = p.width, p.screened in ("euclidean", "cosine", "inner_product") %>\
-// This program is the screen for ${p.screened}. It takes the rows as the user gave them, unchecked,
+<% w, is_product = p.width, p.screened != "formula" %>\
+// This program is a screen. It takes the rows as the user gave them, unchecked,
 // and lists those with the lowest lower bounds on their distances.
 % if is_product:
 static inline float${w} accumulate${w}(float${w} s, float${w} x, float${w} y)
@@ -42,12 +42,12 @@ static inline float squares_of(${takes}const global float *y)
 #define ERROR ((4 * D + 64) * 0x1p-24f)
 static inline float${w} bounds(${takes}float${w} s, float${w} xx, float yy)
 {
-% if p.screened == "euclidean":
+% if p.screened == "square":
     float${w} bound = (xx + yy) * (1.0f - 2 * ERROR) - 2.0f * s - 4 * TINY;  // on the square
-% elif p.screened == "cosine":
+% elif p.screened == "angle":
     float${w} bound = 1.0f - 2 * ERROR - s * (1.0f / sqrt(xx)) * (1.0f / sqrt(yy));
     bound = min(xx, (float${w})yy) > 0x1p-60f ? bound : -INFINITY;
-% elif p.screened == "inner_product":
+% elif p.screened == "product":
     float${w} bound = -s - ERROR * sqrt(xx) * sqrt(yy) - TINY;  // on the negated product
 % else:
     float${w} bound = s * (1.0f - ERROR) - 0x1p-23f * sqrt((float)D) * sqrt(xx);
@@ -72,7 +72,7 @@ static inline float${w} bounds(${takes}float${w} s, float${w} xx, float yy)
 <% w = p.width %>\
         // A bound may be summed in any order, so a single query takes ${w} coordinates at a time.
         int done = 0;
-        if (${"false" if p.screened == "chebyshev" else "limit[1] == 0"}) {  // as the lanes without a query have
+        if (${"false" if p.shape.power > 2 else "limit[1] == 0"}) {  // as the lanes without a query have
             for (; done + ${w} <= D; done += ${w}) {
                 const global float *own = (const global float *)(panel + done * VECTORS);
                 const float${w} x = (float${w})(${", ".join(f"own[{i} * PANEL]" for i in range(w))});

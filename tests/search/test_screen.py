@@ -5,12 +5,13 @@ import pytest
 
 import knn
 from knn import once
+from knn.metrics import metric_classes
 from knn.search import screen
 
 N, D, K = 5000, 37, 5
 
 
-@pytest.fixture(params=screen.SCREENED_METRICS)
+@pytest.fixture(params=[name for name, each in metric_classes().items() if each.screen])
 def metric(request, monkeypatch, device):
     monkeypatch.setattr(screen, "FEWEST_SCREENED_VALUES", 0)
     monkeypatch.setenv("KNN_SPECIALISE", "never")
