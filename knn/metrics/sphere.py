@@ -143,8 +143,9 @@ class ZeroRows(NormBucket):
 
 def _lengths(rows: Values) -> Doubles:
     """Returns the rows' norms, summed in the same order on every processor."""
+    squares = rows.astype(np.float64, order="C")
     with np.errstate(under="ignore"):
-        squares = np.square(rows, dtype=np.float64, casting="unsafe", order="C")
+        squares *= squares
     return np.asarray(np.sqrt(squares.sum(axis=1)))
 
 

@@ -97,10 +97,10 @@ def choose(
 ) -> Plan:
     """Plans a search of n points for q queries, out of `expected` in the call.
 
-    `resident` has the share of each kernel's layouts that is built. The rest is weighed against
-    these queries and those that were `served` before. If a small call `has_returned`, many more are
-    expected. So an Index that gets one query at a time builds its tree for the second, and plans no
-    more.
+    `resident` has the share of each kernel's layouts that is built. A large call weighs the rest
+    against its queries and those that were `served` before. If a small call `has_returned`, many
+    more are expected. So an Index that gets one query at a time builds its tree for the second,
+    and plans no more.
 
     The kernel that looks cheapest is asked for a closer estimate, until it has none left. So the
     data is sampled, and a filter's codes are tried, only where that could change the choice. What
@@ -112,7 +112,9 @@ def choose(
     cores, volume = device.cores, served + max(q, expected)
     is_small = max(q, expected) <= SMALL_CALL_QUERIES
     horizon = 0 if is_small and not has_returned else 2 * volume
-    searches = volume / q + (EXPECTED_CALLS if is_small and has_returned else 0)
+    searches = volume / q
+    if is_small:  # whatever large calls came before, it may be a rare one, such as a refinement
+        searches = EXPECTED_CALLS if has_returned else max(expected / q, 1)
 
     def estimates(kernel: Kernel) -> Iterator[tuple[float, str]]:
         work = Workload(device.target, cores, shape, n, q, lambda: stats, partial(variant, kernel))

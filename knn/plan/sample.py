@@ -1,6 +1,7 @@
 """Estimates the data's statistics from a few queries and a sample of the points."""
 
 import math
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -35,14 +36,19 @@ class SampleStats:
         self._all = points
         size = min(clamp(MOST_VALUES // d, 512, MOST_POINTS), self.n)
         self.points = points[sample_rows(self.n, size)]
-        self.queries = queries[sample_rows(len(queries), QUERIES)]
-        if missing := QUERIES - len(self.queries):  # so that one odd query decides nothing
-            self.queries = np.vstack([self.queries, points[sample_rows(self.n, missing)]])
         self.weight = self.n / size  # points that one of the sample stands for
         few = np.sort(self.points[:: size // 9 + 1], axis=0)
         self._origin = origin = few[min(4, (size - 1) // 2)]
         self._centred = np.subtract(self.points, origin, dtype=np.float64)
-        self._queries = np.subtract(self.queries, origin, dtype=np.float64)
+        own = queries[sample_rows(len(queries), QUERIES)]
+        if missing := QUERIES - len(own):  # so that one odd query decides nothing
+            own = np.vstack([own, points[sample_rows(self.n, missing)]])
+        self._measure_from(own)
+
+    def _measure_from(self, queries: Floats) -> None:
+        """Takes the distances from some queries to the sample, and the local dimension there."""
+        self.queries, d = queries, queries.shape[1]
+        self._queries = np.subtract(queries, self._origin, dtype=np.float64)
         self.distances = distances(self._queries, self._centred)
         self.distances.sort(axis=1)
 
@@ -91,7 +97,9 @@ class SampleStats:
             return count
         # For a query outside the points, a leaf is far smaller than its distance to one.
         nearest = self.points[distances(self._queries, self._centred).argmin(axis=1)]
-        own = SampleStats(self._all, nearest).radius(leaf)
+        inside = copy(self)
+        inside._measure_from(nearest)
+        own = inside.radius(leaf)
         reach = np.where(3 * own < self.radius(leaf), self.distances[:, 0] + own, reach)
         return float(self.within(reach).mean())
 

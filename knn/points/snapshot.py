@@ -192,7 +192,7 @@ class Snapshot:
             points = taken(self.values, slots[pairs])
             exact[pairs] = self.metric.exact(points, queries.take(lines[pairs], axis=0))
 
-        each_piece(measure, len(slots), 4 * self.values.shape[1])  # for its temporaries
+        each_piece(measure, len(slots), 2 * self.values.shape[1])  # for its temporaries
         return exact
 
     def distances(self, queries: RowSource, lines: Longs, slots: Longs) -> Doubles:

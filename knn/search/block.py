@@ -108,7 +108,7 @@ class Block:
         ladder = variants.Ladder(resident, entry.plan, self._state.faults)
         keys = ladder.search(entry.choice.variant, batch, entry.launch)
         if is_reviewed and self._stays:
-            self._forget_stale_plans(resident)
+            self._forget_stale_plans(resident, q)
         if not batch.is_continued:
             self._state.used = ladder.stand_in or entry.choice
         if batch.mode is ResultMode.COUNT:
@@ -186,9 +186,14 @@ class Block:
             has_returned=has_returned, mode=batch.mode, is_only_job=state.is_only_job,
         )  # fmt: skip
 
-    def _forget_stale_plans(self, resident: Resident) -> None:
-        """Drops the oldest plans, and those whose layouts have had to make room for others."""
+    def _forget_stale_plans(self, resident: Resident, q: int) -> None:
+        """Drops the oldest plans, and those whose layouts have had to make room for others.
+
+        A large batch also drops those of the small calls that have come only once. So the few
+        queries that each large batch refines do not count as a call that keeps returning.
+        """
         kept = list(self._plans.copy().items())[-MOST_PLANS:]
+        kept = [(kind, each) for kind, each in kept if each.plan.horizon or q <= SMALL_CALL_QUERIES]
         self._plans = {kind: each for kind, each in kept if resident.runs(each.choice.variant)}
 
     def _log(self, plan: Plan, choice: KernelChoice) -> None:

@@ -105,7 +105,7 @@ def _ambiguous(
     """Flags the distances that float32 may have changed, unless a glance shows there are none."""
     transform, roundings = snapshot.transform, snapshot.roundings(queries)
     is_sized = roundings or transform.exponent > 0
-    size = float(abs(placed).max()) * transform.reach if is_sized else 0
+    size = max(float(placed.max()), -float(placed.min())) * transform.reach if is_sized else 0
     if len(keys) == 1:
         least, most = distances.item(0), distances.item(-1)
     else:
