@@ -10,7 +10,7 @@ from codegen.shape import EUCLIDEAN, JACCARD, BitFormula, Formula, Shape
 from knn.arrays import Flags, Floats, Keys, Longs, RowSource, Values
 from knn.runtime.keys import HIGHEST_ROW, NO_NEIGHBOUR, merge, pack
 
-PAIRS_AT_ONCE = 1 << 16
+PAIRS_AT_ONCE = 1 << 14  # so that the temporary arrays stay in cache
 ONES = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 
