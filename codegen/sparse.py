@@ -8,7 +8,7 @@ from codegen.recipe import Amount, Launch
 METRICS = "euclidean", "cosine", "inner_product"  # templates/sparse has a file for each
 GROUP_ROWS = 16  # that share a bound, and are tested together
 BLOCK_ROWS = 4096  # whose sums fit in the first cache
-LARGEST_TILE = 64  # queries that visit each block together
+LARGEST_TILE = 128  # queries that visit each block together
 
 
 @dataclass(frozen=True)
@@ -39,20 +39,20 @@ class SparseSearch(Program):
     @property
     def count(self) -> Launch:
         arguments = "indptr indices first last terms slots room"
-        return Launch(self, "count", arguments, 1, [Amount("one")])
+        return Launch(self, "count", arguments, 1, [Amount("workers")])
 
     @property
     def fill(self) -> Launch:
         arguments = """indptr indices data n first last terms slots postings dense stride
             sizes least_sizes dense_lengths"""
-        return Launch(self, "fill", arguments, 1, [Amount("one")])
+        return Launch(self, "fill", arguments, 1, [Amount("workers")])
 
     @property
     def search(self) -> Launch:
         arguments = """indptr indices data remainders n longest_row terms slots postings dense
             stride sizes least_sizes dense_lengths allowed
-            query_indptr query_indices query_data query_remainders q are_points radii
-            tile next_tile cursors offsets distances rows counts"""
+            query_indptr query_indices query_data query_remainders q are_points is_counting
+            radii tile next_tile cursors offsets distances rows counts"""
         return Launch(self, "search", arguments, 1, [Amount("workers")])
 
     @property

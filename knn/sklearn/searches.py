@@ -1,7 +1,7 @@
 # mypy: allow-subclassing-any
 """The estimators' two searches. What an Index refuses goes to scikit-learn's own methods."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
 from numbers import Integral
@@ -14,7 +14,6 @@ from sklearn import get_config
 
 from knn.arrays import Doubles, Floats, Longs
 from knn.errors import InputError
-from knn.index import Index
 from knn.sklearn.base import DENSE_VALUES, Searching, dense
 from knn.sparse.index import SparseIndex
 
@@ -122,21 +121,16 @@ class Within(Searching):
         return found[0], found[1], np.append(0, found[2].cumsum())
 
 
-def _in_batches(
-    index: Index | SparseIndex, search: Callable[[Any, slice], tuple[Any, ...]], queries: Any
-) -> Any:
+def _in_batches(index: Any, search: Callable[[Any, slice], tuple[Any, ...]], queries: Any) -> Any:
     """Calls `search`, on dense batches if only the queries are sparse. Returns None if refused."""
     with suppress(InputError):
         if isinstance(index, SparseIndex) or not sparse.issparse(queries):
             return search(queries, slice(None))
-        parts = [search(dense(queries[place]), place) for place in _batch_slices(*queries.shape)]
+        step = max(1, DENSE_VALUES // (4 * queries.shape[1]))
+        places = (slice(first, first + step) for first in range(0, queries.shape[0], step))
+        parts = [search(dense(queries[place]), place) for place in places]
         return tuple(map(np.concatenate, zip(*parts, strict=True)))
     return None
-
-
-def _batch_slices(q: int, d: int) -> Iterator[slice]:
-    step = max(1, DENSE_VALUES // (4 * d))
-    return (slice(first, first + step) for first in range(0, q, step))
 
 
 def _put_in_order(lines: Longs, distances: Doubles) -> None:

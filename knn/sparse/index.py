@@ -1,6 +1,5 @@
 """`SparseIndex`, the library's class for sparse matrices."""
 
-import math
 import os
 from typing import Any
 
@@ -59,10 +58,12 @@ class SparseIndex:
         asked, q, is_one = self._checked(queries)
         is_restricted = where is not None or max_distance is not None
         k = checked_k(k, MAX_POINTS if is_restricted else len(self), among_others=asked is None)
-        radii = np.array([math.inf])
+        radii = np.array([np.inf])
         if max_distance is not None:
             radii = checked_radii(max_distance, q, self._metric, "max_distance")
-        distances, rows = self._inverted.nearest(asked, np.full(q, k), radii, self._allowed(where))
+        distances, rows, _ = self._inverted.nearest(
+            asked, np.full(q, k), radii, self._allowed(where)
+        )
         shape = (k,) if is_one else (q, k)
         return Neighbours(distances, rows).single_distances.reshape(shape), rows.reshape(shape)
 

@@ -13,9 +13,10 @@ from knn.sparse.rows import SparseRows
 from knn.system.memory import require_memory
 
 FIRST_TERMS = 1 << 16  # that the hash table has room for at the first try
-DENSE_SHARE = 1 / 16  # of the rows; a column with more entries may be stored densely
-DENSE_VALUES_PER_ENTRY = 4  # the most that the dense columns may hold, over the points' entries
-STEPS_PER_TILE = 1 << 29  # at worst; a tile cannot be interrupted, and a step takes a nanosecond
+# A column that an eighth of the rows have is stored densely. So is one that a sixteenth have, if it
+# is among the most common few. More would weaken the bound by which dense columns are skipped.
+DENSE_SHARE, FEW_COLUMNS = 1 / 8, 64
+STEPS_PER_TILE = 1 << 30  # at worst; a tile cannot be interrupted, and a step takes a nanosecond
 STEPS_PER_NEIGHBOUR = 256
 FIRST_PLACES = 16  # for each query, in the first round of a radius search
 
@@ -41,7 +42,7 @@ class InvertedIndex:
         }
         given = points._asdict() | {"n": n, "slots": len(terms), "stride": stride}
         for first, last in reversed(row_ranges(points.indptr)):
-            run(device, self._program.fill, built, **given, first=first, last=last, one=1)
+            run(device, self._program.fill, built, **given, first=first, last=last, workers=1)
         given["longest_row"] = int(np.diff(points.indptr).max(initial=0))
         given["allowed"] = _as_bits(np.ones(n, bool))
         self._arguments = as_arguments(device, given | built)
@@ -52,35 +53,38 @@ class InvertedIndex:
         places: Longs,
         radii: Doubles,
         allowed: Flags | None,
-        counts: Longs | None = None,
-    ) -> tuple[Doubles, Longs]:
+        is_counting: bool = False,
+    ) -> tuple[Doubles, Longs, Longs]:
         """Finds each query's nearest allowed points within its radius. None stands for the points.
 
-        Each query has its own number of `places` in the flat results. If `counts` is given, it is
-        filled with the number of all the points within each radius.
+        Each query has its own number of `places` in the flat distances and rows. If `is_counting`,
+        the third result counts all the points within each radius.
         """
         q, cores, offsets = len(places), self.device.cores, np.append(0, places.cumsum())
         require_memory(20 * int(offsets[-1]), "the result")
         steps = len(self.points.data) + len(self.points.indptr)
         steps += STEPS_PER_NEIGHBOUR * int(places.max(initial=0))
-        tile = clamp(min(q // (8 * cores), STEPS_PER_TILE // steps), 1, LARGEST_TILE)
+        tile = clamp(min(q // (4 * cores), STEPS_PER_TILE // steps), 1, LARGEST_TILE)
         tiles = ceil_div(q, tile)
         given = self._arguments | self._query_arguments(queries)
         given |= {"q": q, "are_points": queries is None, "tile": tile, "workers": min(cores, tiles)}
-        given |= {"offsets": offsets, "radii": np.broadcast_to(radii, q), "counts": None}
+        given |= {
+            "offsets": offsets,
+            "radii": np.broadcast_to(radii, q),
+            "is_counting": is_counting,
+        }
         if allowed is not None:
             given["allowed"] = _as_bits(allowed)
         outputs = {
             "distances": zeros(offsets[-1]),
             "rows": zeros(offsets[-1], np.int64),
+            "counts": zeros(q, np.int64),
             "cursors": zeros(3 * len(given["query_data"])),
             "next_tile": zeros(1, np.uint32),
         }
-        if counts is not None:
-            outputs["counts"] = counts
         while outputs["next_tile"][0] < tiles:  # a launch ends after a fraction of a second
             run(self.device, self._program.search, outputs, **given)
-        return outputs["distances"], outputs["rows"]
+        return outputs["distances"], outputs["rows"], outputs["counts"]
 
     def within(
         self, queries: SparseRows | None, q: int, radii: Doubles, allowed: Flags | None
@@ -90,15 +94,15 @@ class InvertedIndex:
         A query that has too few places in the first round is searched again, with as many as it
         counted. A negative radius leaves the others out of that second round.
         """
-        counts = zeros(q, np.int64)
-        first = self.nearest(queries, np.full(q, FIRST_PLACES), radii, allowed, counts)
+        places = np.full(q, FIRST_PLACES)
+        *first, counts = self.nearest(queries, places, radii, allowed, is_counting=True)
         is_cut = counts > FIRST_PLACES
         require_memory(40 * int(counts.sum()), "the result")
         second = self.nearest(queries, counts * is_cut, np.where(is_cut, radii, -1), allowed)
         is_kept, is_second = (first[1] >= 0) & ~is_cut.repeat(FIRST_PLACES), is_cut.repeat(counts)
         distances, rows = np.empty(len(is_second)), np.empty(len(is_second), np.int64)
         distances[~is_second], rows[~is_second] = first[0][is_kept], first[1][is_kept]
-        distances[is_second], rows[is_second] = second
+        distances[is_second], rows[is_second] = second[:2]
         return distances, rows, np.append(0, counts.cumsum())
 
     def measure(self, queries: SparseRows | None, lines: Longs, rows: Longs) -> Doubles:
@@ -123,7 +127,7 @@ class InvertedIndex:
         while True:
             terms, room = zeros(2 * (2 * size + 1), np.int64).reshape(-1, 2), zeros(1, np.int64)
             room[0] = size
-            given = self.points._asdict() | {"slots": len(terms), "one": 1}
+            given = self.points._asdict() | {"slots": len(terms), "workers": 1}
             for first, last in row_ranges(self.points.indptr):
                 outputs = {"terms": terms, "room": room}
                 run(self.device, self._program.count, outputs, **given, first=first, last=last)
@@ -137,8 +141,8 @@ def _allot(counts: Longs, n: int, element: np.dtype[Any]) -> tuple[int, Values]:
 
     Returns the number of dense columns, and room for the other terms' postings.
     """
-    common = np.flatnonzero(counts > DENSE_SHARE * n)
-    most = DENSE_VALUES_PER_ENTRY * int(counts.sum()) // max(n, 1)
+    common = np.flatnonzero(counts > DENSE_SHARE / 2 * n)
+    most = max(FEW_COLUMNS, int(np.count_nonzero(counts > DENSE_SHARE * n)))
     dense = common[np.argsort(-counts[common], kind="stable")[:most]]
     counts[dense] = 0
     ends = (counts + (counts > 0)).cumsum()  # with a sentinel for each list

@@ -1,5 +1,6 @@
 """Checks the sparse matrices that users pass in, and copies them to the form that kernels read."""
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,17 +26,18 @@ class SparseRows(NamedTuple):
 
 
 def as_sparse(values: Any, what: str, device: Device) -> tuple[SparseRows, bool]:
-    """Returns a checked copy of the rows, and whether they were a single 1-D row.
+    """Checks the "points" or the "queries". Also says whether they were a single 1-D row.
 
-    The copy holds float32 or float64, and each row's columns ascend. The queries' type is float64.
+    Each row's columns then ascend. Points are copied, as float32 or float64. Queries are float64.
     """
     matrix, is_one = _as_csr(values, what)
     _check_structure(matrix, what)
     rows = _as_floats(matrix, what)
-    is_ours = isinstance(matrix, SparseRows)  # then it is in order already, if it has remainders
-    if (is_ours or rows.remainders is None) and (in_order := _sorted(rows, device)):
+    if _is_sorted(rows):
+        return copy.deepcopy(rows) if what == "points" else rows, is_one
+    if rows.remainders is None and (in_order := _sorted(rows, device)):
         return in_order, is_one
-    if is_ours:
+    if isinstance(matrix, SparseRows):
         raise InputError(f"{what}: the matrix is damaged, since a row repeats a column")
     matrix = matrix.copy()
     matrix.has_sorted_indices = matrix.has_canonical_format = False  # they may be out of date
@@ -44,7 +46,7 @@ def as_sparse(values: Any, what: str, device: Device) -> tuple[SparseRows, bool]
 
 
 def _as_csr(values: Any, what: str) -> tuple[Any, bool]:
-    """Converts any matrix to CSR, and says whether it was a 1-D row. It may not make a copy."""
+    """Converts any matrix to CSR, if need be. Also says whether it was a 1-D row."""
     if isinstance(values, SparseRows):
         return values, False
     if not hasattr(values, "tocsr"):
@@ -91,6 +93,12 @@ def _as_floats(matrix: Any, what: str) -> SparseRows:
         remainders = lost.astype(DOUBLE) if lost.any() else None
     indices = indices.astype(np.int32 if matrix.shape[1] < 2**31 else np.int64, copy=False)
     return SparseRows(indptr, indices, data, matrix.shape, remainders)
+
+
+def _is_sorted(rows: SparseRows) -> bool:
+    is_rising = np.concatenate([[True], rows.indices[:-1] < rows.indices[1:], [True]])
+    is_rising[rows.indptr] = True  # a row may begin with any column
+    return bool(is_rising.all())
 
 
 def _sorted(rows: SparseRows, device: Device) -> SparseRows | None:

@@ -14,10 +14,16 @@ typedef struct __attribute__((packed, aligned(4))) {
     Value value;
 } Posting;
 
+// Fibonacci hashing, under which consecutive columns seldom collide.
+static inline long home_of(long slots, long column)
+{
+    return mul_hi((ulong)column * 0x9e3779b97f4a7c15UL, (ulong)slots);
+}
+
 // The slot that holds a column, or else the free one where it belongs.
 static inline long slot_of(const global Term *terms, long slots, long column)
 {
-    long slot = mul_hi((ulong)column * 0x9e3779b97f4a7c15UL, (ulong)slots);
+    long slot = home_of(slots, column);
     while (terms[slot].key != column + 1 && terms[slot].key)
         slot = slot + 1 < slots ? slot + 1 : 0;
     return slot;
@@ -32,10 +38,14 @@ kernel void count(const global long *indptr, const global Column *indices, long 
 {
     const long end = *room < 0 ? 0 : indptr[last];
     for (long i = indptr[first]; i < end; i++) {
-        global Term *term = terms + slot_of(terms, slots, indices[i]);
-        if (!term->key && --*room < 0)
-            return;
-        term->key = indices[i] + 1L;
+        fetch_line(terms + home_of(slots, indices[min(i + 16, end - 1)]));
+        const long column = indices[i];
+        global Term *term = terms + slot_of(terms, slots, column);
+        if (__builtin_expect(!term->key, 0)) {
+            if (--*room < 0)
+                return;
+            term->key = column + 1;
+        }
         term->place++;
     }
 }
@@ -53,7 +63,12 @@ kernel void fill(const global long *indptr, const global Column *indices, const 
         const Squares squares = point_squares(point);
         const double factor = posted_factor(squares);
         double dense_squares = LEAST_SQUARES;
-        for (long i = 0; i < point.entries; i++) {
+        for (long i = point.entries - 1; i >= 0; i--) {
+            // Both the table and the postings are read at random, so earlier entries' are fetched.
+            const long entry = indptr[row] + i;
+            fetch_line(terms + home_of(slots, indices[max(entry - 32, 0L)]));
+            fetch_line(postings + max(terms[home_of(slots, indices[max(entry - 16, 0L)])].place - 1, 0L));
+
             global Term *term = terms + slot_of(terms, slots, point.columns[i]);
             const double value = point.values[i] * factor;
             if (term->place >= 0) {

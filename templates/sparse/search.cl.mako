@@ -118,7 +118,7 @@ static void begin_search(const Index *index, Search *search, global Cursor *curs
     }
     search->dense_length = sqrt(dense_squares) * (1.0 + 4.0 * search->error);
 
-    radius *= MAGNIFIED;
+    radius = radius * MAGNIFIED + 0.0;  // which turns -0 into 0
     set_worst(search, radius < INFINITY ? as_double(as_long(radius) + UNIT) : INFINITY);
     for (long i = 0; i < search->list.size; i++)
         search->list.distances[i] = search->worst, search->list.rows[i] = -1;
@@ -148,7 +148,8 @@ static long offer(const Index *index, Search *search, long row, double sum)
 ${block.search_block()}
 
 // Fills query i's list, offsets[i]..offsets[i + 1]-1, with its nearest points within radii[i]. A
-// negative radius skips the query. `counts` is null, or gets the number of points within each radius.
+// negative radius skips the query. If `is_counting`, counts[i] gets the number of all the points
+// within the radius.
 //
 // A work-item takes tiles of queries from the counter `next_tile`. The queries of a tile visit each
 // block together, while its postings are in the cache. After some steps it takes no more, so that
@@ -161,7 +162,7 @@ kernel void search(const global long *indptr, const global Column *indices, cons
                    const global ushort *allowed,
                    const global long *query_indptr, const global Column *query_indices,
                    const global double *query_data, const global double *query_remainders,
-                   long q, long are_points, const global double *radii,
+                   long q, long are_points, long is_counting, const global double *radii,
                    long tile, global uint *next_tile, global Cursor *cursors,
                    const global long *offsets, global double *distances, global long *rows,
                    global long *counts)
@@ -182,7 +183,7 @@ kernel void search(const global long *indptr, const global Column *indices, cons
             own->query = query_at(query_indptr, query_indices, query_data, query_remainders, line);
             own->own_row = are_points ? line : -1;
             own->list = (List){distances + offsets[line], rows + offsets[line], offsets[line + 1] - offsets[line]};
-            own->is_counting = counts != 0, own->count = 0;
+            own->is_counting = is_counting, own->count = 0;
             begin_search(&index, own, cursors + query_indptr[line], radii[line]);
             steps += 64 * (1 + own->query.entries + own->list.size);
         }
@@ -195,8 +196,7 @@ kernel void search(const global long *indptr, const global Column *indices, cons
             sort_list(list);
             for (long j = 0; j < list.size; j++)
                 list.distances[j] = reported(list.rows[j] < 0 ? INFINITY : list.distances[j], searches[i].squares);
-            if (counts)
-                counts[first + i] = searches[i].count;
+            counts[first + i] = searches[i].count;
         }
     }
 }

@@ -128,7 +128,7 @@ def test_where_gives_the_answer_of_only_those_rows(metric, share):
 def test_a_radius_includes_its_edge_and_agrees_with_the_nearest(metric):
     index, queries = knn.SparseIndex(documents(5000), metric=metric), documents(40, seed=1)
     distances, rows = index.search(queries, 5000)
-    for radius in (distances[:, 8], 0, 1, np.inf, 1e300):
+    for radius in (distances[:, 8], -0.0, 1, np.inf, 1e300):
         is_within = distances <= np.reshape(radius, (-1, 1))
         offsets = np.append(0, is_within.sum(axis=1).cumsum())
         within = distances[is_within], rows[is_within], offsets
