@@ -2,6 +2,18 @@
 
 <%def name="search_block()">\
 #define BLOCK_GROUPS (BLOCK / GROUP)
+#define TERMS_AHEAD 4
+#define LINES_AHEAD 12  // of the cache
+
+// Prefetches the start of a term's next postings. Runs are too short for the processor to foresee.
+static inline void fetch_postings(const Index *index, const Search *search, long term)
+{
+    if (term < search->sparse_end - search->sparse_terms) {
+        #pragma unroll
+        for (int line = 0; line < LINES_AHEAD; line++)
+            fetch_line((const global char *)(index->postings + search->sparse_terms[term].place) + 64 * line);
+    }
+}
 
 // Adds the block's postings of the query's rare terms to the sums, and counts them.
 static inline long add_postings(const Index *index, const Search *search, long begin, double *sums)
@@ -10,17 +22,13 @@ static inline long add_postings(const Index *index, const Search *search, long b
     double *sum_of = sums - begin;
     long added = 0;
     for (global Cursor *term = search->sparse_terms; term < search->sparse_end; term++) {
-        // A run of postings is too short for the processor to foresee, so a later term's is fetched.
-        const global Cursor *later = search->sparse_end - term > 3 ? term + 3 : term;
-        #pragma unroll
-        for (int line = 0; line < 4; line++)
-            fetch_line((const global char *)(index->postings + later->place) + 64 * line);
-
+        fetch_postings(index, search, term - search->sparse_terms + TERMS_AHEAD);
         const global Posting *first = index->postings + term->place, *posting = first;
         const double weight = term->weight;
         // A term has each row only once, so four sums may be loaded before any is stored.
         for (;; posting += 4) {
             const long ${", ".join(f"row{j} = posting[{j}].row" for j in range(4))};
+            fetch_line((const global char *)posting + 64 * LINES_AHEAD);
             if ((row0 | row1 | row2) < 0 || (ulong)row3 >= end)
                 break;
 % for j in range(4):

@@ -17,7 +17,7 @@
 // Exact search of sparse rows under the metric ${p.metric}, through an inverted index.
 //
 // Each distance follows from the sum of the products of a query's values with a point's. The points
-// are taken a block at a time, so that their sums stay in the first cache. A rare term has a list of
+// are taken a block at a time, so that their sums stay in a near cache. A rare term has a list of
 // postings, which are added one by one. A common term is a dense column, which is added in vectors,
 // and only for the groups of points that a bound cannot rule out.
 //
