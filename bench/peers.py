@@ -45,6 +45,12 @@ def faiss_flat(points: Any, queries: Any, k: int) -> Any:
     return faiss.knn(queries, points, k)
 
 
+def faiss_products(points: Any, queries: Any, k: int) -> Any:
+    import faiss
+
+    return faiss.knn(queries, points, k, faiss.METRIC_INNER_PRODUCT)
+
+
 def pykdtree(points: Any, queries: Any, k: int) -> Any:
     from pykdtree.kdtree import KDTree
 
@@ -61,12 +67,14 @@ class Peer(NamedTuple):
     package: str
     search: Callable[..., Any]  # (points, queries, k) -> (distances, rows)
     most_dimensions: int = 1 << 30
+    needs_unit_vectors: bool = False
 
 
 _ALL = {
     "oneDAL": Peer("sklearnex", onedal("brute")),
     "oneDAL tree": Peer("sklearnex", onedal("kd_tree"), 64),
     "FAISS": Peer("faiss", faiss_flat),
+    "FAISS by products": Peer("faiss", faiss_products, needs_unit_vectors=True),
     "pykdtree": Peer("pykdtree", pykdtree, 127),
     "cKDTree": Peer("scipy", ckdtree, 256),
     "scikit-learn": Peer("sklearn", scikit_learn("brute")),

@@ -21,7 +21,7 @@ def measure(job: Job, rounds: int) -> dict[str, Any]:
     points, queries = job.arrays()
 
     def search(device: str) -> Any:
-        index = knn.Index(points, device=device)
+        index = knn.Index(points, metric=job.metric, device=device)
         return index.search(queries, job.k), index.executor.used.kernels[0]
 
     runs = {name: partial(search, device) for name, device in DEVICES.items()}

@@ -20,7 +20,7 @@ TARGETS = {
     "d30": (7, 4.5), "k100": (7, 4.5), "d96": (5, 3.5), "d128": (5.5, 3.5), "tails256": (4, 3),
     "fashion": (9, 8), "patches": (9, 6), "patches-7": (9, 6), "patches-14": (9, 6),
     "graph": (10, 9), "tails10": (3, 3), "rotated48": (3, 3), "glosses": (5.5, 4),
-    "glosses-product": (5.5, 4), "sift": (6, 4.5), "gpt2": (3.5, 2.5),
+    "glosses-product": (5.5, 4), "sift": (6, 4.5), "gpt2": (4.5, 3),
 }  # fmt: skip
 TRIALS = 256, 32, 6, 1  # a trial has one in so many of the queries
 CLOSE = 1.5
@@ -37,6 +37,8 @@ def contenders(job: Job, points: Any, queries: Any, slack: float = 0) -> list[st
     The others drop out of trials on more and more queries.
     """
     names = [name for name, peer in PEERS.items() if job.d <= peer.most_dimensions]
+    if job.metric == "euclidean":
+        names = [name for name in names if not PEERS[name].needs_unit_vectors]
     for name in names:
         PEERS[name].search(points[:1000], queries[:9], job.k)  # imports
     least: dict[str, float] = {}
