@@ -6,7 +6,7 @@ from counting instructions.
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from codegen.shape import Shape
 from codegen.target import Target
@@ -27,40 +27,48 @@ class Estimate(NamedTuple):
     reason: str = ""
 
 
-class DataStats(Protocol):
-    """The statistics of the points and queries that estimates may ask for."""
+class DataStats:
+    """The statistics of the points and queries that estimates may ask for.
 
-    @property
-    def dimension(self) -> float:
-        """The local dimension: the points near a query grow as this power of the radius."""
+    These answers are for n points that have not been read, and assume no structure that would help.
+    knn.plan.sample has a subclass that answers from a sample.
+    """
 
-    @property
+    def __init__(self, n: int, d: int) -> None:
+        self.n, self.d = n, d
+
     def flatness(self) -> float:
         """How flat the spectrum is: 1 if isotropic, and 0 if a few dozen directions hold all."""
+        return 1
 
     def near(self, k: int, leaf: int) -> float:
         """Estimates the points whose leaves, of size `leaf`, touch a query's k-nearest ball."""
+        d = min(self.d, 64)
+        return min(float((k ** (1 / d) + leaf ** (1 / d)) ** d), self.n)
 
     def boxed(self, k: int) -> float:
         """Estimates the points that a tree scans for a query because its boxes are loose."""
+        return 0
 
     def scanned(self, k: int, cells: int) -> float:
         """Estimates the share of the points that a query scans if they are in so many cells."""
-
-    def coded(self, dot: "Dot") -> float:
-        """Returns the share of the columns that `dot`'s codes keep."""
+        return 1
 
     def survivors(self, dot: "Dot", k: int, most: int) -> tuple[float, float]:
         """Estimates the points that pass a query's bound, and the share of queries over `most`."""
+        return k, 0
 
     def scaled_survivors(self, bits: int, reach: int, k: int, most: int) -> tuple[float, float]:
         """Does the same for codes with a step for each vector. A query's go up to `reach`."""
+        return k, 0
 
     def fitted(self, dot: "Dot") -> "Dot":
         """Returns `dot`, with wider sums if its codes would be too coarse for these points."""
+        return dot
 
     def prefix(self, dot: "Dot", k: int) -> tuple[int, float]:
         """Returns the best length of a PCA prefix, and the share of pairs that pass its bound."""
+        return self.d, 1
 
 
 def measuring_nanoseconds(d: int) -> float:
@@ -76,39 +84,6 @@ def likely_prefix(flatness: float) -> float:
 def may_be_short(prefix: float, d: int) -> bool:
     """Whether a prefix of this likely length makes it pay to seek only the first directions."""
     return d > 5 * SHORT_PREFIX and prefix < SHORT_PREFIX * 2 / 3
-
-
-class UniformStats(NamedTuple):
-    """DataStats for n points that have not been read. It assumes no structure that would help."""
-
-    n: int
-    dimension: float
-    flatness: float = 1
-
-    def near(self, k: int, leaf: int) -> float:
-        d = min(self.dimension, 64)
-        return min(float((k ** (1 / d) + leaf ** (1 / d)) ** d), self.n)
-
-    def boxed(self, k: int) -> float:
-        return 0
-
-    def scanned(self, k: int, cells: int) -> float:
-        return 1
-
-    def coded(self, dot: "Dot") -> float:
-        return 1
-
-    def survivors(self, dot: "Dot", k: int, most: int) -> tuple[float, float]:
-        return k, 0
-
-    def scaled_survivors(self, bits: int, reach: int, k: int, most: int) -> tuple[float, float]:
-        return k, 0
-
-    def fitted(self, dot: "Dot") -> "Dot":
-        return dot
-
-    def prefix(self, dot: "Dot", k: int) -> tuple[int, float]:
-        return int(self.dimension), 1
 
 
 class Workload(NamedTuple):

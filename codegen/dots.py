@@ -7,8 +7,6 @@ word holds four bytes, two shorts, or one float with a whole value.
 
 from typing import NamedTuple
 
-UNCODED_SHARE = 0.03  # the share of a neighbour's squared distance that wide codes may leave out
-
 
 class Dot(NamedTuple):
     """One multiply-add instruction, and the codes that it takes."""

@@ -20,7 +20,6 @@ from codegen.recipe import Amount, Launch, Recipe
 from codegen.shape import Shape, ceil_div, clamp, round_up
 from codegen.target import KIB, Target
 
-LIKELY_CODED = 0.7  # the share of the columns that 16-bit codes keep, where those may win
 READING_NANOSECONDS = 0.1  # for a word of codes, once for each block of queries
 FEWEST_DIMENSIONS = 6  # in fewer, no filter wins
 # The widths of code that may win, by processor. Without integer instructions, floats are fastest.
@@ -100,18 +99,12 @@ def _estimates(work: Workload) -> Iterator[Estimate]:
     scan = work.n * (min(work.shape.d, 64) / 4 + 1.5) * 0.3 / 16
     encode = work.n * (30 + 0.6 * work.shape.d)
     yield Estimate(5e-4 + work.on_cores(encode), work.on_cores(work.q * (scan + 2000)))
-    is_wide = (dot := work.variant().dot).bits > 8
-    closer = closer_estimates(partial(_cost, coded=LIKELY_CODED if is_wide else 1), work)
-    yield next(closer)
-    if is_wide:
-        closer = closer_estimates(partial(_cost, coded=work.data().coded(dot)), work)
-    yield from closer
+    yield from closer_estimates(_cost, work)
 
 
-def _cost(work: Workload, survivors: float, lost: float, coded: float) -> Estimate:
-    """Estimates the time if the codes hold the share `coded` of the columns."""
+def _cost(work: Workload, survivors: float, lost: float) -> Estimate:
     variant: Filter = work.variant()
-    return cost(work, variant.dot.pair_nanoseconds(coded * variant.words + 1.5), survivors, lost)
+    return cost(work, variant.dot.pair_nanoseconds(variant.words + 1.5), survivors, lost)
 
 
 def cost(work: Workload, pair: float, survivors: float, lost: float) -> Estimate:

@@ -85,7 +85,7 @@ def estimates(work: Workload) -> Iterator[Estimate]:
     n, d, k = work.n, work.shape.d, work.shape.k
     yield Estimate(_choosing_seconds(d, PREFIX_STEP), work.on_cores(work.q * (0.1 * n + 3000)))
     # Finding the components takes time, so they must promise a clear gain.
-    likely = max(PREFIX_STEP, int(d * likely_prefix(work.data().flatness)))
+    likely = max(PREFIX_STEP, int(d * likely_prefix(work.data().flatness())))
     preparing, searching, _ = _cost(work, likely, 0.02, k, 0)
     yield Estimate(1.1 * preparing + _choosing_seconds(d, likely), 1.1 * searching)
 

@@ -25,7 +25,8 @@ def principal_directions(points: RowSource, count: int) -> Floats:
     d = points.shape[1]
     if d <= 2 * count + 64:
         return np.pad(_eigenvectors(sample), ((0, 0), (0, max(count - d, 0))))[:, :count]
-    basis = _scrambled(d, count + 16).astype(np.float32)
+    basis = _cosines(d, count + 16).astype(np.float32)
+    basis[:, : len(sample)] += sample[: count + 16].T  # they lean towards the strong directions
     for _ in range(2):
         # The second term keeps the columns independent where the sample is flat.
         basis = _orthonormal(sample.T @ (sample @ basis) + 1e-6 * len(sample) * basis)
@@ -54,21 +55,14 @@ def spread_evenly(directions: Floats) -> Floats:
     """
     count = directions.shape[1]
     plain = directions.astype(np.float64)
-    basis = plain @ _cosines(count)
+    basis = plain @ _cosines(count, count)
     norm = np.sqrt(max(np.abs(plain.T @ plain).sum(axis=1).max(), 1))
     return np.asarray(basis / (norm * (1 + count * 2.0**-22)), np.float32)
 
 
-def _cosines(size: int) -> Doubles:
-    """Returns the DCT-IV matrix, which is orthogonal and has no large entry."""
+def _cosines(size: int, columns: int) -> Doubles:
+    """Returns columns of the DCT-IV matrix, which is orthogonal and has no large entry."""
     places = np.arange(size) + 0.5
-    return np.asarray(np.cos(np.outer(places, places) * (np.pi / size)) * np.sqrt(2 / size))
-
-
-def _scrambled(rows: int, columns: int) -> Doubles:
-    """Returns a fixed pseudo-random matrix, without the slow import of numpy.random."""
-    cells = np.arange(rows * columns, dtype=np.uint64).reshape(rows, columns) + np.uint64(1)
-    for multiplier in (0x9E3779B97F4A7C15, 0xD1342543DE82EF95):
-        cells *= np.uint64(multiplier)
-        cells ^= cells >> np.uint64(31)
-    return cells.view(np.int64).astype(np.float64) * 2.0**-63
+    return np.asarray(
+        np.cos(np.outer(places, places[:columns]) * (np.pi / size)) * np.sqrt(2 / size)
+    )

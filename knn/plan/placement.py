@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from codegen.cost import UniformStats, Workload
+from codegen.cost import DataStats, Workload
 from codegen.family import Kernel
 from codegen.kernels import BASELINE, contenders
 from codegen.shape import Shape
@@ -68,7 +68,7 @@ def _cpu_ends_sooner(shape: Shape, n: int, q: int) -> bool:
     limit = cards.start_seconds()
 
     def seconds(kernel: Kernel) -> float:
-        data = partial(UniformStats, n, shape.d)
+        data = partial(DataStats, n, shape.d)
         variant = partial(kernel.default, shape, ASSUMED_CPU)
         work = Workload(ASSUMED_CPU, cores(), shape, n, q, data, variant)
         assert kernel.estimates

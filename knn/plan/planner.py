@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from codegen.cost import DataStats, UniformStats, Workload
+from codegen.cost import DataStats, Workload
 from codegen.family import Kernel
 from codegen.kernels import BASELINE, contenders, kernels, radius_contenders
 from codegen.shape import EUCLIDEAN, Formula, Shape, counts_bits
@@ -49,11 +49,10 @@ class RememberedStats:
         def answer(*arguments: object) -> Any:
             if (question := (name, arguments)) not in self._answers:
                 self._sample = self._sample or self._take()
-                found = getattr(self._sample, name)
-                self._answers[question] = found(*arguments) if arguments else found
+                self._answers[question] = getattr(self._sample, name)(*arguments)
             return self._answers[question]
 
-        return answer() if isinstance(getattr(DataStats, name), property) else answer
+        return answer
 
 
 def kernel_named(name: str | None, formula: Formula = EUCLIDEAN) -> Kernel | None:
@@ -74,7 +73,7 @@ def by_name(kernel: Kernel, device: Device, shape: Shape, n: int, q: int) -> Pla
     """Returns the plan for a kernel that the user named. Its time is the best case."""
     variant = partial(kernel.default, shape, device.target)
     work = Workload(
-        device.target, device.cores, shape, n, q, partial(UniformStats, n, shape.d), variant
+        device.target, device.cores, shape, n, q, partial(DataStats, n, shape.d), variant
     )
     seconds = next(kernel.estimates(work)).searching if kernel.estimates else 0
     return Plan(kernel, "asked for by name", seconds, named=True)
@@ -106,8 +105,8 @@ def choose(
     data is sampled, and a filter's codes are tried, only where that could change the choice. What
     a sample says is noted in `answers`, for the next plan.
     """
-    sample = data or partial(UniformStats, n, shape.d)
-    stats = RememberedStats({} if answers is None else answers, sample)
+    sample = data or partial(DataStats, n, shape.d)
+    stats = cast(DataStats, RememberedStats({} if answers is None else answers, sample))
     variant = cache(partial(preferred, shape=shape, device=device))
     cores, volume = device.cores, served + max(q, expected)
     is_small = max(q, expected) <= SMALL_CALL_QUERIES

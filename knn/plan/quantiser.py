@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from codegen.dots import UNCODED_SHARE, Dot
-from codegen.shape import clamp, round_up
-from knn.arrays import Doubles, Floats, Longs, RowSource, sample_rows
+from codegen.dots import Dot
+from codegen.shape import clamp
+from knn.arrays import Doubles, Floats, RowSource, sample_rows
 from knn.plan.blas import one_thread
 
 SAMPLE_VALUES, SAMPLE_POINTS = 1 << 16, (256, 512)  # that choose the centre and the scale
@@ -24,13 +24,12 @@ class Quantiser(NamedTuple):
     residual: float  # the typical residual norm
     scale: float
     shift: int  # subtracted from every score, to centre the scores in the sums' range
-    columns: Longs | None = None  # those that are coded, if not all
 
     def features(self, vectors: Floats) -> Doubles:
         """Returns what the kernel computes before scaling, closely enough for the planner."""
         centred: Doubles = vectors.astype(np.float64) - self.centre
         if self.basis is None:
-            return centred if self.columns is None else centred[:, self.columns]
+            return centred
         kept: Doubles = centred @ self.basis
         residual = np.sqrt(np.maximum(squares(centred) - squares(kept), 0))
         return np.column_stack([kept, residual - self.residual])
@@ -38,8 +37,8 @@ class Quantiser(NamedTuple):
     @property
     def errors(self) -> float:
         """About how far rounding moves the codes of two vectors, in total."""
-        features = len(self.centre if self.columns is None else self.columns)
-        return 2.1 * math.sqrt((features if self.basis is None else self.basis.shape[1] + 1) / 12)
+        features = len(self.centre) if self.basis is None else self.basis.shape[1] + 1
+        return 2.1 * math.sqrt(features / 12)
 
     def fits(self, norms: Doubles) -> NDArray[np.bool_]:
         """Whether the sums have room for queries whose codes have these squared lengths."""
@@ -82,8 +81,6 @@ def choose_quantiser(points: RowSource, dot: Dot, basis: Floats | None = None) -
         lengths = squares(quantiser.features(sample))
         centre = sample[lengths <= quantile(lengths, 0.98)].mean(axis=0, dtype=np.float64)
         quantiser = quantiser._replace(centre=centre.astype(np.float32), basis=basis)
-    elif dot.bits > 8:
-        quantiser = quantiser._replace(columns=wide_columns(quantiser.features(sample)))
     features = quantiser.features(sample)
     if basis is not None:
         quantiser = quantiser._replace(residual=quantile(features[:, -1], 0.5))
@@ -112,20 +109,3 @@ def choose_quantiser(points: RowSource, dot: Dot, basis: Floats | None = None) -
     scale = float(np.float32(np.clip(finest if np.isfinite(finest) else 1, *SCALES)))
     shift = int(np.clip(span / 2 - lowest * scale**2, 0, span / 2)) if dot.sum_bits == 16 else 0
     return quantiser._replace(scale=scale, shift=min(shift, int(highest * scale**2 / 2)))
-
-
-def wide_columns(centred: Doubles) -> Longs:
-    """Chooses the columns that matter to distances between neighbours, in multiples of four."""
-    n, d = centred.shape
-    if n < 64:
-        return np.arange(d)
-    some = centred[:32]
-    nearest = np.sort(squares(some)[:, None] + squares(centred) - 2 * some @ centred.T)[:, 1:9]
-    first, eighth = np.sort(nearest, axis=0)[len(some) // 2, [0, -1]]
-    # With some hundred times more points, the distance shrinks by that ratio three more times.
-    near = first * (first / eighth) ** 3 if 0 < first < np.inf else 0
-    # Capped, so that a column's few outliers do not make it wide.
-    spreads = 2 * np.minimum(centred**2, near).mean(axis=0)
-    order = spreads.argsort()
-    dropped = int((spreads[order].cumsum() < UNCODED_SHARE * near).sum())
-    return np.sort(order[::-1][: round_up(max(d - dropped, 1), 4)])

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from codegen.cost import DataStats
 from codegen.shape import clamp, power_of_two_within
 from knn.arrays import Doubles, Floats, RowSource, pieces, sample_rows
 from knn.plan.blas import one_thread
@@ -24,7 +25,7 @@ FEWEST_CLUMP_DIMENSIONS = 9
 NEAREST_POINTS, FEWEST_NEAREST_POINTS = 12, 4
 
 
-class SampleStats:
+class SampleStats(DataStats):
     """Estimates how many points lie within a distance of a query.
 
     Nearer than the sample can resolve, the count is taken to grow as radius^dimension, with
@@ -32,9 +33,9 @@ class SampleStats:
     """
 
     def __init__(self, points: RowSource, queries: Floats) -> None:
-        self.n, d = points.shape
+        super().__init__(*points.shape)
         self._all = points
-        size = min(clamp(MOST_VALUES // d, 512, MOST_POINTS), self.n)
+        size = min(clamp(MOST_VALUES // self.d, 512, MOST_POINTS), self.n)
         self.points = points[sample_rows(self.n, size)]
         self.weight = self.n / size  # points that one of the sample stands for
         few = np.sort(self.points[:: size // 9 + 1], axis=0)
@@ -47,7 +48,7 @@ class SampleStats:
 
     def _measure_from(self, queries: Floats) -> None:
         """Takes the distances from some queries to the sample, and the local dimension there."""
-        self.queries, d = queries, queries.shape[1]
+        self.queries, d = queries, self.d
         self._queries = np.subtract(queries, self._origin, dtype=np.float64)
         self.distances = distances(self._queries, self._centred)
         self.distances.sort(axis=1)
@@ -122,7 +123,6 @@ class SampleStats:
         gaps = [squares(query.clip(low, high) - query) for query in self.queries.astype(np.float64)]
         return self.n * float(np.mean(gaps < self.radius(k)[:, None] ** 2))
 
-    @cached_property
     @one_thread()
     def flatness(self) -> float:
         """How much of a typical point lies outside the span of some others, relative to chance."""

@@ -143,25 +143,13 @@ static inline int limit_for${name}(float radius, uint norm, int shift)
 #define TOGETHER ${p.encoded_together}  // vectors that a work-item encodes
 #define AHEAD max(2, 256 / (D + 16))  // how many vectors ahead it prefetches
 
-% if dot.bits > 8:
-// After its D values, `centre` holds integers: how many columns are coded, and which ones. Leaving
-// out the narrow columns can only shorten distances, and makes the scan faster.
-#define CODED(centre) as_int((centre)[D])
-
-% endif
 // Features f to f + ${w - 1} of a vector, padded with zeros.
 __attribute__((always_inline))
 static inline float${w} features_of(${takes}${stored.kind()}x, const global float *centre, float scale, int f)
 {
-% if dot.bits > 8:
-    const global int *columns = (const global int *)centre + D + 1 + f;
-    const int left = CODED(centre) - f;
-#define FEATURE(i) (i < left ? ${stored.value("x", "columns[i]")} - centre[columns[i]] : 0.0f)
-% else:
     if (f + ${w} <= ${stored.columns()})
         return scale * (${stored.values(w, "x", "f", is_loose)} - ${f"GLOBAL(float{w}, centre + f)" if is_loose else "vload4(0, centre + f)"});
 #define FEATURE(i) (f + i < D ? ${stored.value("x", "f + i")} - centre[f + i] : 0.0f)
-% endif
     return scale * (float${w})(${", ".join(f"FEATURE({i})" for i in range(w))});
 }
 

@@ -4,7 +4,6 @@
 <%namespace name="topk" file="/common/topk.mako"/>
 <%namespace name="lanes" file="/common/lanes.mako"/>
 <%namespace name="select" file="/cpu/select.mako"/>
-<%! from codegen.dots import UNCODED_SHARE %>
 
 <%def name="functions(p)">\
 <%
@@ -79,10 +78,7 @@ static inline void estimate(${takes}const Corpus *corpus, Query *query, int rank
         return;
     const float squared = 2.0f * max(select_rank(candidates, count, rank, ${step})${f" / {step}" * (step > 1)} - zero, 0L);
     const float distance = (sqrt(squared) + 1.25f + 0.5f * query->summary.clamped) / corpus->scale;
-  % if p.dot.bits > 8:
-    const float uncoded = CODED(corpus->centre) < D ? ${1 + 1.5 * UNCODED_SHARE}f : 1.0f;
-  % endif
-    query->threshold = min(query->threshold, distance * distance${" * uncoded" * (p.dot.bits > 8)});
+    query->threshold = min(query->threshold, distance * distance);
 }
 
 // Lowers the threshold to the distance of the rank-th nearest, and returns the new limit. It

@@ -82,11 +82,11 @@ typedef struct {
 // candidates is overwritten by the next.
 __attribute__((noinline${dots.attribute(dot)}))
 static Hit *scan(${takes}const global int *codes, int begin, int end, const global int${w} *panel,
-                 const int${w} *limit, int features, Hit *hit)
+                 const int${w} *limit, Hit *hit)
 {
     for (int place = begin; place < end; place += ROWS) {
         const global int *tile = codes + (ulong)place / INTERLEAVED * INTERLEAVED * WORDS + place;
-${multiply(p, "INTERLEAVED", "features" if is_looped else "D", is_looped)}
+${multiply(p, "INTERLEAVED", "D", is_looped)}
 
 % for v in vectors:
         const uint lanes${v} = lane_mask(least_score(${", ".join(f"s{r}_{v}" for r in rows)}) <= limit[${v}]);
@@ -181,8 +181,7 @@ ${leads.chunk(p, is_radius)}\
             bool crowded = false;
             for (int i = 0; i < size; i += PANEL) {
                 const global int *panel = query_codes + (long)(base + i) * (WORDS + 1);
-                const Hit *last_hit = scan(${gives}point_codes, begin, end, (const global int${w} *)panel, (int${w} *)(limit + i),
-                                           ${"CODED(centre)" if p.dot.bits > 8 else "D"}, hits);
+                const Hit *last_hit = scan(${gives}point_codes, begin, end, (const global int${w} *)panel, (int${w} *)(limit + i), hits);
                 crowded |= collect(${gives}hits, last_hit, end, limit + i, block + i);
             }\
 % endif

@@ -24,12 +24,7 @@ while gcd(stride, n) > 1:
 
 <%def name="coding(p)">\
 # Any centre and scale give the right answer, if the scale lies between 2**-60 and 2**60.
-% if p.dot.bits > 8:
-columns = np.int32([d, *range(d)])  # how many are coded, and which
-centre = np.float32([*points.mean(axis=0), *columns.view(np.float32)])
-% else:
 centre = np.float32([*points.mean(axis=0), 0])
-% endif
 centred = np.vstack([points, queries]) - centre[:d]
 widest, longest = abs(centred).max() + 1e-9, np.linalg.norm(centred, axis=1).max() + 1e-9
 scale, shift = min(${p.dot.reach} / widest, ${isqrt(1 << p.dot.sum_bits - 1)} / longest), 0

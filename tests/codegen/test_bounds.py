@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codegen.dots import native_dot, portable_dot
+from codegen.dots import native_dot
 from codegen.shape import Shape
 from knn.plan.components import principal_directions, spread_evenly
 from knn.plan.quantiser import Quantiser, choose_quantiser
@@ -129,29 +129,6 @@ def test_neighbours_that_differ_only_in_the_prefix(device, instructions, prefix,
     rows[:, :prefix] += rng.integers(-9, 10, (len(rows), prefix))
     resident = coded_plainly(device, rows[1:].copy(), np.zeros(D, np.float32), 1.0)
     assert check(resident, kernel, rows[:1].copy()) == 1
-
-
-@pytest.mark.parametrize("name", ["filter16", "filter32"])
-@settings(max_examples=15)
-@given(coded=st.integers(1, D), hidden=st.sampled_from([0, 1e-4, 0.1, 3]), seed=st.integers(0, 999))
-def test_neighbours_that_differ_in_the_columns_left_out(device, name, coded, hidden, seed):
-    rng, kernel = np.random.default_rng(seed), KERNELS[name].default(SHAPE, device.target)
-    columns, scales = rng.permutation(D)[:coded], np.full(D, hidden)
-    scales[columns] = 1
-    points, queries = np.split((rng.normal(size=(906, D)) * scales).astype(np.float32), [900])
-    resident = Resident(device, points)
-    quantiser = resident.quantisers.get(kernel.dot)._replace(columns=columns)
-    resident.quantisers.get = lambda dot: quantiser
-    assert check(resident, kernel, queries) == 1
-
-
-def test_narrow_columns_are_left_out_unless_they_tell_neighbours_apart():
-    points, dot = np.random.default_rng(6).normal(size=(600, 60)), portable_dot(16, 8)
-    is_wide = np.arange(60) % 3 == 0
-    quantiser = choose_quantiser(np.float32(points * np.where(is_wide, 1, 1e-3)), dot)
-    assert quantiser.columns.tolist() == np.flatnonzero(is_wide).tolist()
-    quantiser = choose_quantiser(np.float32(points * np.where(np.arange(60) == 0, 1, 1e-3)), dot)
-    assert len(quantiser.columns) == 60
 
 
 @pytest.mark.parametrize("rank", [1, 5, 300])

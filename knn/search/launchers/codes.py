@@ -15,12 +15,8 @@ PRODUCTS_PER_LAUNCH = 1 << 32  # of `encode`, for each core
 
 def quantiser_arguments(run: Run[Coded], quantiser: Quantiser) -> Arguments:
     """Returns the arguments with which points and queries are quantised alike."""
-    if quantiser.basis is not None:
-        after = np.array([quantiser.residual * quantiser.scale], np.float32)
-    else:
-        columns = np.arange(run.d) if quantiser.columns is None else quantiser.columns
-        after = np.append(len(columns), columns).astype(np.int32).view(np.float32)
-    centre = run.device.upload(np.append(quantiser.centre, after))
+    residual = np.float32(quantiser.residual * quantiser.scale)  # it follows the centre
+    centre = run.device.upload(np.append(quantiser.centre, residual))
     return {"centre": centre, "scale": quantiser.scale, "shift": quantiser.shift}
 
 
