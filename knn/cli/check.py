@@ -38,15 +38,17 @@ def command(context: click.Context, source: str, answer: str) -> None:
     given = np.array(_labels(answer, q), np.int64)
     judge, queries = Judge(*job.points(), job.header.k), job.queries()
     size = clamp(ceil_div(q, cores()), 1, judge.batch)
+    order = queries[:, judge.axis].argsort()
 
     def batch(first: int) -> list[Wrong]:
-        found = judge.wrong(queries[first : first + size], given[first : first + size])
+        rows = order[first : first + size]
+        found = judge.wrong(queries[rows], given[rows])
         progress.advance(size)
-        return [each._replace(query=first + each.query) for each in found]
+        return [each._replace(query=int(rows[each.query])) for each in found]
 
     with ProgressBar(q) as progress, ThreadPoolExecutor(cores()) as threads:
         wrong = [each for found in threads.map(batch, range(0, q, size)) for each in found]
-    for query, right, has_ties in wrong[:SHOWN]:
+    for query, right, has_ties in sorted(wrong)[:SHOWN]:
         ties = ", and no choice among the tied neighbours gives it" if has_ties else ""
         click.echo(f"{name}:{query + 1}: {given[query]} is wrong{ties}; the vote gives {right}")
     click.echo(f"{name}: {q - len(wrong):,} of {q:,} labels are right")
