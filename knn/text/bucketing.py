@@ -1,7 +1,6 @@
 """Groups sentences of similar length into batches."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,11 +12,6 @@ from knn.limits import whole_number
 MAX_LENGTH = 2**31 - 1  # so that a strip and a length fit one 64-bit key, with room for padding
 
 Lengths = ArrayLike | Iterable[int] | Iterable[Sequence[int]]
-
-
-class _Batches(NamedTuple):
-    members: Longs  # the sentences' indices, one batch after another
-    sizes: Longs
 
 
 def bucketed_batch_indices(
@@ -36,19 +30,13 @@ def bucketed_batch_indices(
     if not len(lengths):
         return []
 
-    everyone = random.permutation(len(lengths))  # so that equally long sentences mix
-    if lengths.ndim == 1:
-        batches = _sweep(everyone, lengths[everyone], size, padding)
-    else:
-        batches = _batch_pairs(everyone, lengths, size, padding)
-    members, ends = batches.members.tolist(), batches.sizes.cumsum()
-    bounds = random.permutation(np.column_stack([ends - batches.sizes, ends]))
+    keys = lengths if lengths.ndim == 1 else _keys_of_pairs(lengths, size, padding)
+    shuffled = random.permutation(len(lengths))  # so that equally long sentences mix
+    order = shuffled[np.argsort(keys[shuffled], kind="stable")]
+    sizes = _fewest(keys[order], size, padding)
+    members, ends = order.tolist(), sizes.cumsum()
+    bounds = random.permutation(np.column_stack([ends - sizes, ends]))
     return [members[start:end] for start, end in bounds.tolist()]
-
-
-def _sweep(members: Longs, keys: Longs, size: int, padding: int) -> _Batches:
-    order = np.argsort(keys, kind="stable")
-    return _Batches(members[order], _fewest(keys[order], size, padding))
 
 
 def _fewest(keys: Longs, size: int, padding: int) -> Longs:
@@ -66,38 +54,24 @@ def _fewest(keys: Longs, size: int, padding: int) -> Longs:
     return np.array(sizes, np.int64)
 
 
-def _batch_pairs(everyone: Longs, lengths: Longs, size: int, padding: int) -> _Batches:
-    """Batches pairs of lengths: cuts one side into strips, and sweeps each along the other side.
+def _keys_of_pairs(lengths: Longs, size: int, padding: int) -> Longs:
+    """Gives each pair of lengths one key: a strip of one side, above the other side's length.
 
-    It takes the best of a few cuts. A sweep is optimal for its strip, so a grid cannot beat it.
+    It takes the best of a few cuts into strips. Each strip gets the fewest batches possible, so a
+    grid cannot do better.
     """
     width = padding + 1
 
-    def keys(pairs: Longs, side: int, origin: int) -> Longs:
-        return ((pairs[:, side] - origin) // width << 32) + pairs[:, 1 - side]
-
-    def in_strips(members: Longs, side: int, origin: int) -> _Batches:
-        return _sweep(members, keys(lengths[members], side, origin), size, padding)
+    def keys(side: int, origin: int) -> Longs:
+        return ((lengths[:, side] - origin) // width << 32) + lengths[:, 1 - side]
 
     cuts = [
         (side, origin)
         for side in (0, 1)
         for origin in sorted({0, 1 % width, int(lengths[:, side].min()) % width, width // 2})
     ]
-    counts = {cut: len(_fewest(np.sort(keys(lengths, *cut)), size, padding)) for cut in cuts}
-    best = in_strips(everyone, *min(cuts, key=counts.__getitem__))
-
-    # Sentences that a strip's edge left in short batches may fit together across another cut.
-    for cut in cuts:
-        short = best.sizes < size
-        left_over = np.repeat(short, best.sizes)
-        again = in_strips(best.members[left_over], *cut)
-        if len(again.sizes) < short.sum():
-            best = _Batches(
-                np.concatenate([best.members[~left_over], again.members]),
-                np.concatenate([best.sizes[~short], again.sizes]),
-            )
-    return best
+    best = min(cuts, key=lambda cut: len(_fewest(np.sort(keys(*cut)), size, padding)))
+    return keys(*best)
 
 
 def _checked(sentence_length: Lengths) -> Longs:

@@ -67,12 +67,6 @@ def test_pairs_never_get_more_batches_than_from_a_grid(sentences, size, padding)
         assert len(batches) <= grid_batches(sentences, size, padding, origin)
 
 
-def test_left_overs_meet_across_the_edge_of_a_strip():
-    # Each cut separates one of these couples, yet each couple fits one batch.
-    couples = [(10 * i + j, 10 * i + j) for i in range(4) for j in (0, 1)] + [(51, 51), (52, 52)]
-    assert len(bucketed_batch_indices(couples, 2, 1, seed=0)) == 5
-
-
 def test_a_seed_repeats_the_order_and_nothing_else_does():
     sentences = np.random.default_rng(0).integers(1, 9, (500, 2))
     first, again, other, free, freer = (
