@@ -125,9 +125,10 @@ class InvertedIndex:
         most = min(self.points.shape[1], len(self.points.data))
         size = min(most, FIRST_TERMS)
         while True:
-            terms, room = zeros(2 * (2 * size + 1), np.int64).reshape(-1, 2), zeros(1, np.int64)
+            slots = size + size // 2 + 1
+            terms, room = zeros(2 * slots, np.int64).reshape(slots, 2), zeros(1, np.int64)
             room[0] = size
-            given = self.points._asdict() | {"slots": len(terms), "workers": 1}
+            given = self.points._asdict() | {"slots": slots, "workers": 1}
             for first, last in row_ranges(self.points.indptr):
                 outputs = {"terms": terms, "room": room}
                 run(self.device, self._program.count, outputs, **given, first=first, last=last)
@@ -145,11 +146,11 @@ def _allot(counts: Longs, n: int, element: np.dtype[Any]) -> tuple[int, Values]:
     most = max(FEW_COLUMNS, int(np.count_nonzero(counts > DENSE_SHARE * n)))
     dense = common[np.argsort(-counts[common], kind="stable")[:most]]
     counts[dense] = 0
-    ends = (counts + (counts > 0)).cumsum()  # with a sentinel for each list
+    counts += counts > 0  # each list ends with a sentinel
+    ends = counts.cumsum(out=counts)
     # The search reads four postings at a time, and so up to three beyond the last sentinel.
     postings = zeros(ends[-1] + 4, [("row", np.int32), ("value", element)])
     postings["row"][ends] = -1
-    counts[:] = ends
     counts[dense] = ~np.arange(len(dense))
     return len(dense), postings
 
