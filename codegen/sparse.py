@@ -23,7 +23,7 @@ class Sorter(Program):
     @property
     def sort(self) -> Launch:
         arguments = "indptr indices data first last sorted_indices sorted_data has_failed"
-        return Launch(self, "sort", arguments, 1, [Amount("last - first", per=64)])
+        return Launch(self, "sort", arguments, 1, [Amount("last - first", per=64, plus=1)])
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class SparseSearch(Program):
 
     @property
     def fill(self) -> Launch:
-        arguments = """indptr indices data n first last terms slots postings dense stride
+        arguments = """indptr indices data n ranges tables slots postings dense stride
             sizes least_sizes dense_lengths"""
         return Launch(self, "fill", arguments, 1, [Amount("workers")])
 

@@ -72,8 +72,8 @@ class SparseIndex:
     ) -> tuple[Floats, Longs, Longs]:
         """Finds the distances, rows and offsets of the points within `radius`, as `Index` does."""
         asked, q, _ = self._checked(queries)
-        radii, allowed = checked_radii(radius, q, self._metric), self._allowed(where)
-        distances, rows, offsets = self._inverted.within(asked, q, radii, allowed)
+        radii = checked_radii(radius, q, self._metric)
+        distances, rows, offsets = self._inverted.within(asked, q, radii, self._allowed(where))
         return Neighbours(distances, rows).single_distances, rows, offsets
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -92,10 +92,8 @@ class SparseIndex:
             raise file_error(name, None, str(error)) from error
 
     def __getstate__(self) -> dict[str, Any]:
-        points = self._inverted.points._asdict()
-        return pickles.stamped(
-            {"points": points, "metric": self._metric.name, "device": self._device}
-        )
+        options = {"metric": self._metric.name, "device": self._device}
+        return pickles.stamped({"points": self._inverted.points._asdict(), **options})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         fields = pickles.checked(state)

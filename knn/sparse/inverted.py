@@ -29,20 +29,22 @@ class InvertedIndex:
         n, element = points.shape[0], points.data.dtype
         column = C_TYPES[points.indices.dtype.name]
         self._program = SparseSearch(column, C_TYPES[element.name], metric)
-        terms = self._counted_terms()
-        dense_columns, postings = _allot(terms[:, 1], n, element)
+        tables, ranges = self._counted_terms()
+        dense_columns, postings = _allot(tables[:, :, 1], n, element)
         stride, groups = round_up(n, GROUP_ROWS), round_up(n, BLOCK_ROWS) // GROUP_ROWS
         built = {
-            "terms": terms,
             "postings": postings,
             "dense": zeros(dense_columns * stride, element),
             "sizes": zeros(stride),
             "least_sizes": zeros(groups),
             "dense_lengths": zeros(groups),
         }
-        given = points._asdict() | {"n": n, "slots": len(terms), "stride": stride}
-        for first, last in reversed(row_ranges(points.indptr)):
-            run(device, self._program.fill, built, **given, first=first, last=last, workers=1)
+        given = points._asdict() | {"n": n, "slots": tables.shape[1], "stride": stride}
+        for some in ranges.transpose(1, 0, 2)[::-1]:  # a range of each part
+            outputs = built | {"tables": tables}
+            run(device, self._program.fill, outputs, **given, ranges=some, workers=len(some))
+        # The last part's table has all the keys, and the first's has arrived at the lists' starts.
+        given["terms"] = np.column_stack([tables[-1, :, 0], tables[0, :, 1]])
         given["longest_row"] = int(np.diff(points.indptr).max(initial=0))
         given["allowed"] = _as_bits(np.ones(n, bool))
         self._arguments = as_arguments(device, given | built)
@@ -120,38 +122,45 @@ class InvertedIndex:
             queries = self.points._replace(data=self.points.data.astype(np.float64, copy=False))
         return {f"query_{name}": value for name, value in queries._asdict().items()}
 
-    def _counted_terms(self) -> Longs:
-        """Makes the hash table of the columns in use. A slot has a key, and a count of entries."""
-        most = min(self.points.shape[1], len(self.points.data))
-        size = min(most, FIRST_TERMS)
+    def _counted_terms(self) -> tuple[Longs, Longs]:
+        """Cuts the rows into parts for the cores, and makes a hash table of the columns for each.
+
+        A slot has a key, and counts the entries in this part and all before it. Returns the tables
+        and the parts' ranges of rows.
+        """
+        entries, given = len(self.points.data), self.points._asdict() | {"workers": 1}
+        size = min(self.points.shape[1], entries, FIRST_TERMS)
         while True:
-            slots = size + size // 2 + 1
-            terms, room = zeros(2 * slots, np.int64).reshape(slots, 2), zeros(1, np.int64)
-            room[0] = size
-            given = self.points._asdict() | {"slots": slots, "workers": 1}
-            for first, last in row_ranges(self.points.indptr):
-                outputs = {"terms": terms, "room": room}
-                run(self.device, self._program.count, outputs, **given, first=first, last=last)
+            slots = given["slots"] = round_up(size + size // 2 + 1, 8)  # so tables stay aligned
+            parts = clamp(entries // (4 * slots), 1, self.device.cores)
+            tables, room = zeros((parts, slots, 2), np.int64), zeros(1, np.int64)
+            ranges, room[0] = row_ranges(self.points.indptr, parts), size
+            for part in range(parts):
+                tables[part] = tables[max(part - 1, 0)]
+                outputs = {"terms": tables[part], "room": room}
+                for first, last in ranges[part]:
+                    run(self.device, self._program.count, outputs, **given, first=first, last=last)
             if room[0] >= 0:
-                return terms
-            size = min(most, 4 * size)
+                return tables, ranges
+            size = min(self.points.shape[1], entries, 4 * size)
 
 
-def _allot(counts: Longs, n: int, element: np.dtype[Any]) -> tuple[int, Values]:
-    """Replaces each term's count of entries with its place, as the kernel `fill` expects it.
+def _allot(places: Longs, n: int, element: np.dtype[Any]) -> tuple[int, Values]:
+    """Turns the parts' counts of each term into its `places`, as the kernel `fill` expects them.
 
     Returns the number of dense columns, and room for the other terms' postings.
     """
+    counts = places[-1].copy()
     common = np.flatnonzero(counts > DENSE_SHARE / 2 * n)
     most = max(FEW_COLUMNS, int(np.count_nonzero(counts > DENSE_SHARE * n)))
     dense = common[np.argsort(-counts[common], kind="stable")[:most]]
     counts[dense] = 0
-    counts += counts > 0  # each list ends with a sentinel
-    ends = counts.cumsum(out=counts)
+    ends = (counts + (counts > 0)).cumsum()  # each list ends with a sentinel
     # The search reads four postings at a time, and so up to three beyond the last sentinel.
     postings = zeros(ends[-1] + 4, [("row", np.int32), ("value", element)])
     postings["row"][ends] = -1
-    counts[dense] = ~np.arange(len(dense))
+    places += np.subtract(ends, counts, out=counts)
+    places[:, dense] = ~np.arange(len(dense))
     return len(dense), postings
 
 

@@ -1,13 +1,13 @@
 """Chooses the device for sparse rows, and runs kernels on the host's arrays there."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from codegen.recipe import Launch
-from knn.arrays import Longs, Span, Values, aligned_empty
+from codegen.sparse import GROUP_ROWS
+from knn.arrays import Longs, Values, aligned_empty
 from knn.runtime.device import Device
 from knn.runtime.devices import Selection
 
@@ -23,9 +23,9 @@ def cpu_for(spec: str | int | None) -> Device:
     return Selection("cpu").best
 
 
-def zeros(size: int, dtype: DTypeLike = np.float64) -> Values:
+def zeros(shape: Any, dtype: DTypeLike = np.float64) -> Values:
     """Makes an array for a kernel to write, which is aligned so that no driver copies it."""
-    return aligned_empty((size,), dtype, np.zeros)
+    return aligned_empty(shape if isinstance(shape, tuple) else (shape,), dtype, np.zeros)
 
 
 def as_arguments(device: Device, values: dict[str, Any]) -> dict[str, Any]:
@@ -47,7 +47,12 @@ def run(device: Device, launch: Launch, outputs: dict[str, Values], **inputs: An
         device.download(array, buffers[name])
 
 
-def row_ranges(indptr: Longs) -> list[Span]:
-    """Cuts rows into ranges that each have few enough entries for one launch."""
-    cuts = indptr.searchsorted(range(ENTRIES_PER_LAUNCH, indptr[-1], ENTRIES_PER_LAUNCH))
-    return list(pairwise(sorted({0, *cuts.tolist(), len(indptr) - 1})))
+def row_ranges(indptr: Longs, parts: int = 1) -> Longs:
+    """Cuts the rows into equal parts, and each part into ranges that are short enough for a launch.
+
+    The result has the shape (parts, launches, 2). No range ends inside a group of rows.
+    """
+    launches = indptr[-1] // (parts * ENTRIES_PER_LAUNCH) + 1
+    starts = indptr.searchsorted(indptr[-1] * np.arange(parts * launches) // (parts * launches))
+    edges = np.append(starts // GROUP_ROWS * GROUP_ROWS, len(indptr) - 1)
+    return np.column_stack([edges[:-1], edges[1:]]).reshape(parts, launches, 2)

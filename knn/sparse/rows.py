@@ -107,6 +107,6 @@ def _sorted(rows: SparseRows, device: Device) -> SparseRows | None:
     has_failed = zeros(1, np.int32)
     outputs = {"sorted_indices": indices, "sorted_data": data, "has_failed": has_failed}
     launch = Sorter(C_TYPES[indices.dtype.name], C_TYPES[data.dtype.name]).sort
-    for first, last in row_ranges(rows.indptr):
+    for first, last in row_ranges(rows.indptr)[0]:
         run(device, launch, outputs, **rows._asdict(), first=first, last=last)
     return None if has_failed[0] else rows._replace(indices=indices, data=data)

@@ -21,7 +21,6 @@ VOCAB_SIZE = 2000
 NEIGHBOURS = 30
 
 LEAST_DISTANCE = 1e-6  # smaller distances are rounding errors, and count as this
-NO_LABEL = -1
 
 
 class Classifier:
@@ -62,8 +61,8 @@ class Classifier:
         queries = self._tfidf.vectors(token_counts(self._tokenizer, _normalised(texts)))
         distances, rows = self._index.search(queries, self._k, where=self._has_text)
         winners = vote(self._labels[rows], weights(distances))
-        winners = np.where(distances[:, 0] < 1, winners, NO_LABEL)
-        return ["" if winner == NO_LABEL else self._names[winner] for winner in winners]
+        nearest = zip(winners, distances[:, 0], strict=True)
+        return [self._names[winner] if distance < 1 else "" for winner, distance in nearest]
 
 
 def weights(distances: Floats) -> Doubles:

@@ -50,14 +50,17 @@ kernel void count(const global long *indptr, const global Column *indices, long 
     }
 }
 
-// Posts some rows, from the last to the first. A term's place begins at the end of its postings,
-// and so arrives at their start. It also notes each row's size, and for each group the least size and
-// the largest length in the dense columns.
+// Each work-item posts a range of rows, from the last to the first, through the table of its part.
+// There a term's place begins at the end of the part's postings, and so arrives at their start.
+// It also notes each row's size, and for each group the least size and the largest length in the
+// dense columns.
 kernel void fill(const global long *indptr, const global Column *indices, const global Value *data,
-                 long n, long first, long last, global Term *terms, long slots,
+                 long n, const global long *ranges, global Term *tables, long slots,
                  global Posting *postings, global Value *dense, long stride,
                  global double *sizes, global double *least_sizes, global double *dense_lengths)
 {
+    const long part = get_global_id(0), first = ranges[2 * part], last = ranges[2 * part + 1];
+    global Term *terms = tables + part * slots;
     for (long row = last - 1; row >= first; row--) {
         const Point point = point_at(indptr, indices, data, 0, row);
         const Squares squares = point_squares(point);

@@ -81,9 +81,10 @@ def test_unused_columns_cost_nothing(d, tmp_path):
     assert peak < 250 * wide.nnz
 
 
-def test_a_build_in_many_launches_with_a_table_that_grows(monkeypatch):
+def test_a_build_in_many_parts_and_launches_with_a_table_that_grows(monkeypatch):
     points = with_random_values(documents(3000), "normal")[:, np.arange(300)[::-1]]
     expected = knn.nearest(points, None, 5)
+    monkeypatch.setattr(type(launches.cpu_for(None)), "cores", 5)
     monkeypatch.setattr(launches, "ENTRIES_PER_LAUNCH", 999)
     monkeypatch.setattr(inverted, "FIRST_TERMS", 3)
     np.testing.assert_equal(knn.nearest(points, None, 5), expected)
