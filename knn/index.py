@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from knn.arrays import SINGLE, Doubles, Floats, Longs, RowSource, Values, chosen, held_bytes
-from knn.base_index import BaseIndex
 from knn.checks.arrays import as_array, as_given, as_points
 from knn.checks.rows import as_distinct_rows, as_rows
 from knn.errors import InputError
@@ -33,7 +32,7 @@ from knn.system.forks import new_lock
 from knn.system.memory import require_memory
 
 
-class Index(BaseIndex):
+class Index:
     """Exact nearest-neighbour search among `points`, an array with one row per point.
 
     `metric` is euclidean, manhattan, chebyshev, cosine, haversine, inner_product, hamming, jaccard,
@@ -59,7 +58,7 @@ class Index(BaseIndex):
         memory: int | str | None = None,
     ) -> None:
         stored = checked_points(points, metric_named(metric, p), groups, box, dtype)
-        self._open(stored, device, kernel, memory, stored.usual_cap)
+        self._open(stored, device, kernel, memory)
 
     def __len__(self) -> int:
         return self._search.snapshot.numbering.alive
@@ -90,7 +89,7 @@ class Index(BaseIndex):
     @property
     def nbytes(self) -> int:
         """The bytes that it holds on the host: the points, unless mapped, and all layouts."""
-        kept = (shard.arrays() for shard in self.executor.shards)
+        kept = (state.arrays() for state in self.executor.states)
         return held_bytes(chain(self._search.snapshot.arrays(), *kept))
 
     def search(
@@ -189,7 +188,7 @@ class Index(BaseIndex):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the points, their rows and codes and the metric to a file, whole or not at all."""
         self.check_file()
-        devices = [shard.device for shard in self.executor.shards]
+        devices = [state.device for state in self.executor.states]
         write_index(os.fspath(path), with_codes(self._stored(self._search.snapshot), devices))
 
     @classmethod
@@ -218,7 +217,7 @@ class Index(BaseIndex):
     def of(cls, stored: Stored, device: Any, kernel: str | None, memory: Any) -> "Index":
         """Makes an index of points that have been checked."""
         index = cls.__new__(cls)
-        index._open(stored, device, kernel, memory, stored.usual_cap)
+        index._open(stored, device, kernel, memory)
         return index
 
     def check_file(self) -> None:
@@ -234,9 +233,10 @@ class Index(BaseIndex):
         asked = scaled(checked_rows(queries, self._form, "queries")[0], snapshot.scale)
         return snapshot.distances(asked, lines, slots)
 
-    def _open(self, stored: Stored, device: Any, kernel: Any, memory: Any, cap: Any = None) -> None:
+    def _open(self, stored: Stored, device: Any, kernel: Any, memory: Any) -> None:
         name = None if device is None else str(device)
-        super().__init__(stored, Selection(name), kernel, memory, cap)
+        self._search = PreparedSearch.of(stored, Selection(name), kernel, memory, stored.usual_cap)
+        self.executor = self._search.executor
         self._choices = {"device": name, "kernel": kernel, "memory": memory}
         # All that stays the same while the points change.
         self._form = stored._replace(
@@ -267,11 +267,10 @@ class Index(BaseIndex):
         It also returns the checked queries, and whether they were a single 1-D row.
         """
         self.check_file()
-        self.executor.begin_call()
         search, asked, is_one = self._search, None, False
         if queries is not None:
             asked, is_one = checked_rows(queries, self._form, "queries")
-            asked = scaled(asked, search.snapshot.scale)
+        asked = search.begin(asked)
         if where is not None or groups is not None or search.snapshot.groups is not None:
             search = restricted(search, asked, where, groups)
         return search, asked, is_one

@@ -13,7 +13,6 @@ from knn.limits import MAX_POINTS
 from knn.metrics.base import Metric
 from knn.metrics.box import Box
 from knn.points.snapshot import Snapshot
-from knn.search.grouped import GroupedSearch
 from knn.search.prepared import PreparedSearch
 from knn.stored import Stored
 
@@ -91,12 +90,13 @@ def restricted(
 ) -> PreparedSearch:
     """Returns the search among some rows, and within the queries' groups."""
     snapshot, numbering = search.snapshot, search.snapshot.numbering
+    subset = search.subset
     if where is not None:
-        search = search.among(numbering.subset(as_where(where, numbering.issued, numbering.alive)))
+        subset = numbering.subset(as_where(where, numbering.issued, numbering.alive))
     if queries is None and groups is not None:
         raise InputError("with None for queries, each point searches its own group: give no groups")
     if queries is None:
         own = snapshot.live_groups()
     else:
         own = checked_groups(groups, snapshot, len(queries), "queries")
-    return search if own is None else GroupedSearch(search, own)
+    return search.among(subset, own)

@@ -21,7 +21,7 @@ SHARE_GROWTH = 8  # a share is at most so many times all that its device has had
 
 
 class Member(Protocol):
-    """A device that can search all of the points, or some: a knn.search.shard.Placement."""
+    """A device that can search all of the points, or some: a knn.search.shard.Shard."""
 
     device: Device
     stays: bool  # whether the points stay on that device between batches

@@ -4,8 +4,11 @@ from collections.abc import Callable
 from enum import Enum
 from typing import NamedTuple
 
+import numpy as np
+
 from codegen.shape import Shape
 from knn.arrays import Choice, Flags, Floats, Keys, Longs
+from knn.runtime.keys import NO_NEIGHBOUR
 
 # Added to a count by a kernel that can only list neighbours, if its list of k is full.
 UNCOUNTED = 1 << 32
@@ -45,6 +48,12 @@ class Batch(NamedTuple):
     share: float = 1  # the share of all the searched points that this block holds
     groups: Longs | None = None  # each query's group, which is all that it searches
     ranges: Longs | None = None  # the same for one block: a first point, and one past the last
+
+    def nothing(self) -> Keys:
+        """Returns what it finds among no points."""
+        if self.mode is ResultMode.COUNT:
+            return np.zeros((len(self.queries), 1), np.int64)
+        return np.full((len(self.queries), self.shape.k), NO_NEIGHBOUR)
 
     def part(self, queries: Choice) -> "Batch":
         upper_bounds = None if self.upper_bounds is None else self.upper_bounds[queries]

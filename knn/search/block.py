@@ -1,26 +1,24 @@
 """A block of points on a device, and the table of plans by which it is searched."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from weakref import WeakKeyDictionary
 
 from codegen.family import Kernel
 from codegen.kernels import for_groups, for_radius
-from codegen.shape import Storage
-from knn.arrays import Keys, Longs, Values
+from knn.arrays import Keys, Values
+from knn.errors import DeviceError
 from knn.plan.batch import Batch, ResultMode
-from knn.plan.budget import query_bytes
+from knn.plan.budget import Budget, query_bytes
 from knn.plan.planner import SAMPLING_SECONDS, SMALL_CALL_QUERIES, Plan, by_name, choose
 from knn.plan.tiers import KernelChoice, for_batch
 from knn.points.segment import Segment
 from knn.runtime.device import Device
-from knn.runtime.faults import Faults
-from knn.runtime.keys import NO_NEIGHBOUR
+from knn.runtime.devices import Selection
 from knn.search import variants
 from knn.search.resident import Resident
 from knn.system import log
@@ -36,20 +34,32 @@ MOST_PLANS = 32  # in a block's table
 
 
 class DeviceState:
-    """What all of an executor's blocks on one device share."""
+    """An executor's hold on one device: its budget, and the blocks that stay there."""
 
     def __init__(
-        self, device: Device, kernel: Kernel | None, faults: Faults, is_only_job: bool
+        self, device: Device, budget: Budget, kernel: Kernel | None, selection: Selection
     ) -> None:
-        self.device, self.faults = device, faults
+        self.device, self.budget, self.selection = device, budget, selection
         self.kernel = kernel  # that was asked for by name
-        self.is_only_job = is_only_job  # of the process
+        self.blocks: WeakKeyDictionary[Segment, list[Block]] = WeakKeyDictionary()
+        self.placing = new_lock()  # guards `blocks`
         self.room_per_point = 0.0  # the bytes for each resident point, with layouts and queries
         self.used: KernelChoice | None = None  # by the latest search, for its first block
         self.last_logged: Kernel | None = None
-        # Each `add` makes a small block, which brute force searches sooner than it is planned. So
-        # a new block's table starts with such entries from earlier blocks of its size and storage.
-        self.first_plans: defaultdict[tuple[int, Storage], PlanTable] = defaultdict(dict)
+
+    def arrays(self) -> list[Values]:
+        """Lists the arrays that its blocks keep in the host's memory."""
+        with self.placing:
+            residents = [block.resident for block in chain(*self.blocks.values())]
+        return [array for resident in residents if resident for array in resident.arrays()]
+
+    def release(self) -> None:
+        """Frees all that the device holds, after a failure."""
+        with suppress(DeviceError):  # a launch holds its buffers until it is waited for
+            self.device.wait()
+        with self.placing:
+            for block in chain(*self.blocks.values()):
+                block.plans, block.resident = {}, None
 
 
 class PlanEntry(NamedTuple):
@@ -85,59 +95,44 @@ class Block:
         """
         self.segment, self._state, self._quantisers = segment, state, quantisers
         self._stays, self._kernel = plans is None, kernel or state.kernel
-        self._plans: PlanTable = {} if plans is None else plans
+        self.plans: PlanTable = {} if plans is None else plans
         self._answers: dict[object, Any] = {}  # the planner's answers from a sample of the data
         self._served = 0  # queries
-        self._resident: Resident | None = None
+        self.resident: Resident | None = None
         self._loading = new_lock()
 
     def search(self, batch: Batch) -> Keys:
         """Returns the counts, or else keys that hold slots and scores. k must be at most n."""
-        q, resident = len(batch.queries), self._resident or self._load()
+        q, resident = len(batch.queries), self.resident or self._load()
         if batch.groups is not None:
             batch = batch._replace(ranges=self.segment.ranges(batch.groups))
         kind = batch.shape.k, (q - 1).bit_length(), batch.mode, batch.groups is not None
-        entry, is_reviewed = self._plans.get(kind), False
-        if entry is None or self._served >= entry.review_at:
-            entry = self._plans[kind] = self._reviewed(entry, batch, resident)
-            is_reviewed = True
-            if entry.plan.is_trivial and entry.launch is None and q <= SMALL_CALL_QUERIES:
-                self._first_plans(resident)[kind] = entry._replace(review_at=1)
+        entry = self.plans.get(kind)
+        is_due = entry is None or self._served >= entry.review_at
+        if entry is None or is_due:
+            entry = self.plans[kind] = self._reviewed(entry, batch, resident)
         self._served += q
 
-        ladder = variants.Ladder(resident, entry.plan, self._state.faults)
+        ladder = variants.Ladder(resident, entry.plan, self._state.selection.faults)
         keys = ladder.search(entry.choice.variant, batch, entry.launch)
-        if is_reviewed and self._stays:
+        if is_due and self._stays:
             self._forget_stale_plans(resident, q)
         if not batch.is_continued:
             self._state.used = ladder.stand_in or entry.choice
-        if batch.mode is ResultMode.COUNT:
-            return keys
         keeps_sentinels = ladder.stand_in or entry.choice.variant.keeps_sentinels
         has_sentinels = keeps_sentinels and batch.upper_bounds is not None
-        return (
-            self.segment.shared_keys(keys) if has_sentinels or not self.segment.is_plain else keys
-        )
-
-    def arrays(self) -> Iterable[Values]:
-        return () if (resident := self._resident) is None else resident.arrays()
-
-    def release(self) -> None:
-        self._plans, self._resident = {}, None
+        if batch.mode is ResultMode.COUNT or (self.segment.is_plain and not has_sentinels):
+            return keys
+        return self.segment.shared_keys(keys)
 
     def _load(self) -> Resident:
         with self._loading:
-            if (resident := self._resident) is None:
+            if (resident := self.resident) is None:
                 resident = Resident(self._state.device, self.segment.points, self._quantisers)
                 if (saved := self.segment.saved_codes) and resident.device.shares_memory:
                     resident.adopt(saved)
-                if self._stays:
-                    self._plans = self._first_plans(resident).copy()
-                self._resident = resident
+                self.resident = resident
         return resident
-
-    def _first_plans(self, resident: Resident) -> PlanTable:
-        return self._state.first_plans[len(self.segment).bit_length(), resident.storage]
 
     def _reviewed(self, old: PlanEntry | None, batch: Batch, resident: Resident) -> PlanEntry:
         """Makes room for a batch, plans it unless the old plan still holds, and picks the tier."""
@@ -153,11 +148,13 @@ class Block:
             plan = self._plan(batch, resident, has_returned=old is not None)
         fit = partial(resident.fit, queries=batch.queries)
         choice = for_batch(plan, batch, resident.device, fit)
-        self._log(plan, choice)
+        if (kernel := choice.kernel) is not self._state.last_logged:
+            self._state.last_logged = kernel
+            tier = "specialised" if choice.variant.specialised else "general"
+            log.info("%s on %s: %s (%s)", kernel.name, resident.device.name, plan.reason, tier)
 
         is_small = expected <= SMALL_CALL_QUERIES and q * size <= SMALL_CALL_BYTES
-        is_listed = variants.counts_by_listing(choice.variant, batch)
-        if is_listed or not (old and is_small and self._stays):
+        if not (old and is_small and self._stays):
             return PlanEntry(plan, choice)
         launch = old.launch if old.choice == choice else None
         launch = launch or variants.bound(choice.variant, resident, 1 << (q - 1).bit_length())
@@ -183,7 +180,8 @@ class Block:
             device, shape, n, q, data=partial(resident.stats, batch.queries), answers=self._answers,
             resident=resident.kernels(shape, batch.mode),
             expected=batch.expected if self._stays else q, served=self._served,
-            has_returned=has_returned, mode=batch.mode, is_only_job=state.is_only_job,
+            has_returned=has_returned, mode=batch.mode,
+            is_only_job=state.selection.is_for_one_job,
         )  # fmt: skip
 
     def _forget_stale_plans(self, resident: Resident, q: int) -> None:
@@ -192,44 +190,6 @@ class Block:
         A large batch also drops those of the small calls that have come only once. So the few
         queries that each large batch refines do not count as a call that keeps returning.
         """
-        kept = list(self._plans.copy().items())[-MOST_PLANS:]
+        kept = list(self.plans.copy().items())[-MOST_PLANS:]
         kept = [(kind, each) for kind, each in kept if each.plan.horizon or q <= SMALL_CALL_QUERIES]
-        self._plans = {kind: each for kind, each in kept if resident.runs(each.choice.variant)}
-
-    def _log(self, plan: Plan, choice: KernelChoice) -> None:
-        state = self._state
-        if choice.kernel is not state.last_logged:
-            state.last_logged = choice.kernel
-            tier = "specialised" if choice.variant.specialised else "general"
-            log.info("%s on %s: %s (%s)", choice.kernel.name, state.device.name, plan.reason, tier)
-
-
-class HostBlock(NamedTuple):
-    """A segment that NumPy searches, where no device works."""
-
-    segment: Segment
-
-    def search(self, batch: Batch) -> Keys:
-        from knn.runtime import reference
-
-        if batch.groups is not None:
-            return self._one_by_one(batch, self.segment.ranges(batch.groups))
-        search = reference.count if batch.mode is ResultMode.COUNT else reference.search
-        limits = batch.upper_bounds, batch.allowed
-        keys = search(self.segment.points, batch.queries, batch.shape, batch.on_progress, *limits)
-        return keys if batch.mode is ResultMode.COUNT else self.segment.shared_keys(keys)
-
-    def _one_by_one(self, batch: Batch, ranges: Longs) -> Keys:
-        """Searches each query among its own range of the points."""
-        is_count, k = batch.mode is ResultMode.COUNT, batch.shape.k
-        keys = np.full((len(ranges), 1 if is_count else k), 0 if is_count else NO_NEIGHBOUR)
-        for query in np.flatnonzero(ranges[:, 0] < ranges[:, 1]):
-            first, last = ranges[query].tolist()
-            own = batch.part(slice(query, query + 1))._replace(
-                shape=replace(batch.shape, k=min(k, last - first)),
-                allowed=None if batch.allowed is None else batch.allowed[first:last],
-                groups=None,
-            )
-            found = HostBlock(self.segment.part(first, last)).search(own)[0]
-            keys[query, : len(found)] = found
-        return keys
+        self.plans = {kind: each for kind, each in kept if resident.runs(each.choice.variant)}

@@ -73,7 +73,7 @@ class NearTies(Refinement):
             return
         reaches[some] = self.values[some, -1]
         is_far = reaches > transform.metric.longest / 2
-        for some, search in self._by_group(is_far & ~self.is_sure):
+        for some, search in self._search.by_group(np.flatnonzero(is_far & ~self.is_sure)):
             self._measure_all(some, search.slots())  # no centre would make these more precise
         # Recentring passes over all the points, and in many dimensions several times.
         passes = 1 if self._transform.d <= CROWDED_DIMENSIONS else 10

@@ -118,7 +118,7 @@ class PeriodicRadiusQuery:
         return counts
 
     def _part(self, piece: slice, subset: Subset | None) -> "PeriodicRadiusQuery":
-        search = self._search.among(subset).part(piece)
+        search = self._search.among(subset, self._search.groups).part(piece)
         own = None if self._own is None else self._own[piece]
         return PeriodicRadiusQuery(search, self._queries[piece], self._radii[piece], own)
 

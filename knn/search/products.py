@@ -50,7 +50,7 @@ class Products(Refinement):
             return
         if self._search.without_copies.get(k) is None:
             self._widen(self._search, everyone, self._judge)
-        for some, search in self._by_group(~self.is_sure):
+        for some, search in self._search.by_group(np.flatnonzero(~self.is_sure)):
             if k not in search.without_copies:
                 search.without_copies[k] = _without_copies(search, k)
             if fewer := search.without_copies[k]:
@@ -130,4 +130,4 @@ def _without_copies(search: PreparedSearch, k: int) -> PreparedSearch | None:
         return None
     flags = np.zeros(len(search.snapshot.values), bool)
     flags[slots[earlier_copies < k]] = True
-    return search.among(Subset(flags))
+    return search.among(Subset(flags), search.groups)

@@ -13,7 +13,6 @@ from knn.arrays import Choice, LazyRows, Longs, Values, equal_rows, pieces, take
 from knn.metrics.minkowski import Minkowski
 from knn.metrics.transform import Transform
 from knn.points.snapshot import Snapshot
-from knn.search.grouped import GroupedSearch
 from knn.search.prepared import PreparedSearch
 
 SMALL_GROUP_POINTS = 1024  # a cell takes all the points of a group that has no more
@@ -56,7 +55,7 @@ def recentred(
         near = PreparedSearch(search.executor, Snapshot(points, transform))
         if cells.min() < cells.max():
             near.snapshot.groups = cells[:, None]
-            near = GroupedSearch(near, homes[lines])
+            near = near.among(None, homes[lines])
         return Recentred(near, lines, queries[lines] - centres[homes[lines]], slots)
 
     parts, values = list[Members](), 0
@@ -77,14 +76,14 @@ def _members(search: PreparedSearch, centres: Values, margin: float) -> Iterator
     """
     values, convert = search.snapshot.values, search.snapshot.metric.convert
     rest = np.arange(len(centres))
-    if isinstance(search, GroupedSearch):
+    if search.groups is not None:
         is_small = search.sizes(search.groups) <= SMALL_GROUP_POINTS
         small, rest = rest[is_small], rest[~is_small]
         for piece in pieces(32 * centres.shape[1], 0, len(small)):
             places, slots = search.members(search.groups[small[piece]])
             yield small[piece][places], slots
-    for some, own in search.part(rest).by_group(len(rest)):
-        halves = [(rest[some], own.slots())]
+    for some, own in search.by_group(rest):
+        halves = [(some, own.slots())]
         while halves:
             cells, slots = halves.pop()
             low, high = centres[cells].min(axis=0), centres[cells].max(axis=0)

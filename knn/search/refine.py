@@ -138,8 +138,3 @@ class Refinement:
                 self._search_for(width, theirs, self._given[own], own, judge, later)
                 if 2 * self.is_sure[own].sum() < len(own):
                     break
-
-    def _by_group(self, is_wanted: Flags) -> Iterator[tuple[Longs, PreparedSearch]]:
-        """Divides some of the queries into those that search the same points."""
-        some = np.flatnonzero(is_wanted)
-        return ((some[own], search) for own, search in self._search.part(some).by_group(len(some)))

@@ -63,7 +63,10 @@ class Ladder:
             try:
                 if self._plan and not bound:  # side by side, if they must be compiled
                     device.programs.build(variant.programs)
-                return bound(batch) if bound else _launched(variant, self._resident, batch)
+                launch = bound or partial(launchers.search, variant, self._resident)
+                if batch.mode is ResultMode.COUNT and variant.shape.k > 0:
+                    return _counts_from_lists(launch, batch, len(self._resident.points))
+                return launch(batch)
             except (DeviceMemoryError, ContextLostError):
                 raise
             except DeviceError as fault:
@@ -129,19 +132,13 @@ def bound(variant: Family, resident: Resident, most: int) -> Search:
     return run
 
 
-def counts_by_listing(variant: Family, batch: Batch) -> bool:
-    """Whether the batch wants counts from a kernel that can only list the nearest."""
-    return batch.mode is ResultMode.COUNT and variant.shape.k > 0
-
-
-def _launched(variant: Family, resident: Resident, batch: Batch) -> Keys:
-    if not counts_by_listing(variant, batch):
-        return launchers.search(variant, resident, batch)
+def _counts_from_lists(launch: Search, batch: Batch, n: int) -> Keys:
+    """Counts among n points with a kernel that can only list the nearest."""
     assert batch.upper_bounds is not None
     beyond = np.minimum(batch.upper_bounds, NO_NEIGHBOUR - (1 << 32)) + (1 << 32)  # by one bit
-    keys = launchers.search(variant, resident, batch._replace(upper_bounds=beyond))
+    keys = launch(batch._replace(upper_bounds=beyond))
     counts: Keys = (keys < (batch.upper_bounds | HIGHEST_ROW)[:, None]).sum(axis=1, keepdims=True)
-    if variant.shape.k < len(resident.points):
-        counts[counts == variant.shape.k] = UNCOUNTED
+    if keys.shape[1] < n:
+        counts[counts == keys.shape[1]] = UNCOUNTED
     counts[keys[:, 0] == GAVE_UP] = GAVE_UP
     return counts

@@ -92,7 +92,8 @@ class DistributedSearch(Search):
         self, queries: Values, on_progress: OnProgress, later: int
     ) -> tuple[Neighbours, Labels]:
         with self._ranks.step():
-            batches = nearest(*self.index.begin(queries), self.k, None, on_progress, later)
+            asked = self.index.begin(queries)
+            batches = nearest(self.index, asked, self.k, None, on_progress, later)
             parts = [found for _, found in batches]
             found = _joined(parts, self.k)
             labels = self.labels[found.rows]

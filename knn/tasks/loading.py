@@ -8,9 +8,9 @@ import numpy as np
 
 from codegen.shape import clamp
 from knn.arrays import Labels, RangeRows, RowSource, Span, Values, aligned_empty, chosen
-from knn.base_index import BaseIndex
 from knn.formats.dataset import Dataset, Method
 from knn.plan.budget import Budget, even_parts, host_memory, in_words, point_bytes
+from knn.search.prepared import PreparedSearch
 from knn.stored import Stored
 from knn.system import log
 
@@ -91,7 +91,7 @@ class Loader:
         stored = Stored(points, self._method.metric, scale=self._dataset.scale)
         return stored.standardised(self._dataset.numeric) if self._standardises else stored
 
-    def index(self, points: RowSource) -> BaseIndex:
+    def index(self, points: RowSource) -> PreparedSearch:
         method, stored = self._method, self.stored(points)
         method.metric.check(stored.points, "points")
-        return BaseIndex(stored, method.devices, method.kernel, method.memory)
+        return PreparedSearch.of(stored, method.devices, method.kernel, method.memory)

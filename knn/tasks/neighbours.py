@@ -126,7 +126,7 @@ def _table(
     """Yields the bytes of a table with a line for each neighbour."""
     listing = Listing(str(request.out), dataset, method, with_labels=False)
     radius = searched_radius(request.radius, method.metric)
-    prepared, queries = search.index.begin(search.queries)
+    prepared, queries = search.index, search.index.begin(search.queries)
     yield listing.header()
     if radius is None or request.k:
         for place, found in nearest(prepared, queries, search.k, radius, on_progress):
@@ -149,7 +149,7 @@ def _matrix(
     yield rows_bytes(path, np.full((asked.leading_gap, k), -1))
     if request.with_distances:
         later.append(np.full((asked.leading_gap, k), metric.nowhere, np.float32))
-    prepared, queries = search.index.begin(search.queries)
+    prepared, queries = search.index, search.index.begin(search.queries)
     for place, (distances, rows) in nearest(prepared, queries, k, radius, on_progress):
         in_file = np.where(rows < 0, -1, dataset.of_points.rows(rows))
         yield rows_bytes(path, asked.spread(place.start, in_file, -1))

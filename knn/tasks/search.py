@@ -56,6 +56,6 @@ class Search:
         self.executor = self.index.executor
 
     def found(self, on_progress: OnProgress) -> Iterator[Found]:
-        prepared, queries = self.index.begin(self.queries)
-        for place, neighbours in nearest(prepared, queries, self.k, None, on_progress):
+        queries = self.index.begin(self.queries)
+        for place, neighbours in nearest(self.index, queries, self.k, None, on_progress):
             yield Found(place.start, neighbours, self.labels[neighbours.rows])

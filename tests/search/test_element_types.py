@@ -80,7 +80,7 @@ def test_kernels_read_the_points_as_they_lie(device, monkeypatch, kernel, elemen
     found = assert_right(index, points, queries, metric)
     np.testing.assert_array_equal(found, converted_by_the_host)
     assert isinstance(index._search.snapshot.segments[0].points, PackedRows)
-    read = index.executor.shards[0].state.used.variant.shape.storage
+    read = index.executor.states[0].used.variant.shape.storage
     assert (read.element, read.is_plain) == (
         ("float32", True) if kernel == "tree" else (element, False)
     )

@@ -31,8 +31,8 @@ def truth_of(points, groups, queries, theirs, metric="euclidean"):
 def way(request, monkeypatch):
     """In the second, the largest group is searched alone."""
     if request.param == "mixed":
-        monkeypatch.setattr("knn.search.grouped.PRODUCTS_PER_LAUNCH", 25_000)
-        monkeypatch.setattr("knn.search.grouped.LARGE_VALUES", 2000)
+        monkeypatch.setattr("knn.search.prepared.PRODUCTS_PER_LAUNCH", 25_000)
+        monkeypatch.setattr("knn.search.prepared.LARGE_VALUES", 2000)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_kernel_by_name(device, kernel):
 
 def test_brute_force_by_name_still_takes_small_groups_together(monkeypatch):
     points, groups, queries, theirs = job()
-    monkeypatch.setattr("knn.search.grouped.GroupedSearch.by_group", None)
+    monkeypatch.setattr("knn.search.prepared.PreparedSearch.by_group", None)
     found = knn.nearest(points, queries, 5, groups=(groups, theirs), kernel="simd", device="cpu")
     assert_nearest(found, truth_of(points, groups, queries, theirs), 5)
 

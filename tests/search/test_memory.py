@@ -279,7 +279,7 @@ def test_a_cap_is_kept_or_else_refused_with_one_that_is(tmp_path, metric, is_gro
 
 
 def test_large_groups_stay_where_all_the_points_would(searches, monkeypatch):
-    monkeypatch.setattr("knn.search.grouped.LARGE_VALUES", 1)
+    monkeypatch.setattr("knn.search.prepared.LARGE_VALUES", 1)
     points, queries = tied(4000, 2)
     cap = 3 * 4000 * point_bytes(D) // 2
     index = knn.Index(points, groups=np.arange(4000) % 2, kernel="tree", memory=cap)

@@ -52,7 +52,7 @@ def test_a_kernel_with_its_own_form_uses_it_on_the_same_layout(device, kernel, m
     monkeypatch.setattr("knn.search.resident.Resident._evict", lambda *_, keeping: 1 / keeping)
     for _ in range(3):  # the later calls are kept
         holds(index, POINTS, QUERIES[:3], 3)
-    assert index.executor.shards[0].state.used[1].label.startswith("radius")
+    assert index.executor.states[0].used[1].label.startswith("radius")
 
 
 @pytest.mark.parametrize("kernel", ["tree", "simd"])

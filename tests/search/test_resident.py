@@ -16,6 +16,7 @@ from knn.plan.batch import Batch
 from knn.runtime import reference
 from knn.search import variants
 from knn.search.resident import Resident
+from knn.search.shard import Shard
 from tests.support.searching import KERNELS, placement_for, search_for
 
 SHAPE = Shape(37, 20)
@@ -115,7 +116,7 @@ def test_the_budget_holds_when_the_plan_changes(crowded, following):
             assert search.snapshot.values.nbytes + tracemalloc.get_traced_memory()[0] < 32 << 20
     finally:
         tracemalloc.stop()
-    assert search.executor.shards[0].place(search.snapshot.segments).stays
+    assert Shard(search.executor.states[0], search.snapshot.segments).stays
 
 
 def test_the_planner_knows_which_layouts_were_forced_out(crowded, following):

@@ -45,7 +45,7 @@ def test_slices_of_the_points_change_no_answer(device, monkeypatch, metric, q):
     monkeypatch.setattr(simd, "MOST_BOUND_POINTS", 0)
     index = knn.Index(points, metric=metric, kernel="simd")
     np.testing.assert_array_equal(index.search(queries, 7), whole)
-    list(nearest(*index.begin(queries), 7, on_progress=done.append))
+    list(nearest(index._search, queries, 7, on_progress=done.append))
     assert len(done) > 4 and sum(done) == pytest.approx(q)
 
     radius = {"euclidean": 2, "cosine": 0.2}[metric]

@@ -102,5 +102,5 @@ def test_one_query_over_many_points_reads_codes_on_every_core(device):
     for row in range(4):
         assert index.search(points[row : row + 1], 10)[1][0, 0] == row
     if device.target.isa == "x86":
-        kernel, variant = index.executor.shards[0].state.used
+        kernel, variant = index.executor.states[0].used
         assert kernel.name == "sweep4" and variant.shares(len(points), 1, 4) == 4

@@ -11,6 +11,7 @@ from knn.search import variants
 from knn.search.executor import Executor
 from knn.search.prepared import PreparedSearch
 from knn.search.resident import Resident
+from knn.search.shard import Shard
 from knn.stored import Stored
 from knn.tasks.classify import Outputs, classify
 
@@ -26,7 +27,7 @@ def search_for(points, *, p=None, device=None, **options):
 def placement_for(device, points, kernel=None, cap=None):
     """The points' placement on one device."""
     search = search_for(points, kernel=kernel, memory=cap, device=device.address)
-    return search.executor.shards[0].place(search.snapshot.segments)
+    return Shard(search.executor.states[0], search.snapshot.segments)
 
 
 def launch(device, variant, points, queries, on_progress=float):
