@@ -20,6 +20,7 @@ from knn.system.cores import cores
 
 K, QUERIES, SINGLE_QUERIES = 10, 5_000, 200
 RATINGS_QUERIES = 2_000
+PAUSE = 0.1  # seconds before a run, in which a peer's threads stop spinning
 TARGETS = {"words": 4, "names": 2, "long": 3}  # over sparse_dot_topn, on any processor
 OURS, TOPN, SKLEARN = "knn", "sparse_dot_topn", "scikit-learn"
 
@@ -123,7 +124,7 @@ def measure(name: str) -> dict[str, Any]:
             search(query)
 
     runs = {library: partial(whole, build) for library, build in LIBRARIES.items()}
-    seconds = interleaved({SKLEARN: runs.pop(SKLEARN)}, 1) | interleaved(runs)
+    seconds = interleaved({SKLEARN: runs.pop(SKLEARN)}, 1) | interleaved(runs, 7, PAUSE)
     singles = [queries[row : row + 1] for row in range(SINGLE_QUERIES)]
     calls = {each: partial(one_by_one, LIBRARIES[each](points)) for each in runs}
     latency = {library: total / len(singles) for library, total in interleaved(calls).items()}

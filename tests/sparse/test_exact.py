@@ -5,6 +5,9 @@ import pytest
 from scipy import sparse
 
 import knn
+from knn.runtime.native.device import NativeDevice
+from knn.runtime.native.machine import LEVELS, Machine
+from knn.system import processor
 from tests.support.truth import awkward_rows, check, true_distances
 
 DISTANCES = ["euclidean", "cosine"]
@@ -64,6 +67,17 @@ def test_fractions_of_either_sign(metric, draw, dtype):
     values = expected(points, queries, metric)
     values[abs(values) < 1e-15] = 0
     assert_is_first(knn.nearest(points, queries, 12, metric=metric), values, metric)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_rows_with_only_rare_terms(metric):
+    """A query then touches few of a block's rows, and most of its neighbours share nothing."""
+    rng, n = np.random.default_rng(0), 20_000
+    cells = np.arange(n).repeat(3), rng.integers(0, 30_000, 3 * n)
+    rows = sparse.csr_array((rng.normal(size=3 * n).astype(np.float32), cells), (n, 30_000))
+    points, queries = rows[40:], rows[:40]
+    found = knn.nearest(points, queries, 6, metric=metric)
+    assert_is_first(found, expected(points, queries, metric), metric)
 
 
 @pytest.mark.parametrize("metric", DISTANCES)
@@ -146,6 +160,16 @@ def test_the_bits_are_the_same_for_any_batch_and_number_of_threads(metric, monke
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     np.testing.assert_equal(index.search(points[:200], 30), (distances, rows))
     np.testing.assert_equal(index.search(points[7:9], 4), (distances[7:9, :4], rows[7:9, :4]))
+
+
+def test_avx2_gives_the_same_bits(monkeypatch):
+    (level,) = (level for level in LEVELS if level.target == "avx2")
+    if not all(map(processor.has, level.features.split())):
+        pytest.skip("this processor is of another kind")
+    points = with_random_values(documents(9000), "normal")
+    usual = knn.nearest(points, points[:300], 5)
+    monkeypatch.setattr("knn.sparse.index.cpu_for", lambda _: NativeDevice(Machine("linux", level)))
+    np.testing.assert_equal(knn.nearest(points, points[:300], 5), usual)
 
 
 def test_an_opencl_cpu_gives_the_same_bits(opencl):

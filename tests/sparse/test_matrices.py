@@ -128,6 +128,12 @@ def test_refusals(points, options, message):
         knn.nearest(points, QUERY, 3, **options)
 
 
+def test_a_gpu_leaves_the_search_to_the_cpu(gpu):
+    index = knn.SparseIndex(sparse.csr_array(POINTS), device=gpu.address)
+    np.testing.assert_array_equal(index.search(QUERY, 3), ANSWER)
+    assert index._inverted.device.target.kind == "cpu"
+
+
 def test_a_result_beyond_the_memory_is_refused():
     with pytest.raises(knn.InputError, match="the result needs"):
         knn.nearest(documents(9000), None, 10**8, max_distance=1)
