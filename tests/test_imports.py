@@ -14,7 +14,7 @@ from tests.support.programs import ROOT
 LAYERS = [
     "knn.cli", "knn.sklearn", "knn.langchain", "knn.text", "knn.tasks", "knn.tables",
     "knn.__init__", "knn.store", "knn.once", "knn.sparse",
-    "knn.index", "knn.base_index", "knn.intake", "knn.search",
+    "knn.index", "knn.intake", "knn.search",
     "knn.parallel", "knn.plan", "knn.points", "knn.formats", "knn.stored", "knn.checks",
     "knn.runtime", "knn.standardise",
     "knn.metrics", "knn.packed", "knn.arrays", "knn.system", "knn.limits", "knn.errors", "codegen",
@@ -28,7 +28,7 @@ NEEDLESS = {
     "knn.search.products", "knn.points.growing", "knn.search.radius", "knn.search.refine",
     "knn.tables", "knn.formats.labels", "knn.formats.index_file",
     "knn.tasks.listing", "knn.tasks.places", "knn.standardise", "knn.tasks.neighbours",
-    "knn.formats.vectors", "knn.search.grouped", "knn.metrics.box", "h5py",
+    "knn.formats.vectors", "knn.metrics.box", "h5py",
 }  # fmt: skip
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path

@@ -112,7 +112,7 @@ def test_all_the_bands_of_a_call_share_one_try(spoil):
     assert len(index._search.snapshot.segments) > 2 and len(spoil.tries) == 1
     mend()
     index.search(POINTS, 9)
-    assert not index.executor.shards[0].state.faults.programs
+    assert not index.executor.states[0].selection.faults.programs
 
 
 def test_queries_that_defeat_a_bound_go_on_down_the_ladder_if_brute_force_fails(

@@ -35,7 +35,7 @@ os._exit(0)
     ("file", "name"),
     [
         ("snapshot.py", "<module>"),
-        ("grouped.py", "<module>"),
+        ("ranged.py", "<module>"),
         ("segment.py", "_directory"),
         ("lexer.py", "parse"),
     ],
