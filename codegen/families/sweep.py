@@ -29,7 +29,7 @@ class Sweep(Family):
     fallback = simd.SIMD
     tile, chunk = PLANE_TILE, 32 * PLANE_TILE
     queries_per_item = 132
-    backlog = 256  # candidates that may wait, beyond twice k
+    backlog = 1024  # candidates that may wait, beyond twice k
     most_dimensions = 1 << 15  # in more, the sums would overflow, so nothing is coded
 
     bits: int  # of each coordinate

@@ -24,7 +24,8 @@ ${sizes.define(p)}
 #define CHUNK ${p.chunk}  // points that a work-item claims at a time
 #define QUERIES ${p.queries_per_item}  // that share one pass over the codes, at most
 #define TOGETHER ${p.query_panel}  // queries in a register tile
-#define BACKLOG (2L * K + ${p.backlog})  // candidates that may wait
+#define BACKLOG (2L * K + ${p.backlog})  // candidates that may wait at most
+#define PATIENCE (2L * K + 48)  // candidates that wait before any is measured
 #define CAPACITY (K + BACKLOG + TILE)  // of a query's list
 #define QUERY_REACH ${p.query_reach}  // a query's codes lie in -QUERY_REACH..QUERY_REACH
 #define OFFSET ${15 if p.bits == 4 else 255 if p.dot.offset else "(-1)"}
@@ -59,6 +60,7 @@ typedef struct {
     global long *uppers;  // the K lowest of the squared upper bounds, as keys
     float upper;  // the highest of those
     int found, count;
+    int due;  // when its list is longer than this, some candidates are measured
     long measured;  // the work so far, in points
     float threshold;  // of the formula: farther points are not wanted
     float reach;  // of the lower bound, or NaN if the query has no codes; -1 once it has given up
@@ -84,12 +86,14 @@ static inline void prune(Query *query, int first)
     query->count = kept;
 }
 
-// Measures the most promising candidates, in growing batches, until at most `room` are left.
+// Measures the most promising candidates, in growing batches, until at most `room` are left. If
+// many wait, it measures one batch anyway, since true distances limit better than upper bounds.
 __attribute__((noinline))
 static void measure_best(${takes}const Corpus *corpus, Query *query, int room)
 {
     prune(query, query->found);
-    for (long batch = (K + 7) / 8 * 8; query->count - query->found > room; batch = 2 * batch + 8) {
+    long most = min((long)room, PATIENCE / 2);
+    for (long batch = (K + 7) / 8 * 8; query->count - query->found > most; batch = 2 * batch + 8) {
         global long *candidates = query->list + query->found;
         int taken = query->count - query->found;
         if (taken > batch)
@@ -102,7 +106,9 @@ static void measure_best(${takes}const Corpus *corpus, Query *query, int room)
             narrow(query, reach_of_threshold(${gives}query, query->threshold));
         }
         prune(query, rest);
+        most = room;
     }
+    query->due = min(2L * query->count + PATIENCE, K + BACKLOG);
 }
 
 ${dots.multiply_add(p.dot)}
@@ -153,7 +159,7 @@ kernel void search(${takes}${stored.parameters()}, int n, const global float *ce
         for (int slot = 0; slot < K; slot++)
             uppers[slot] = neighbour(INFINITY, 0);
         Query *query = &block[i];
-        *query = (Query){queries + (first + i) * D, uppers + K, uppers, INFINITY};
+        *query = (Query){queries + (first + i) * D, uppers + K, uppers, INFINITY, 0, 0, PATIENCE};
         write_query(${gives}centre, query, (global char *)(query_codes + i * 2L * WORDS));
         query->threshold = threshold_of(fillers[first + i]);
         query->reach = reach_of_threshold(${gives}query, query->threshold);
@@ -187,7 +193,7 @@ kernel void search(${takes}${stored.parameters()}, int n, const global float *ce
                 continue;
 
             for (Query *query = block; query < block + count; query++) {
-                if (query->count - query->found > BACKLOG)
+                if (query->count > query->due)
                     measure_best(${gives}&corpus, query, BACKLOG / 2);
                 if (query->measured > budget) {
                     *query = (Query){.reach = -1.0f, .bar = INFINITY};

@@ -27,6 +27,7 @@ VECTOR(${plane}${f" + {panel} * PANEL_INTS" * bool(panel)}${f" + {within}" * boo
 <%def name="functions(p)">\
 <% w = p.width %>\
 #define VECTORS ${p.vectors}  // of points in a register tile with several queries
+#define PANELS ${max(p.vectors * w // 16, 1)}  // that hold those points
 #define VECTOR(lanes, index) (*(const global uint${w} *)((lanes) + (index) * 16))
 #define NIBBLES 0x0f0f0f0fu
 
@@ -63,7 +64,7 @@ static inline uint passes(const Query *query, uint${w} sums, Operands y)
 }
 
 // The rare path. For each of a register tile's `hits`, it bounds a vector of points from both sides,
-// and lists those within the query's reach. It says whether a list is past its backlog.
+// and lists those within the query's reach. It says whether a list is due.
 __attribute__((noinline))
 static bool collect(${takes}const Corpus *corpus, long first, ulong wanted, Query *queries, uint vectors,
                     uint hits, const uint${w} *sums)
@@ -91,7 +92,7 @@ static bool collect(${takes}const Corpus *corpus, long first, ulong wanted, Quer
                 narrow(query, reach_of_upper_bound(${gives}query, query->upper));
             }
         }
-        is_crowded |= query->count - query->found > BACKLOG;
+        is_crowded |= query->count > query->due;
     }
     return is_crowded;
 }
@@ -106,7 +107,7 @@ static inline void fetch_ahead(${takes}const Corpus *corpus, long lane, int step
 }
 
 // Takes one query, whose codes are the `words`, over ${4 * w} points from `row`. Meanwhile it fetches
-// the same part of the next tile. It says whether the query's list is past its backlog.
+// the same part of the next tile. It says whether the query's list is due.
 __attribute__((noinline${dots.attribute(p.dot)}))
 static bool scan_alone(${takes}const Corpus *corpus, long row, ulong wanted, Query *queries, const global int *words)
 {
@@ -127,23 +128,26 @@ static bool scan_alone(${takes}const Corpus *corpus, long row, ulong wanted, Que
 ${tested(p, 4, 1)}
 }
 
-// The same for TOGETHER queries and ${p.vectors * w} points, whose codes have been `unpacked`. It fetches the panel `later`.
+// The same for TOGETHER queries and ${p.vectors * w} points, whose codes have been `unpacked`. It fetches so many
+// `panels` from the lane `later` on.
 __attribute__((noinline${dots.attribute(p.dot)}))
 static bool scan_together(${takes}const Corpus *corpus, long row, ulong wanted, Query *queries,
-                          const global int *words, const global int${w} *unpacked, const global int *later)
+                          const global int *words, const global int${w} *unpacked, long later, int panels)
 {
 % for i in range(p.query_panel):
     uint${w} ${", ".join(f"s{i}_{v} = queries[{i}].start" for v in range(p.vectors))};
 % endfor
-    #pragma unroll 2
-    for (int j = 0; j < 2 * WORDS; j++, unpacked += VECTORS) {
-        if (j % 2 == 0)
-            fetch_line(later + j * 8);
+    for (int j = 0; j < 2 * WORDS; j += 2) {
+        for (int panel = 0; panel < panels; panel++, later += 16)
+            fetch_line(corpus->high + later)${", fetch_line(corpus->low + later)" * (p.bits == 8)};
+        #pragma unroll
+        for (int part = 0; part < 2; part++, unpacked += VECTORS) {
 % for i in range(p.query_panel):
   % for v in range(p.vectors):
-        s${i}_${v} = add_products(s${i}_${v}, unpacked[${v}], words[${f"{2 * i} * WORDS + " * bool(i)}j]);
+            s${i}_${v} = add_products(s${i}_${v}, unpacked[${v}], words[${f"{2 * i} * WORDS + " * bool(i)}j + part]);
   % endfor
 % endfor
+        }
     }
 
 ${tested(p, p.vectors, p.query_panel)}
@@ -155,16 +159,17 @@ static inline bool scan(${takes}const Corpus *corpus, long row, ulong wanted, Qu
 {
     const int together = count % TOGETHER > 2 ? count : count / TOGETHER * TOGETHER;
     bool is_crowded = false;
-    for (int first = 0, calls = 0; first < TILE && together; first += VECTORS * ${w}) {
+    for (int first = 0; first < TILE && together; first += VECTORS * ${w}) {
         for (int j = 0; j < WORDS; j++)
             #pragma unroll
             for (int v = 0; v < 2 * VECTORS; v++)
                 unpacked[2 * j * VECTORS + v] = codes_of(corpus, lane_of(${gives}row + first) + lane_of(${gives}v % VECTORS * ${w}), j, v / VECTORS);
-        for (int i = 0; i < together; i += TOGETHER, calls++) {
-            const int panel = TILE / 16 + min(calls${" / 2" * (p.bits == 8)}, TILE / 16 - 1);  // of the next tile
-            const global int *later = ${"corpus->high" if p.bits == 4 else "(calls % 2 ? corpus->low : corpus->high)"} + lane_of(${gives}row) + panel * PANEL_INTS;
-            is_crowded |= scan_together(${gives}corpus, row + first, wanted >> first, queries + i, words + i * 2L * WORDS, unpacked, later);
-        }
+        // The first calls divide among them the fetching of the same points in the next tile.
+        const int each = (PANELS * TOGETHER - 1) / together + 1;
+        long later = lane_of(${gives}row + TILE + first);
+        for (int i = 0, left = PANELS; i < together; i += TOGETHER, left -= each, later += each * PANEL_INTS)
+            is_crowded |= scan_together(${gives}corpus, row + first, wanted >> first, queries + i,
+                                        words + i * 2L * WORDS, unpacked, later, min(each, left));
     }
     for (int first = 0; first < TILE; first += ${4 * w})
         for (int i = together; i < count; i++)
