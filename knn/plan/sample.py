@@ -215,7 +215,8 @@ class SampleStats(DataStats):
             abs(np.subtract(rows, centre, dtype=np.float64)).max(axis=1)
             for rows in (self.queries, self.points[::8])
         )
-        errors = spread * (queries / reach + quantile(points, 0.5) / 2 ** (bits - 1))
+        # Only the part of a point's error that lies in the query's direction loosens the bound.
+        errors = spread * (queries / reach + 0.7 * quantile(points, 0.5) / 2 ** (bits - 1))
         counts = self.within(self.radius(k) + errors)
         return float(np.minimum(counts, most).mean()), float((counts > most).mean())
 
