@@ -15,7 +15,7 @@ from codegen.sparse import METRICS as SPARSE_METRICS
 from knn.checks.arrays import refuse_masked
 from knn.checks.digits import with_every_digit
 from knn.checks.mapped import read_only_mapping
-from knn.errors import InputError
+from knn.errors import DeviceError, InputError
 from knn.formats import pickles
 from knn.index import Index
 from knn.intake import checked_points
@@ -116,14 +116,14 @@ class Searching(BaseEstimator):
 
     def _new_index(self) -> Index | SparseIndex | None:
         """Makes an index on the estimator's points. Returns None if scikit-learn must search."""
-        if (metric := self._fitted_metric()) is None:
-            return None
-        points = self._points
+        metric, points = self._fitted_metric(), self._points
         with suppress(InputError):  # such as values beyond float32, or a metric that is not sparse
-            if sparse.issparse(points) and not _is_better_dense(points, metric):
-                return SparseIndex(points, metric=metric.name, device=self.device)
-            stored = checked_points(dense(points), metric, is_borrowed=True)
-            return Index.of(stored, self.device, self.kernel, None)
+            if metric and (not sparse.issparse(points) or _is_better_dense(points, metric)):
+                stored = checked_points(dense(points), metric, is_borrowed=True)
+                return Index.of(stored, self.device, self.kernel, None)
+            if metric:
+                with suppress(DeviceError):  # no CPU device works, and NumPy cannot stand in
+                    return SparseIndex(points, metric=metric.name, device=self.device)
         return None
 
     def _without_duplicates(self, X: Any) -> Any:

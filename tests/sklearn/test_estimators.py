@@ -292,6 +292,12 @@ def test_a_wide_sparse_matrix_gets_a_sparse_index(metric):
     assert_close(*(model.fit(points, labels).predict_proba(queries) for model in voters))
 
 
+def test_without_a_device_it_is_left_to_scikit_learn(only):
+    only()
+    model = ours.NearestNeighbors(n_neighbors=1).fit(points := sparse.eye(3, 999, format="csr"))
+    assert model._index is None and model.kneighbors(points)[1].ravel().tolist() == [0, 1, 2]
+
+
 def test_distances_and_edges_have_double_precision():
     mine = ours.NearestNeighbors(**NAIVE).fit([[0], [0.1], [0.1 + 1e-12], [1 / 3]])
     assert mine.kneighbors([[0]], 4)[0].tolist() == [[0, 0.1, 0.1 + 1e-12, 1 / 3]]
