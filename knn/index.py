@@ -142,7 +142,8 @@ class Index:
         one number or one for each query, and a point at exactly that distance is within it.
         """
         search, asked, _ = self._begin(queries, where, groups)
-        distances, slots, offsets = _within(search, asked, radius).neighbours()
+        query, own = _within(search, asked, radius)
+        distances, slots, offsets = query.neighbours(own)
         return distances, np.asarray(search.snapshot.numbering.rows_at(slots), np.int64), offsets
 
     def count_radius(
@@ -155,7 +156,8 @@ class Index:
     ) -> Longs:
         """Counts the points that `search_radius` would give for each query, and keeps none."""
         search, asked, is_one = self._begin(queries, where, groups)
-        counts: Longs = _within(search, asked, radius).counts()
+        query, own = _within(search, asked, radius)
+        counts = query.counts(own)
         return counts[0] if is_one else counts
 
     def add(self, points: ArrayLike, *, groups: ArrayLike | None = None) -> Longs:
@@ -276,7 +278,8 @@ class Index:
         return search, asked, is_one
 
 
-def _within(search: PreparedSearch, queries: RowSource | None, radius: ArrayLike) -> Any:
+def _within(search: PreparedSearch, queries: Any, radius: Any) -> tuple[RadiusQuery, Longs | None]:
+    """Makes a radius search. With it come the queries' own slots, if they are the points."""
     kind = periodic.PeriodicRadiusQuery if search.snapshot.box else RadiusQuery
     asked, own = search.snapshot.as_queries(queries)
-    return kind(search, asked, checked_radii(radius, len(asked), search.snapshot.metric), own)
+    return kind(search, asked, checked_radii(radius, len(asked), search.snapshot.metric)), own

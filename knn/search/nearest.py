@@ -49,10 +49,9 @@ def nearest(
             own = snapshot.numbering.live_slots(place)
         if radii is not None:
             edges = radii if len(radii) == 1 else radii[place]
-            bounds = RadiusBounds(snapshot, given, placed, edges).outer_keys
-        rest = later + q - place.stop
-        part = search.part(place)
-        keys = part.keys(placed, width, bounds, ResultMode.NEAREST, rest, on_progress)
+            bounds = RadiusBounds(snapshot, given, edges).outer_keys
+        part, rest = search.part(place), later + q - place.stop
+        keys = part.keys(placed, width, rest, on_progress=on_progress, upper_bounds=bounds)
         distances, slots = found = refined(part, given, placed, keys, wanted, own)
         if edges is not None:
             np.putmask(slots, ~(distances <= edges[:, None]), -1)
@@ -76,9 +75,9 @@ def refined(
     """
     snapshot = search.snapshot
     if not snapshot.metric.is_distance:
-        from knn.search import products
+        from knn.search.products import Products
 
-        return products.refine(search, queries, keys, k)
+        return Products(search, queries, k).neighbours(keys)
     distances = snapshot.transform.distances(values_of(keys))
     if (is_ambiguous := _ambiguous(snapshot, queries, placed, keys, distances)) is not None:
         if own is not None:

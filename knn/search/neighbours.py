@@ -38,20 +38,22 @@ def each_once(lines: Longs, values: Values, slots: Values) -> tuple[Longs, Value
     keys = keys[order := keys.argsort(kind="stable")]
     ranks = np.append(0, (keys[1:] != keys[:-1]).cumsum())
     order = order[(ranks << 32 | slots[order]).argsort(kind="stable")]
-    order = order[np.sort(np.unique((lines << 32 | slots)[order], return_index=True)[1])]
+    if not np.diff(np.sort(pairs := lines << 32 | slots)).all():  # which is rare, and slow
+        order = order[np.sort(np.unique(pairs[order], return_index=True)[1])]
     return lines[order], values[order], slots[order]
 
 
 def enter(values: Doubles, slots: Values, lines: Longs, more: Values, more_slots: Values) -> None:
     """Merges more neighbours into sorted lists. `lines` says which list each one is for."""
-    changed = np.unique(lines)
+    changed = np.flatnonzero(np.bincount(lines))
     is_held = slots[changed] >= 0
     lines, more, more_slots = each_once(
         np.append(changed.repeat(is_held.sum(axis=1)), lines),
         np.append(values[changed][is_held], more),
         np.append(slots[changed][is_held], more_slots),
     )
-    ranks = np.arange(len(lines)) - lines.searchsorted(lines)
+    sizes = np.bincount(lines)
+    ranks = np.arange(len(lines)) - (sizes.cumsum() - sizes)[lines]
     places = lines[is_kept := ranks < slots.shape[1]], ranks[is_kept]
     values[places], slots[places] = more[is_kept], more_slots[is_kept]
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from knn.arrays import Doubles, Flags, Floats, Longs, RowSource, Values, pieces, taken
+from knn.metrics.box import Box
 from knn.metrics.formula import norms
 from knn.points.numbering import Subset
 from knn.search import nearest as plain
@@ -45,31 +46,25 @@ def nearest(
         yield place, found if own is None else found.without(own[place])
 
 
-class PeriodicRadiusQuery:
-    """Does what knn.search.radius.RadiusQuery does, in a box."""
+class PeriodicRadiusQuery(RadiusQuery):
+    """A radius search in a box, which adds what the queries' images find."""
 
-    def __init__(
-        self, search: PreparedSearch, queries: RowSource, radii: Doubles, own: Longs | None
-    ) -> None:
-        self._search, self._queries, self._own = search, queries, own
-        self._radii = np.broadcast_to(radii, len(queries))
-        assert search.snapshot.box is not None
-        self._box = search.snapshot.box
-        # Whether a query may meet a point twice.
-        self._is_wide = 2 * MARGIN * radii.max(initial=0) >= self._box.lengths.min()
+    @property
+    def _box(self) -> Box:
+        assert self._search.snapshot.box is not None
+        return self._search.snapshot.box
 
-    def neighbours(self) -> tuple[Floats, Longs, Longs]:
-        home = RadiusQuery(self._search, self._queries, self._radii, self._own)
-        distances, slots, offsets = home.neighbours()
+    def _all_neighbours(self) -> tuple[Floats, Longs, Longs]:
+        distances, slots, offsets = super()._all_neighbours()
         sizes, parts = np.diff(offsets), []
-        for some, query in self._from_images(self._own):
+        for some, query in self._from_images():
             *found, theirs = query.neighbours()
             parts.append((some.repeat(np.diff(theirs)), *found))
         if not parts:
             return distances, slots, offsets
         # Only the lists that an image has added to are sorted anew, and then put back.
-        changed = np.unique(np.concatenate([lines for lines, *_ in parts]))
-        is_moved = np.isin(np.arange(len(sizes)), changed).repeat(sizes)
+        additions = np.bincount(np.concatenate([lines for lines, *_ in parts]), None, len(sizes))
+        changed, is_moved = np.flatnonzero(additions), (additions > 0).repeat(sizes)
         parts.append((changed.repeat(sizes[changed]), distances[is_moved], slots[is_moved]))
         lines, values, rows = each_once(*map(np.concatenate, zip(*parts, strict=True)))
         sizes[changed] = 0
@@ -78,9 +73,9 @@ class PeriodicRadiusQuery:
         distances = np.insert(distances[~is_moved], places, values)
         return distances, np.insert(slots[~is_moved], places, rows), np.append(0, sizes.cumsum())
 
-    def counts(self) -> Longs:
+    def _all_counts(self) -> Longs:
         """Adds up the images' counts, but lists the few points that two images may both reach."""
-        if not self._is_wide:
+        if 2 * MARGIN * self._radii.max(initial=0) < self._box.lengths.min():
             return self._counts_of_images()
         counts, subset = np.zeros(len(self._queries), np.int64), self._search.subset
         is_allowed = subset.flags if subset else True
@@ -107,25 +102,23 @@ class PeriodicRadiusQuery:
             if shares.max() > 0.5:
                 return np.ones_like(flags)
             opposite[:, axis] = (opposite[:, axis] + half) % (2 * half)
-            near = PeriodicRadiusQuery(self._search, opposite, MARGIN * shares * radii, None)
+            near = PeriodicRadiusQuery(self._search, opposite, MARGIN * shares * radii)
             flags[near.neighbours()[1]] = True
         return flags
 
     def _counts_of_images(self) -> Longs:
-        counts = RadiusQuery(self._search, self._queries, self._radii, self._own).counts()
-        for some, query in self._from_images(None):
+        counts = super()._all_counts()
+        for some, query in self._from_images():
             np.add.at(counts, some, query.counts())
         return counts
 
     def _part(self, piece: slice, subset: Subset | None) -> "PeriodicRadiusQuery":
         search = self._search.among(subset, self._search.groups).part(piece)
-        own = None if self._own is None else self._own[piece]
-        return PeriodicRadiusQuery(search, self._queries[piece], self._radii[piece], own)
+        return PeriodicRadiusQuery(search, self._queries[piece], self._radii[piece])
 
-    def _from_images(self, own: Longs | None) -> Iterator[tuple[Longs, RadiusQuery]]:
+    def _from_images(self) -> Iterator[tuple[Longs, RadiusQuery]]:
         for some, images in _images(self._search, self._queries[:], self._radii):
-            theirs = own[some] if own is not None and self._is_wide else None
-            yield some, RadiusQuery(self._search.part(some), images, self._radii[some], theirs)
+            yield some, RadiusQuery(self._search.part(some), images, self._radii[some])
 
 
 def _images(search: PreparedSearch, queries: Values, reaches: Doubles) -> Images:

@@ -6,12 +6,13 @@ its own would be, and keeps its tree or its codes.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from codegen.shape import ceil_div
 from knn.arrays import Choice, Floats, Keys, Longs, RowSource
-from knn.plan.batch import Batch, OnProgress, ResultMode, no_progress
+from knn.plan.batch import Batch, ResultMode
 from knn.plan.budget import left_for_search
 from knn.points.numbering import Subset
 from knn.points.snapshot import Snapshot
@@ -137,30 +138,19 @@ class PreparedSearch:
             yield slice(first, first + size)
             first += size
 
-    def keys(
-        self,
-        queries: Floats,
-        k: int,
-        upper_bounds: Keys | None = None,
-        mode: ResultMode = ResultMode.NEAREST,
-        later: int = 0,
-        on_progress: OnProgress = no_progress,
-        is_continued: bool = False,
-    ) -> Keys:
+    def keys(self, queries: Floats, k: int, later: int = 0, **fields: Any) -> Keys:
         """Finds a batch's counts, or its lists of k sorted keys, which may end in empty places.
 
-        `later` more queries are still to come.
+        `later` more queries are still to come. The other `fields` are those of a Batch.
         """
-        batch = Batch(
-            queries, self.executor.shape(k), len(queries) + later, on_progress,
-            upper_bounds=upper_bounds, mode=mode, is_continued=is_continued, groups=self.groups,
-        )  # fmt: skip
+        shape, expected = self.executor.shape(k), len(queries) + later
+        batch = Batch(queries, shape, expected, groups=self.groups, **fields)
         if self.snapshot.metric.zero_score is None or queries.any(axis=1).all():
             return self._search(batch)
         keys, is_zero = batch.nothing(), ~queries.any(axis=1)
         for zeros, search in self.by_group(np.flatnonzero(is_zero)):
             keys[zeros] = search._of_zero_rows(batch.part(zeros))
-            on_progress(len(zeros))
+            batch.on_progress(len(zeros))
         if len(others := np.flatnonzero(~is_zero)):
             keys[others] = self.part(others)._search(batch.part(others))
         return keys

@@ -23,14 +23,6 @@ from knn.search.refine import Refinement
 POINTS_AT_ONCE = 512  # in a matrix product
 
 
-def refine(search: PreparedSearch, queries: Values, keys: Keys, k: int) -> Neighbours:
-    """Returns the k largest products and their slots."""
-    found = Products(search, queries, k)
-    found.resolve(keys)
-    with np.errstate(under="ignore"):
-        return Neighbours(np.ldexp(0.0 - found.values, found.exponents[:, None]), found.slots)
-
-
 class Products(Refinement):
     """A refinement whose values are the negated products, over 2 to each query's exponent."""
 
@@ -38,16 +30,20 @@ class Products(Refinement):
         super().__init__(search, given, k)
         queries = given.astype(np.float64)
         # They are scaled to lengths near 1, so that small products keep their order.
-        self._lengths, self.exponents = np.frexp(norms(queries))
+        self._lengths, self._exponents = np.frexp(norms(queries))
         with np.errstate(under="ignore"):
-            self._queries: Doubles = np.ldexp(queries, -self.exponents[:, None], out=queries)
+            self._queries: Doubles = np.ldexp(queries, -self._exponents[:, None], out=queries)
 
-    def resolve(self, keys: Keys) -> None:
-        """Finds every query's k best, starting from the kernels' first lists."""
-        everyone, k = np.arange(len(keys)), self._k
-        self._in_pieces(self._judge, everyone, keys)
-        if keys.shape[1] == self._snapshot.numbering.slots or self.is_sure.all():
-            return
+    def neighbours(self, keys: Keys) -> Neighbours:
+        """Finds each query's k largest products, starting from the kernels' first lists."""
+        self._in_pieces(self._judge, np.arange(len(keys)), keys)
+        if keys.shape[1] < self._snapshot.numbering.slots and not self.is_sure.all():
+            self._get_past_ties()
+        with np.errstate(under="ignore"):
+            return Neighbours(np.ldexp(0.0 - self.values, self._exponents[:, None]), self.slots)
+
+    def _get_past_ties(self) -> None:
+        everyone, k = np.arange(len(self._given)), self._k
         if self._search.without_copies.get(k) is None:
             self._widen(self._search, everyone, self._judge)
         for some, search in self._search.by_group(np.flatnonzero(~self.is_sure)):

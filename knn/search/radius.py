@@ -12,7 +12,6 @@ import numpy as np
 
 from codegen.shape import clamp
 from knn.arrays import (
-    Distances,
     Doubles,
     Flags,
     Floats,
@@ -21,8 +20,8 @@ from knn.arrays import (
     RowSource,
     chosen,
     each_piece,
-    pieces,
     sample_rows,
+    to_24_bits,
 )
 from knn.errors import InputError
 from knn.limits import MAX_NEIGHBOURS
@@ -54,25 +53,36 @@ class Lists(NamedTuple):
 class RadiusQuery:
     """A radius search, with one radius or one for each query. `some` holds numbers of queries.
 
-    If they are points of the index, `own` has their slots, which are left out of their lists.
+    If the queries are points of the index, `own` has their slots, which are left out.
     """
 
-    def __init__(
-        self, search: PreparedSearch, queries: RowSource, radii: Doubles, own: Longs | None = None
-    ) -> None:
-        self._search, self._queries, self._radii, self._own = search, queries, radii, own
-        snapshot, self._q = search.snapshot, len(queries)
-        self._most = max(snapshot.numbering.slots, 1)  # keys in a list
-        self._bounds: list[tuple[slice, RadiusBounds]] = []
-        self._outer, self._is_blurred = np.empty(self._q, np.int64), np.empty(self._q, bool)
-        for piece in pieces(queries.shape[1], 0, self._q):
-            placed = snapshot.transform.apply(given := queries[piece])
-            bounds = RadiusBounds(snapshot, given, placed, self._radii_of(piece))
-            self._outer[piece], self._is_blurred[piece] = bounds.outer_keys, bounds.is_blurred
-            self._bounds.append((piece, bounds))
+    def __init__(self, search: PreparedSearch, queries: RowSource, radii: Doubles) -> None:
+        self._search, self._queries, self._q = search, queries, len(queries)
+        self._radii = np.broadcast_to(radii, self._q)
+        self._bounds = RadiusBounds(search.snapshot, queries, radii)
+        self._most = max(search.snapshot.numbering.slots, 1)  # keys in a list
 
-    def neighbours(self) -> tuple[Floats, Longs, Longs]:
+    def neighbours(self, own: Longs | None = None) -> tuple[Floats, Longs, Longs]:
         """Returns all the lists end to end: their distances, their slots, and where each starts."""
+        distances, slots, offsets = self._all_neighbours()
+        if own is None:
+            return distances, slots, offsets
+        is_other = slots != own.repeat(np.diff(offsets))
+        offsets -= np.flatnonzero(~is_other).searchsorted(offsets)
+        return distances[is_other], slots[is_other], offsets
+
+    def counts(self, own: Longs | None = None) -> Longs:
+        """Returns the lengths of the lists that `neighbours` gives."""
+        counts, snapshot, subset = self._all_counts(), self._search.snapshot, self._search.subset
+        if own is None:
+            return counts
+        has_counted_itself = subset.flags[own] if subset else np.ones(self._q, bool)
+        if snapshot.metric.zero_score is not None:  # a zero vector is far from itself
+            apart = snapshot.distances(self._queries, np.arange(self._q), own)
+            has_counted_itself &= to_24_bits(apart) <= self._radii
+        return counts - has_counted_itself
+
+    def _all_neighbours(self) -> tuple[Floats, Longs, Longs]:
         counts, parts, total = np.zeros(self._q, np.int64), [], 0
         for part in self._lists(np.ones(self._q, bool), are_kept=True):
             counts[part.some] = part.sizes
@@ -88,37 +98,19 @@ class RadiusQuery:
             each_piece(copy, q, max(k, 1), passes=12)
         return distances, slots, offsets
 
-    def counts(self) -> Longs:
-        """Returns the lengths of the lists that `neighbours` gives."""
-        inner, outer = np.empty((2, self._q), np.int64)
-        for piece, bounds in self._bounds:
-            inner[piece], outer[piece] = bounds.for_counts()
-        sharp, counts = np.flatnonzero(~self._is_blurred), np.zeros(self._q, np.int64)
+    def _all_counts(self) -> Longs:
+        (inner, outer), is_open = self._bounds.for_counts(), self._bounds.is_blurred.copy()
+        sharp, counts = np.flatnonzero(~is_open), np.zeros(self._q, np.int64)
         k = self._first_width(sharp)
         counts[sharp] = self._counted(sharp, outer, k)
 
-        is_open, at_edge = self._is_blurred.copy(), sharp[inner[sharp] < outer[sharp]]
+        at_edge = sharp[inner[sharp] < outer[sharp]]
         is_open[at_edge] = counts[at_edge] > 0
         at_edge = at_edge[is_open[at_edge] & (inner[at_edge] >= 0)]
         is_open[at_edge] = self._counted(at_edge, inner, k) < counts[at_edge]
-        if self._own is not None:
-            counts -= self._have_counted_themselves(self._own, outer)
         for part in self._lists(is_open, are_kept=False):
             counts[part.some] = part.sizes
         return counts
-
-    def _have_counted_themselves(self, own: Longs, limits: Keys) -> Flags:
-        """Flags the points that were counted as their own neighbours.
-
-        That is all of them, except those filtered out and, under `cosine`, zero vectors.
-        """
-        subset, zero_score = self._search.subset, self._search.snapshot.metric.zero_score
-        flags = subset.flags[own] if subset else np.ones(len(own), bool)
-        if zero_score is not None:
-            for piece, _ in self._bounds:
-                reaches_zeros = limits[piece] >> 32 >= zero_score
-                flags[piece] &= self._queries[piece].any(axis=1) | reaches_zeros
-        return flags
 
     def _counted(self, some: Longs, limits: Keys, k: int, later: int = 0) -> Longs:
         """Counts the points within the queries' limits, which are expected to be about k."""
@@ -135,7 +127,7 @@ class RadiusQuery:
         if len(some) <= SMALL_CALL_QUERIES:
             return FIRST_WIDTH
         pilots = some[sample_rows(len(some), COUNTED_QUERIES)]
-        counts = self._counted(pilots, self._outer, 16, later=len(some))
+        counts = self._counted(pilots, self._bounds.outer_keys, 16, later=len(some))
         if are_kept:  # half of it is certain enough to refuse at once
             least = int(np.sort(counts)[len(counts) // 4]) * len(some) // 2
             require_memory(BYTES_PER_NEIGHBOUR * least, "the result")
@@ -146,19 +138,19 @@ class RadiusQuery:
         """Yields these queries' lists, in any order. If they `are_kept`, all must fit in memory."""
         needed = 0  # keys, in the lists that are searched again
         for mode, is_such in (
-            (ResultMode.ALL, is_open & ~self._is_blurred),
-            (ResultMode.NEAREST, is_open & self._is_blurred),
+            (ResultMode.ALL, is_open & ~self._bounds.is_blurred),
+            (ResultMode.NEAREST, is_open & self._bounds.is_blurred),
         ):
             first = FIRST_WIDTH // GROWTH
             if mode is ResultMode.ALL:
                 first = self._first_width(np.flatnonzero(is_such), are_kept=are_kept)
             widths = self._possible(np.where(is_such, first, 0))
-            lists = search_again(self._search, self._queries, widths, self._outer, mode)
+            lists = search_again(self._search, self._queries, widths, self._bounds.outer_keys, mode)
             for some, width, keys in lists:
                 part, full = self._cut(some, keys, mode)
                 yield part
                 if mode is ResultMode.ALL:
-                    counts = self._counted(full, self._outer, 2 * width)
+                    counts = self._counted(full, self._bounds.outer_keys, 2 * width)
                     widths[full] = self._possible(_with_room(counts))
                 else:
                     counts = np.full(len(full), width)
@@ -172,15 +164,10 @@ class RadiusQuery:
         queries, width = chosen(self._queries, some)[:], keys.shape[1]
         placed = self._search.snapshot.transform.apply(queries)
         found = refined(self._search.part(some), queries, placed, keys, width, None, mode)
-        sizes = _within(found.distances, self._radii_of(some))
+        sizes = np.einsum("ij->i", found.distances <= self._radii[some, None], dtype=np.int64)
         is_full = found.rows[:, -1] >= 0 if mode is ResultMode.ALL else sizes == width
         is_full &= width < self._most
         sizes[is_full] = 0
-        if self._own is not None:
-            own = self._own[some]
-            places = (found.rows == own[:, None]).argmax(axis=1)
-            sizes -= (found.rows[np.arange(len(some)), places] == own) & (places < sizes)
-            found = found.without(own)
         return Lists(some, sizes, found), some[is_full]
 
     def _possible(self, widths: Longs) -> Longs:
@@ -188,9 +175,6 @@ class RadiusQuery:
         if widths.max(initial=0) > MAX_NEIGHBOURS:
             raise InputError(f"a radius may hold at most {MAX_NEIGHBOURS:,} points")
         return widths
-
-    def _radii_of(self, some: Longs | slice) -> Doubles:
-        return self._radii if len(self._radii) == 1 else self._radii[some]
 
 
 def in_batches(
@@ -206,10 +190,8 @@ def in_batches(
     radii, first, size = checked_radii(radius, 1, snapshot.metric), 0, SMALL_CALL_QUERIES
     while first < len(asked):
         place = slice(first, min(first + size, len(asked)))
-        query = RadiusQuery(
-            search, chosen(asked, place), radii, None if own is None else own[place]
-        )
-        distances, slots, offsets = query.neighbours()
+        query = RadiusQuery(search, chosen(asked, place), radii)
+        distances, slots, offsets = query.neighbours(None if own is None else own[place])
         yield first, distances, slots, offsets
         first, size = place.stop, clamp(room * size // (len(slots) + 4 * size), 1, 16 * size)
 
@@ -227,16 +209,6 @@ def _copy(part: Lists, offsets: Longs, distances: Floats, slots: Longs, piece: s
     is_used = np.arange(values.shape[1]) < sizes[:, None]
     places = np.arange(sizes.sum()) + (starts + sizes - sizes.cumsum()).repeat(sizes)
     distances[places], slots[places] = values[is_used], found.rows[is_used]
-
-
-def _within(distances: Distances, radii: Doubles) -> Longs:
-    """Counts the distances of each sorted list that are within its radius, by bisection."""
-    q, k = distances.shape
-    lines, sizes = np.arange(q), np.zeros(q, np.int64)
-    for bit in reversed(range(k.bit_length())):
-        ends = sizes + (1 << bit)
-        sizes += ((ends <= k) & (distances[lines, np.minimum(ends, k) - 1] <= radii)) << bit
-    return sizes
 
 
 def _with_room(counts: Any) -> Longs:

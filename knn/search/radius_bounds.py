@@ -6,14 +6,13 @@ inner limit, up to which a point is surely within, and an outer one, beyond whic
 """
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from codegen.power import INFINITY
-from knn.arrays import ROUNDING, Doubles, Flags, Floats, Keys, Longs, Values, to_24_bits
+from knn.arrays import ROUNDING, Doubles, Keys, Longs, RowSource, pieces, to_24_bits
 from knn.checks.arrays import refuse_masked
 from knn.checks.containers import on_host
 from knn.errors import InputError
@@ -39,35 +38,30 @@ def checked_radii(radius: ArrayLike, count: int, metric: Metric, name: str = "ra
 
 
 class RadiusBounds:
-    """The limits for some queries, which come both as given and as kernels see them."""
+    """The limits for some queries, which have one radius or one each.
 
-    def __init__(self, snapshot: Snapshot, queries: Values, placed: Floats, radii: Doubles) -> None:
+    `outer_keys` are the limits for lists, which are cut afterwards. A kernel may drop a point as
+    far. A query `is_blurred` if that limit may hold far more points than its radius does.
+    """
+
+    def __init__(self, snapshot: Snapshot, queries: RowSource, radii: Doubles) -> None:
         self._transform = transform = snapshot.transform
-        self._q, self._radii, roundings = len(placed), radii, snapshot.roundings(queries)
+        (q, d), self._radii, roundings = queries.shape, radii, snapshot.roundings(queries[:0])
         sizes: Any = 0.0  # their lengths, at most
         if roundings or transform.exponent > 0:
-            sizes = np.abs(placed).max(axis=1).astype(np.float64) * transform.reach
-        self._is_sure = radii > 1.01 * transform.least_sure(sizes, roundings)
-        self._lengths = transform.metric.as_lengths(radii)
-        self._slack = math.ldexp(1.01 * transform.rounding * roundings, -transform.exponent) * sizes
+            parts = (abs(transform.apply(queries[piece])).max(axis=1) for piece in pieces(d, 0, q))
+            sizes = np.concatenate([np.empty(0), *parts]) * transform.reach
+        self._lengths = lengths = transform.metric.as_lengths(radii)
+        slack = math.ldexp(1.01 * transform.rounding * roundings, -transform.exponent) * sizes
         error = 2 * transform.tolerance + (transform.d + 3) * ROUNDING
         with np.errstate(over="ignore"):
-            moved = np.minimum(self._lengths, transform.ceiling) * error + self._slack
+            moved = np.minimum(lengths, transform.ceiling) * error + slack
             self._margin = moved + 2 * transform.floor
-            is_in_range = self._lengths + self._margin < transform.ceiling
-        self._is_limited = is_in_range & (sizes <= 2.0**125)
-
-    @property
-    def is_blurred(self) -> Flags:
-        """Whether the outer limit may hold far more points than the radius does."""
-        return np.broadcast_to(~self._is_limited | (4 * self._slack > self._lengths), self._q)
-
-    @cached_property
-    def outer_keys(self) -> Keys:
-        """The limits for lists, which are cut afterwards. A kernel may drop a point as far."""
-        bits = self._bits(self._lengths + self._margin) + (1 << NEARBY_BITS)
-        keys = np.where(self._is_limited, bits.clip(max=INFINITY) << 32, NO_NEIGHBOUR)
-        return np.broadcast_to(keys, self._q)
+            is_limited = (lengths + self._margin < transform.ceiling) & (sizes <= 2.0**125)
+        self._is_exact = is_limited & (radii > 1.01 * transform.least_sure(sizes, roundings))
+        self.is_blurred = np.broadcast_to(~is_limited | (4 * slack > lengths), q)
+        bits = (self._bits(lengths + self._margin) + (1 << NEARBY_BITS)).clip(max=INFINITY)
+        self.outer_keys = np.broadcast_to(np.where(is_limited, bits << 32, NO_NEIGHBOUR), q)
 
     def for_counts(self) -> tuple[Keys, Keys]:
         """Returns the inner and the outer limits, as close as can be. Mostly they are equal."""
@@ -77,7 +71,7 @@ class RadiusBounds:
             edge += (transform.distances(values) <= self._radii) << bit
         sure = np.minimum(self._lengths, transform.ceiling) - self._margin
         inner = np.where(sure > 0, self._bits(sure.clip(0)) - (1 << NEARBY_BITS), -1).clip(-1)
-        is_exact = np.broadcast_to(self._is_sure & self._is_limited, self._q)
+        is_exact = np.broadcast_to(self._is_exact, len(self.outer_keys))
         outer = np.where(is_exact, edge << 32, self.outer_keys)
         return np.where(is_exact, edge, inner) << 32, outer
 

@@ -45,8 +45,10 @@ def search_again(
             some = pending[place]
             placed = search.snapshot.transform.apply(taken(queries, some))
             bounds = None if upper_bounds is None else upper_bounds[some]
-            own, rest = search.part(some), later + len(pending) - place.stop
-            keys = own.keys(placed, width, bounds, mode, rest, is_continued=is_continued)
+            rest = later + len(pending) - place.stop
+            keys = search.part(some).keys(
+                placed, width, rest, upper_bounds=bounds, mode=mode, is_continued=is_continued
+            )
             widths[some] = 0
             yield some, width, keys
 
