@@ -1,3 +1,5 @@
+import ctypes
+import gc
 import os
 import subprocess
 import sys
@@ -9,10 +11,14 @@ from tests.support.devices import twin
 from tests.support.faults import require, require_nvidias_tools
 from tests.support.programs import ROOT, command_line
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # of glibc's mallopt
+
 # The user's own cache and choices stay out of it. Binaries are kept between runs.
 os.environ["KNN_CACHE_DIR"] = os.environ.get("KNN_TEST_CACHE", str(ROOT / "build" / "test-cache"))
 # That spares the suite most builds, and all in the background. Tests of the other tier ask for it.
 os.environ["KNN_SPECIALISE"] = "never"
+# Idle threads of BLAS and OpenMP would spin on the cores that other workers need.
+os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="passive")
 
 settings.register_profile(
     "seeded",
@@ -44,6 +50,15 @@ def pytest_sessionstart(session):
 def pytest_collection_modifyitems(config, items):
     if config.option.nvidia_compiler:
         items[:] = [item for item in items if "gpu" in item.fixturenames or names_a_gpu(item)]
+
+
+def pytest_collection_finish():
+    """Makes this process's memory cheaper. The programs that it starts are left as they are."""
+    gc.freeze()  # or each full collection would visit every test and every imported library
+    # glibc would map fresh pages for each large temporary array.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TRIM_THRESHOLD, 256 << 20)
 
 
 def names_a_gpu(test):

@@ -12,6 +12,7 @@ from knn.plan.precompile import GENERAL_SHAPES
 from knn.runtime import reference
 from knn.runtime.keys import rows_of
 from knn.runtime.programs import Programs
+from tests.support.caches import lending_binaries
 from tests.support.faults import EXAMPLE, classify, python
 from tests.support.searching import KERNELS, launch
 
@@ -50,7 +51,8 @@ def test_every_d_and_k_through_one_binary(device, name):
 
 def test_after_a_bare_warm_no_shape_compiles(run, tmp_path):
     own = {"KNN_CACHE_DIR": str(tmp_path / "cache")}
-    assert run("knn-gen", "warm", env=own).returncode == 0
+    with lending_binaries(tmp_path / "cache"):
+        assert run("knn-gen", "warm", env=own).returncode == 0
     code = """
 import numpy as np, knn
 from knn.runtime.devices import Selection

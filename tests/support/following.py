@@ -24,7 +24,8 @@ class Follower:
         self.queue = cl.CommandQueue(cl.Context([handle]))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            self.program = cl.Program(self.queue.context, source).build("-cl-kernel-arg-info")
+            options = "-cl-kernel-arg-info -cl-opt-disable"  # optimising would outlast the jobs
+            self.program = cl.Program(self.queue.context, source).build(options)
         self.listed = KERNEL.findall(indented(source, "KERNELS", "STEPS"))
 
     def search(self, points, queries, *edits):

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from bench import gpu_check, nvidia
+from tests.support.caches import lending_binaries
 from tests.support.faults import (
     ANSWER,
     EXAMPLE,
@@ -40,6 +41,12 @@ def folder(tmp_path):
     return hand_in(tmp_path, "--no-wheels")
 
 
+@pytest.fixture(scope="module")
+def untouched(tmp_path_factory):
+    """A hand-in for the tests that only read it."""
+    return hand_in(tmp_path_factory.mktemp("hand-in"), "--no-wheels")
+
+
 def hand_in(tmp_path, *options, **variables):
     """Makes one and unpacks it."""
     words = "--login", "ab123456", "--into", tmp_path, *options
@@ -50,25 +57,25 @@ def hand_in(tmp_path, *options, **variables):
     return tmp_path / "the grader's desk" / "ab123456"
 
 
-def test_the_hand_ins_pages_link_to_what_it_holds(folder):
+def test_the_hand_ins_pages_link_to_what_it_holds(untouched):
     links = [
         page.parent / link
-        for page in folder.rglob("*.md")
+        for page in untouched.rglob("*.md")
         for link in re.findall(r"\]\(([^):#]+)[)#]", page.read_text())
     ]
     assert len(links) > 30 and [link for link in links if not link.exists()] == []
 
 
-def test_the_report_is_short_and_has_the_login_at_the_top(folder):
-    lines = (folder / "report.md").read_text().splitlines()
+def test_the_report_is_short_and_has_the_login_at_the_top(untouched):
+    lines = (untouched / "report.md").read_text().splitlines()
     prose = " ".join(line for line in lines if not line.startswith("|"))
     assert "**Login:** ab123456" in lines[:3] and len(prose.split()) <= 800
 
 
-def test_its_kernels_are_the_ladders_rungs_and_each_builds_alone_for_nvidia(folder):
-    page = (folder / "source" / "docs" / "gpu.md").read_text().partition("## Families")[0]
+def test_its_kernels_are_the_ladders_rungs_and_each_builds_alone_for_nvidia(untouched):
+    page = (untouched / "source" / "docs" / "gpu.md").read_text().partition("## Families")[0]
     rungs = re.findall(r"^\| (\d+) \| `(.+?)` \|", page, re.MULTILINE)
-    files = sorted((folder / "kernels").iterdir())
+    files = sorted((untouched / "kernels").iterdir())
     assert [path.name for path in files] == [f"{number:0>2}-{name}.cl" for number, name in rungs]
     assert len(files) == sum(kernel.kind == "gpu" for kernel in KERNELS.values())
     require_nvidias_tools()
@@ -83,7 +90,8 @@ def test_it_renews_its_own_report_and_holds_the_suite_for_a_card(folder, device)
         kept = folder / f"source/bench/results/{name}.json"
         kept.write_text(json.dumps(json.loads(kept.read_text()) | {"device": "The lab's card"}))
     before, make = chart.read_bytes(), ("make", f"PYTHON={sys.executable}")
-    call(*make, "report", "ARGS=--kept", cwd=folder)
+    with lending_binaries(folder / "source/build/kernels"):
+        call(*make, "report", "ARGS=--kept", cwd=folder)
     assert "The lab's card" in (folder / "report.md").read_text() and chart.read_bytes() != before
 
     assert "--peak" in call(*make, "gpu-check", "ARGS=--help", cwd=folder).stdout
@@ -92,7 +100,11 @@ def test_it_renews_its_own_report_and_holds_the_suite_for_a_card(folder, device)
 
 
 def test_the_hand_in_makes_and_runs_without_root_or_a_network(folder, tmp_path, device):
-    call(*without_root(), "make", f"PYTHON={sys.executable}", cwd=folder)
+    with lending_binaries(kernels := folder / "source/build/kernels"):
+        for binary in kernels.glob("naive-*.bin"):  # which is left to the compiler
+            binary.unlink()
+        call(*without_root(), "make", f"PYTHON={sys.executable}", cwd=folder)
+    assert list(kernels.glob("naive-*.bin"))
     arguments = EXAMPLE, "out", "--stats", "stats"
     done = call(folder / "knn", *arguments, cwd=tmp_path, PYTHONVERBOSE="1")
     assert str(folder / "source" / "codegen") in done.stderr
