@@ -18,6 +18,7 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
     [
         "README.md",
         "docs/guide.md",
+        "docs/sparse.md",
         "docs/tables.md",
         "docs/precision.md",
         "docs/emit.md",
