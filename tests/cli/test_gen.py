@@ -12,6 +12,7 @@ from codegen.target import TARGETS
 from knn.cli.gen import command
 from knn.plan import precompile
 from knn.search.executor import Route
+from tests.support.caches import lending_binaries
 from tests.support.faults import BROKEN_COMPILERS, NO_DEVICES, python
 from tests.support.searching import KERNELS
 
@@ -110,7 +111,8 @@ def test_a_build_says_where_and_the_cache_lists_and_clears_it(run, tmp_path, dev
 def test_after_warm_no_job_of_those_shapes_compiles(run, tmp_path):
     own = {"KNN_CACHE_DIR": str(tmp_path / "cache")}
     warm = "knn-gen", "warm", "--d", "2..3", "--k", "5"
-    assert run(*warm, env=own).returncode == 0
+    with lending_binaries(tmp_path / "cache"):
+        assert run(*warm, env=own).returncode == 0
     assert "(0 new)" in run(*warm, env=own).stdout
     assert "tree-" in run("knn-gen", "--d", 3, "--k", 5, env=own).stdout
 

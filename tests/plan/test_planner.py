@@ -1,7 +1,7 @@
 """The planner's choice follows the sizes, the device and the data. Nothing here is timed."""
 
 import logging
-from functools import partial
+from functools import lru_cache, partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -35,8 +35,13 @@ def planner_for(target, points):
     return plan
 
 
+@lru_cache(1)  # two targets in a row get the same rows
+def drawn(draw, count, d):
+    return draw(np.random.default_rng(0), count, d).astype(np.float32)
+
+
 def choice(target, draw, n, q, d, k, power=2.0):
-    rows = draw(np.random.default_rng(0), n + 100, d).astype(np.float32)
+    rows = drawn(draw, n + 100, d)
     return planner_for(target, rows[:n])(np.resize(rows[n:], (q, d)), Shape(d, k, power))
 
 
