@@ -98,7 +98,7 @@ def _suits(shape: Shape, target: Target) -> bool:
 
 def _estimates(bits: int, work: Workload) -> Iterator[Estimate]:
     # The first estimate is a lower bound, whatever instructions the device has.
-    encoding = work.on_cores(work.n * (20 + 0.3 * work.shape.d)) * bits / 4
+    encoding = work.on_cores(work.n * (30 + 0.6 * work.shape.d)) * bits / 4
     yield Estimate(5e-4 + encoding, work.on_cores(work.q * work.n * (work.shape.d + 24) / 220))
     yield Estimate(5e-4 + encoding, _seconds(work, work.shape.k, 0))
     variant: Sweep = work.variant()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from codegen.shape import PREFIX_STEP, longest_prefix
 from knn.arrays import Floats, RowSource
 from knn.plan.components import principal_directions, spread_evenly
 from knn.plan.quantiser import Quantiser, choose_quantiser
-from knn.plan.sample import SampleStats
+
+if TYPE_CHECKING:
+    from knn.plan.sample import SampleStats
 
 USUAL_K, USUAL_QUERIES = 10, 10_000  # for which the choices are made
 # On average during a scan, the threshold is the distance of the (LOOSENESS × k)-th nearest.
@@ -33,12 +36,12 @@ class Quantisers:
             self._wholes.setdefault(dot, choose_quantiser(self._points(), dot))
         return self._wholes[dot]
 
-    def fitted(self, dot: Dot, data: Callable[[], SampleStats]) -> Dot:
+    def fitted(self, dot: Dot, data: Callable[[], "SampleStats"]) -> Dot:
         """Widens the dot's sums if finer codes would save more in measuring than they cost."""
         if dot not in self._fitted:
             trial, d = data(), self._points().shape[1]
             quantiser = self.get(dot)
-            reach = trial.radius_for(quantiser, USUAL_K) + quantiser.errors / quantiser.scale
+            reach = trial.radius_for(errors := quantiser.errors / quantiser.scale, USUAL_K) + errors
             survivors = trial.within(reach).mean()
             measuring = (survivors - USUAL_K) * measuring_nanoseconds(d)
             summing = trial.n * (dot.widened.pair_nanoseconds(d / 4) - dot.pair_nanoseconds(d / 4))
@@ -48,7 +51,7 @@ class Quantisers:
             self._fitted.setdefault(dot, dot.widened if measuring > summing else dot)
         return self._fitted[dot]
 
-    def prefix(self, dot: Dot, data: Callable[[], SampleStats]) -> Quantiser:
+    def prefix(self, dot: Dot, data: Callable[[], "SampleStats"]) -> Quantiser:
         """Returns the quantisation of the PCA prefix whose length promises the quickest search."""
         if dot not in self._prefixes:
             longest = longest_prefix(d := self._points().shape[1])
@@ -63,7 +66,7 @@ class Quantisers:
             self._prefixes.setdefault(dot, quantiser)
         return self._prefixes[dot]
 
-    def _best_directions(self, dot: Dot, longest: int, trial: SampleStats) -> Floats:
+    def _best_directions(self, dot: Dot, longest: int, trial: "SampleStats") -> Floats:
         directions = principal_directions(self._points(), longest - 1)
         d, prefixes = len(directions), np.arange(PREFIX_STEP, longest + 1, PREFIX_STEP)
         # Both vectors' rounding errors, at the finest scale that the bytes and the sums allow.
@@ -79,23 +82,3 @@ class Quantisers:
 
         best = prefixes[np.argmin(list(map(nanoseconds, prefixes.tolist(), shares)))]
         return directions[:, : best - 1]
-
-
-class CodedStats(SampleStats):
-    """The statistics that the planner gets: a sample, and how the block's quantisers do on it."""
-
-    def __init__(self, points: RowSource, queries: Floats, quantisers: Quantisers) -> None:
-        super().__init__(points, queries)
-        self._quantisers = quantisers
-
-    def survivors(self, dot: Dot, k: int, most: int) -> tuple[float, float]:
-        return self.left_by(self._quantisers.get(dot), k, most)
-
-    def fitted(self, dot: Dot) -> Dot:
-        return self._quantisers.fitted(dot, lambda: self)
-
-    def prefix(self, dot: Dot, k: int) -> tuple[int, float]:
-        quantiser = self._quantisers.prefix(dot, lambda: self)
-        assert quantiser.basis is not None
-        passing, lost = self.left_by(quantiser, LOOSENESS * k, self.n)
-        return quantiser.basis.shape[1] + 1, min(passing / self.n + lost, 1)

@@ -181,11 +181,11 @@ class SampleStats(DataStats):
         """The median distance of a point from the centre of the points."""
         return math.sqrt(quantile(squares(self._centred - self._centred.mean(axis=0)), 0.5))
 
-    def radius_for(self, quantiser: Quantiser, k: int) -> Doubles:
-        """Estimates the radius as closely as a count of those codes' survivors needs it."""
+    def radius_for(self, errors: Doubles | float, k: int) -> Doubles:
+        """Estimates the radius closely enough to count the survivors of codes with such errors."""
         if self.weight < 32 or self.points.shape[1] < FEWEST_CLOSER_DIMENSIONS:
             return self.radius(k)
-        survivors = self.within(self.radius(k) + quantiser.errors / quantiser.scale)
+        survivors = self.within(self.radius(k) + errors)
         return self.radius(k, is_closer=survivors.mean() > FEW_SURVIVORS * k)
 
     @one_thread()
@@ -195,7 +195,8 @@ class SampleStats(DataStats):
         It fails those with over `most`, those whose scores do not fit, and those that clamping
         moves too far. The last are rare, so they are counted among the sampled points.
         """
-        limit, radius = quantiser.dot.reach, self.radius_for(quantiser, k) * quantiser.scale
+        limit = quantiser.dot.reach
+        radius = self.radius_for(quantiser.errors / quantiser.scale, k) * quantiser.scale
         features = [
             quantiser.features(rows) * quantiser.scale for rows in (self.queries, self.points)
         ]
@@ -217,7 +218,7 @@ class SampleStats(DataStats):
         )
         # Only the part of a point's error that lies in the query's direction loosens the bound.
         errors = spread * (queries / reach + 0.7 * quantile(points, 0.5) / 2 ** (bits - 1))
-        counts = self.within(self.radius(k) + errors)
+        counts = self.within(self.radius_for(errors, k) + errors)
         return float(np.minimum(counts, most).mean()), float((counts > most).mean())
 
 

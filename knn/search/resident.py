@@ -22,7 +22,8 @@ from knn.stored import CodedSegment
 from knn.system.forks import new_lock
 
 if TYPE_CHECKING:
-    from knn.plan.quantisers import CodedStats, Quantisers
+    from knn.plan.quantisers import Quantisers
+    from knn.plan.stats import CodedStats
 
 Arguments = dict[str, Argument]  # buffers and numbers, by the names that launches give them
 
@@ -88,7 +89,7 @@ class Resident:
             yield from (buffer.array for buffer in buffers if buffer.array is not None)
 
     def stats(self, queries: Floats) -> "CodedStats":
-        from knn.plan.quantisers import CodedStats
+        from knn.plan.stats import CodedStats
 
         return CodedStats(self.points, queries, self.quantisers)
 

@@ -13,7 +13,8 @@ from codegen.kernels import BASELINE, contenders
 from codegen.shape import Shape
 from codegen.target import TARGETS
 from knn.plan.planner import choose
-from knn.plan.quantisers import CodedStats, Quantisers
+from knn.plan.quantisers import Quantisers
+from knn.plan.stats import CodedStats
 
 
 def imagined(target):
