@@ -17,18 +17,15 @@ from knn.errors import InputError
 from knn.store import Hit, Record, Store
 
 TEXT = "$page_content"  # the field of a record's metadata that holds its document's text
-Documents = list[Document]
 
 
 class KnnVectorStore(VectorStore):
     """Documents and their embeddings in `store`, which is in the folder `path` or in memory."""
 
-    def __init__(self, embedding: Embeddings, path: Any = None) -> None:
-        self._embedding, self.store = embedding, Store(path, metric="cosine")
+    embeddings: Any = None  # in place of the base's property
 
-    @property
-    def embeddings(self) -> Embeddings:
-        return self._embedding
+    def __init__(self, embedding: Embeddings, path: Any = None) -> None:
+        self.embeddings, self.store = embedding, Store(path, metric="cosine")
 
     @classmethod
     def from_texts(cls, texts: Any, embedding: Any, metadatas: Any = None, **options: Any) -> Any:
@@ -45,42 +42,34 @@ class KnnVectorStore(VectorStore):
             raise InputError(f"each text needs one dict of metadata, without the key {TEXT}")
         own = [str(uuid4()) if id is None else id for id in ids or [None] * len(texts)]
         fields = [{**each, TEXT: text} for each, text in zip(metadatas, texts, strict=True)]
-        self.store.upsert(own, self._embedding.embed_documents(texts), fields)
+        self.store.upsert(own, self.embeddings.embed_documents(texts), fields)
         return own
 
     def delete(self, ids: list[str]) -> bool:
         self.store.delete(ids)
         return True
 
-    def get_by_ids(self, ids: Sequence[str], /) -> Documents:
+    def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         return [_document(record) for record in self.store.get(ids)]
 
-    def similarity_search(self, query: str, k: int = 4, filter: Any = None) -> Documents:
+    def similarity_search(self, query: str, k: int = 4, filter: Any = None) -> list[Document]:
         return [document for document, _ in self.similarity_search_with_score(query, k, filter)]
 
     def similarity_search_by_vector(self, embedding: Any, k: int = 4, filter: Any = None) -> Any:
         return [_document(hit) for hit in self.store.search(embedding, k, where=filter)]
 
     def similarity_search_with_score(self, query: str, k: int = 4, filter: Any = None) -> Any:
-        hits = self.store.search(self._embedding.embed_query(query), k, where=filter)
+        hits = self.store.search(self.embeddings.embed_query(query), k, where=filter)
         return [(_document(hit), hit.distance) for hit in hits]
 
-    def max_marginal_relevance_search(self, query: str, *sizes: Any, **options: Any) -> Documents:
-        vector = self._embedding.embed_query(query)
-        return self.max_marginal_relevance_search_by_vector(vector, *sizes, **options)
-
-    def max_marginal_relevance_search_by_vector(
-        self,
-        embedding: Any,
-        k: int = 4,
-        fetch_k: int = 20,
-        lambda_mult: float = 0.5,
-        filter: Any = None,
-    ) -> Documents:
-        hits = {hit.id: hit for hit in self.store.search(embedding, max(k, fetch_k), where=filter)}
+    def max_marginal_relevance_search(
+        self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: Any = 0.5, filter: Any = None
+    ) -> list[Document]:
+        vector = self.embeddings.embed_query(query)
+        hits = {hit.id: hit for hit in self.store.search(vector, max(k, fetch_k), where=filter)}
         records = self.store.get(hits)
         vectors = [record.vector.tolist() for record in records]
-        chosen = maximal_marginal_relevance(np.array(embedding), vectors, lambda_mult, k)
+        chosen = maximal_marginal_relevance(np.array(vector), vectors, lambda_mult, k)
         return [_document(hits[records[i].id]) for i in chosen]  # as they passed the filter
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +14,11 @@ from knn.checks.rounding import dtype_named
 from knn.errors import InputError
 from knn.limits import whole_number
 from knn.store.database import State, decoded
-from knn.store.filters import Column, matching
+from knn.store.filters import KINDS, Column, matching
 from knn.store.folder import Folder
 
-Ids = Iterable[str | int]
 Fields = dict[str, Any]
 ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
-MAX_DEPTH = 64  # of metadata. That is far below Python's limit, so all that is stored can be read.
 MOST_COLUMNS = 32  # that filters have needed, and that stay in memory
 
 
@@ -47,7 +44,7 @@ class Store(AbstractContextManager["Store"]):
         dtype = None if dtype is None else dtype_named(dtype)
         new = State(metric or "cosine", dtype or "float32")
         new.index_of(np.empty((0, 2)))  # refuses a wrong metric before any file is made
-        self._folder = Folder(None if path is None else Path(path).absolute(), new)
+        self._folder = Folder(path, new)
         self._reader = self._folder.reader
         self._columns = lru_cache(MOST_COLUMNS)(partial(Column, self._reader))
         self._kind = own = self._reader.state()
@@ -64,7 +61,7 @@ class Store(AbstractContextManager["Store"]):
     def __contains__(self, id: str | int) -> bool:
         return bool(self.get([id]))
 
-    def upsert(self, ids: Ids, vectors: ArrayLike, metadata: list[Fields] | None = None) -> None:
+    def upsert(self, ids: Iterable[str | int], vectors: ArrayLike, metadata: Any = None) -> None:
         """Adds a record for each id, in place of any that has it. It adds all or none."""
         keys = _encoded_ids(ids)
         if repeated := [key for key, count in Counter(keys).items() if count > 1]:
@@ -77,15 +74,15 @@ class Store(AbstractContextManager["Store"]):
             raise InputError(f"there are {counts}: give one of each for every record")
         self._folder.change(keys, rows, texts)
 
-    def delete(self, ids: Ids) -> None:
+    def delete(self, ids: Iterable[str | int]) -> None:
         """Deletes the records with those ids. An id that no record has is no error."""
         self._folder.change(list(set(_encoded_ids(ids))), np.empty(0), [])
 
-    def get(self, ids: Ids) -> list[Record]:
+    def get(self, ids: Iterable[str | int]) -> list[Record]:
         """Returns the records with those ids, in that order. It leaves out the unknown ids."""
         keys = _encoded_ids(ids)
         with self._reader.transaction() as state:
-            found = decoded(self._reader.records(keys))
+            found = decoded(self._reader.records(keys, checks=True))
             rows = [row for row, _, _ in found]
             vectors: Any = self._folder.replica.index(state)[rows] if state.width else []
         return [Record(id, vectors[i], metadata) for i, (_, id, metadata) in enumerate(found)]
@@ -116,32 +113,32 @@ class Store(AbstractContextManager["Store"]):
         return [Hit(id, distances.item(i), metadata) for i, (_, id, metadata) in enumerate(found)]
 
 
-def _encoded_ids(ids: Ids) -> list[bytes]:
+def _encoded_ids(ids: Iterable[str | int]) -> list[bytes]:
     """Encodes some ids as JSON, in which 7 and "7" differ, and no number is too large."""
     if isinstance(ids, str | bytes) or not np.iterable(ids):
         raise InputError(f"ids must be a list, even of one id, not {type(ids).__name__}")
-    return [_encoded(id, "an id", str | int, "text or a whole number") for id in ids]
+    return [_encoded(id, "an id", (str, int), "text or a whole number") for id in ids]
 
 
 def _encoded(value: Any, what: str, types: Any = dict, in_words: str = "a dict") -> bytes:
     """Encodes a value as JSON. It must have one of those types."""
     try:
-        if isinstance(plain := _plain(value, 0), types) and not isinstance(plain, bool):
+        if isinstance(plain := _plain(value), types) and not isinstance(plain, bool):
             return ENCODER.encode(plain).encode("utf-8", "surrogatepass")
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"JSON cannot hold {what}: {error}") from None
     raise InputError(f"{what} must be {in_words}, not {type(value).__name__}")
 
 
-def _plain(value: Any, depth: int) -> Any:
+def _plain(value: Any) -> Any:
     """Converts NumPy's values, and refuses the keys that the encoder would turn into text."""
-    if depth > MAX_DEPTH:
-        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    if type(value) in KINDS:
+        return value
     if isinstance(value, dict):
         if others := [key for key in value if not isinstance(key, str)]:
             raise TypeError(f"the key {others[0]!r} is not text")
-        return {key: _plain(each, depth + 1) for key, each in value.items()}
+        return {key: _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(each, depth + 1) for each in value]
+        return [_plain(each) for each in value]
     is_numpy = isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufU"
     return value.tolist() if is_numpy else value

@@ -19,6 +19,7 @@ WAIT_SECONDS = 3600  # for another process's lock
 # Every table has a number, these two fields of bytes, and a checksum of all three.
 TABLES = {"state": "version, json", "records": "id UNIQUE, metadata", "changes": "added, removed"}
 SETTINGS = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST"
+BOTH_SIDES = "id >= ? ORDER BY id LIMIT 1", "id < ? ORDER BY id DESC LIMIT 1"
 Row = tuple[int, Any, Any]
 
 
@@ -96,8 +97,8 @@ class Database:
     def select(self, table: str, condition: str, *values: object) -> list[Row]:
         """Reads the rows that meet a condition, and verifies their checksums."""
         rows = self.run(f"SELECT * FROM {table} WHERE {condition}", *values)
-        for n, first, second, crc in rows:
-            if not type(first) is type(second) is bytes or crc != crc32(second, crc32(first, n)):
+        for n, a, b, crc in rows:
+            if type(a) is not bytes or type(b) is not bytes or crc != crc32(b, crc32(a, n)):
                 raise sqlite3.DatabaseError(f"row {n} of the table {table} fails its checksum")
         return [row[:3] for row in rows]
 
@@ -106,15 +107,18 @@ class Database:
             raise sqlite3.DatabaseError(f"row {number} of the table {table} is missing")
         return rows[0]
 
-    def records(self, ids: Iterable[bytes]) -> list[Row]:
-        return [row for id in ids for row in self.select("records", "id = ?", id)]
+    def records(self, ids: list[bytes], *, checks: bool) -> list[Row]:
+        """Finds records. A damaged id may hide one, so `checks` verifies the ids on both sides."""
+        sides = BOTH_SIDES if checks else ["id = ?"]
+        near = ((id, self.select("records", side, id)) for id in ids for side in sides)
+        return [row for id, rows in near for row in rows if row[1] == id]
 
-    def insert(self, table: str, rows: Iterable[Row]) -> None:
-        checked = ((n, first, second, crc32(second, crc32(first, n))) for n, first, second in rows)
+    def insert(self, table: str, first: int, fields: Iterable[tuple[Any, Any]]) -> None:
+        checked = ((n, a, b, crc32(b, crc32(a, n))) for n, (a, b) in enumerate(fields, first))
         self.connection.executemany(f"REPLACE INTO {table} VALUES (?, ?, ?, ?)", checked)
 
     def set_state(self, state: State) -> None:
-        self.insert("state", [(0, VERSION, json.dumps(state).encode())])
+        self.insert("state", 0, [(VERSION, json.dumps(state).encode())])
 
 
 def decoded(records: list[Row]) -> Any:

@@ -2,7 +2,6 @@
 
 import operator
 from array import array
-from collections import defaultdict
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -31,7 +30,7 @@ class Column:
 
     def __init__(self, database: Database, field: str) -> None:
         self._database, self._field, self._issued = database, field, 0
-        self._postings: dict[str, dict[Any, array[int]]] = defaultdict(dict)  # by kind
+        self._postings: dict[str, dict[Any, array[int]]] = {kind: {} for kind in KINDS.values()}
         self._numbers = np.empty(0)  # NaN for a row that has none here
 
     def update(self, issued: int) -> None:
@@ -57,22 +56,20 @@ class Column:
 
     def test(self, name: str, operand: Any) -> Flags:
         """Flags the rows for which the operator of that name holds."""
+        values = {"$eq": [operand], "$ne": [operand], "$in": operand, "$nin": operand}.get(name)
         if name in RANGES and type(operand) in (int, float, str):
             compare, postings = RANGES[name], self._postings[KINDS[type(operand)]]
             lists = [rows for value, rows in postings.items() if compare(value, operand)]
-            return self._union(lists, compare(self._numbers, _as_float(operand)))
-        values = {"$eq": [operand], "$ne": [operand], "$in": operand, "$nin": operand}.get(name)
-        if not isinstance(values, list) or not all(type(each) in KINDS for each in values):
+            in_array = compare(self._numbers, _as_float(operand))
+        elif isinstance(values, list) and all(type(each) in KINDS for each in values):
+            lists = [self._postings[KINDS[type(each)]].get(each, array("q")) for each in values]
+            in_array = np.isin(self._numbers, list(map(_as_float, values)))
+        else:
             raise InputError(f"a filter cannot test {name!r} with {operand!r}: {OPERATORS}")
-        lists = [self._postings[KINDS[type(each)]].get(each, array("q")) for each in values]
-        flags = self._union(lists, np.isin(self._numbers, list(map(_as_float, values))))
-        return ~flags if name in ("$ne", "$nin") else flags
-
-    def _union(self, lists: "list[array[int]]", among_numbers: Flags) -> Flags:
         flags = np.zeros(self._issued, bool)
-        flags[: len(among_numbers)] = among_numbers[: self._issued]
+        flags[: len(in_array)] = in_array[: self._issued]
         flags[np.frombuffer(b"".join(lists), np.int64)] = True
-        return flags
+        return ~flags if name in ("$ne", "$nin") else flags
 
 
 def matching(where: Any, column_of: Callable[[str], Column], issued: int) -> Flags:

@@ -4,7 +4,6 @@ import os
 import sqlite3
 import time
 from contextlib import closing, suppress
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,9 @@ from knn.store.database import MEMORY, TABLES, Database, State
 from knn.system.log import warning
 
 SAVED_INDEX, DRAFTS = "store.vectors-{}", ".knn-*.tmp"  # a save that is killed may leave a draft
-CHANGE_BYTES, CHANGES_AT_ONCE = 1 << 20, 64  # a larger change takes several rows of the log
-# A rewrite is due after so many changed records, if they are also this share of all.
-FEWEST_UNSAVED, UNSAVED_SHARE = 1000, 1 / 16
+CHANGE_BYTES, CHANGES_AT_ONCE = 1 << 18, 64  # a larger change takes several rows of the log
+# A rewrite needs so many changed records, which are also a share of all. `close` asks for less.
+FEWEST_UNSAVED, UNSAVED_SHARE, CLOSING_SHARE = 1000, 1 / 16, 1 / 128
 REST_FACTOR = 4  # the pause after a rewrite over its time, so that a bulk load has few of them
 
 
@@ -27,7 +26,6 @@ class Replica:
 
     def __init__(self, database: Database) -> None:
         self._database, self._generation = database, -1
-        self._calls: list[Any] = []
 
     def index(self, state: State) -> Index:
         """Brings the index up to a state that has had vectors, and returns it."""
@@ -37,7 +35,7 @@ class Replica:
                 self._index = Index.load(file, mmap=True)
             else:
                 self._index = state.index_of(np.empty((0, state.width)))
-            self._generation, self._logged, self._calls = state.generation, 0, []
+            self._generation, self._logged, self._calls = state.generation, 0, list[Any]()
         while self._calls or self._logged < state.logged:
             if not self._calls:
                 self._read_log(state)
@@ -63,18 +61,18 @@ class Replica:
 class Folder:
     """The files at `path`, or a database in memory. A new store begins in `state`."""
 
-    def __init__(self, path: Path | None, state: State) -> None:
-        self._path, self._rests_until = path, 0.0
+    def __init__(self, path: Any, state: State) -> None:
+        self._path = path = None if path is None else Path(path).absolute()
         self.writer = writer = Database(str(path / "store.sqlite") if path else MEMORY)
         self.reader = Database(writer.path) if path else writer  # so that it waits for no writer
-        self.replica = Replica(self.reader)
+        self.replica, self._rests_until = Replica(self.reader), 0.0
         with writer.in_use():
             had_index = path and any(path.glob(SAVED_INDEX.format("*")))
             if writer.run("SELECT 1 FROM sqlite_master"):
                 return
             if had_index:
                 raise sqlite3.DatabaseError("this file is missing or empty")
-            writer.run("PRAGMA auto_vacuum = FULL")
+            writer.connection.executescript("PRAGMA page_size = 8192; PRAGMA auto_vacuum = FULL")
             with suppress(sqlite3.OperationalError):  # another process is making the store too
                 writer.run("PRAGMA journal_mode = WAL")
             writer.run("BEGIN IMMEDIATE")
@@ -89,28 +87,28 @@ class Folder:
             width = vectors.shape[1] if metadata else state.width
             if state.width not in (0, width):
                 raise InputError(f"each vector must have {state.width:,} values, not {width:,}")
-            removed = np.array([row[0] for row in writer.records(ids)], "<i8")
-            if not metadata and not len(removed):
+            removed = [row[0] for row in writer.records(ids, checks=not metadata)]
+            if not metadata and not removed:
                 return
-            writer.connection.executemany("DELETE FROM records WHERE id = ?", zip(ids))
-            writer.insert("records", zip(count(state.issued), ids, metadata))
-            pieces = vectors.nbytes // CHANGE_BYTES + 1
-            added, gone = np.array_split(vectors, pieces), np.array_split(removed, pieces)
-            writer.insert("changes", zip(count(state.logged), added, gone))
+            writer.connection.executemany("DELETE FROM records WHERE number = ?", zip(removed))
+            writer.insert("records", state.issued, zip(ids, metadata, strict=False))
+            n = vectors.nbytes // CHANGE_BYTES + 1
+            added, gone = np.array_split(vectors, n), np.array_split(np.array(removed, "<i8"), n)
+            writer.insert("changes", state.logged, zip(added, gone, strict=True))
             issued, live = state.issued + len(vectors), state.live + len(vectors) - len(removed)
-            logged, unsaved = state.logged + pieces, state.unsaved + len(vectors) + len(removed)
+            logged, unsaved = state.logged + n, state.unsaved + len(vectors) + len(removed)
             state = state._replace(width=width, issued=issued, live=live)
             writer.set_state(state := state._replace(logged=logged, unsaved=unsaved))
-        self._shorten_log(state, FEWEST_UNSAVED)
+        self._shorten_log(state, max(FEWEST_UNSAVED, UNSAVED_SHARE * state.live))
 
-    def _shorten_log(self, state: State, fewest: int) -> None:
-        """Rewrites the index if that is due. A failure loses nothing, so it is only reported."""
+    def _shorten_log(self, state: State, fewest: float) -> None:
+        """Rewrites the index after `fewest` changed records. A failure loses nothing: it warns."""
         start = time.monotonic()
         if not self._path:
             with self.writer.transaction(writes=True) as state:
                 self.replica.index(state)
                 self.writer.run("DELETE FROM changes")
-        elif state.unsaved >= max(fewest, UNSAVED_SHARE * state.live) and start > self._rests_until:
+        elif state.unsaved >= fewest and start > self._rests_until:
             try:
                 self._rewrite(self._path, state)
             except (InputError, MemoryError) as error:
@@ -125,7 +123,7 @@ class Folder:
                 return
             seen = self.reader.state()
             if (deleted := seen.issued - seen.live) == seen.purged:
-                return self._shorten_log(seen, fewest=1)
+                return self._shorten_log(seen, max(1, CLOSING_SHARE * seen.live))
             self._rewrite(self._path, seen, vacuums=True)
             with self.writer.transaction(writes=True) as state:
                 self.writer.set_state(state._replace(purged=deleted))

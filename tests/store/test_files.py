@@ -53,9 +53,9 @@ def test_a_small_change_rewrites_nothing_and_a_large_one_empties_the_log(path):
 def seeds(path):
     """Makes a closed store with a saved index and a change in its log."""
     with knn.Store(path) as store:
-        put(store, {f"id{n}": 1000 + n for n in range(40)})
+        put(store, {f"id{n}": 1000 + n for n in range(200)})
     with knn.Store(path) as store:
-        put(store, {"late": 1040})
+        put(store, {"late": 1200})
         return contents(store)
 
 
@@ -79,7 +79,7 @@ DAMAGE = [
     (SQLITE, lambda file: swap(file, b": 1007}", b": 1008}"), "row 7 of the table records fails"),
     (SQLITE, lambda file: swap(file, b'"id7"', b'"id-"'), "row 7 of the table records fails"),
     (SQLITE, lambda file: swap(file, b'"cosine"', b'"cosind"'), "table state fails its checksum"),
-    (SQLITE, lambda file: swap(file, vector_of(1040).tobytes(), bytes(24)), "table changes fails"),
+    (SQLITE, lambda file: swap(file, vector_of(1200).tobytes(), bytes(24)), "table changes fails"),
     (SQLITE, lambda file: execute(file, "DELETE FROM changes"), "table changes is missing"),
     (SQLITE, lambda file: execute(file, "DELETE FROM records WHERE number = 3"), "is missing"),
     (SQLITE, lambda file: execute(file, "DROP TABLE state"), "no such table: state"),
@@ -97,6 +97,16 @@ def test_damage_is_refused_with_its_cause(path, seeds, name, harm, cause):
         with pytest.raises(knn.InputError, match=cause) as raised:
             contents(knn.Store(path))
         assert str(path) in str(raised.value)
+
+
+def test_a_damaged_id_does_not_hide_its_record(path, seeds):
+    content, id = (path / SQLITE).read_bytes(), b'"id7"'
+    at = content.index(id + b"\x07")  # in the index of ids, where its number follows
+    (path / SQLITE).write_bytes(content[:at] + b'"jd7"' + content[at + len(id) :])
+    store = knn.Store(path)
+    for call in store.get, store.delete:
+        with pytest.raises(knn.InputError, match="row 7 of the table records fails its checksum"):
+            call(["id7"])
 
 
 def test_a_file_is_no_folder(tmp_path):

@@ -98,10 +98,8 @@ def test_a_store_keeps_its_type(path, dtype, kept):
         ] * 2
 
 
-def nested(depth):
-    return {"a": nested(depth - 1)} if depth else {}
-
-
+ENDLESS = {}
+ENDLESS["a"] = ENDLESS
 BAD_CHANGES = {
     "each vector must have 6 values, not 5": (["a", "c"], TWO[:, :5]),
     "row 1 holds NaN": (["a", "c"], [ONE[0], ONE[0] * np.nan]),
@@ -122,7 +120,7 @@ BAD_CHANGES = {
     "JSON cannot hold.*datetime64": (["a"], ONE, [{"a": np.datetime64(1, "ns")}]),
     "JSON cannot hold.*float": (["a"], ONE, [{"a": [np.nan]}]),
     "the key 1 is not text": (["a"], ONE, [{"a": [{1: 2}]}]),
-    "nested more than 64 deep": (["a"], ONE, [nested(100)]),
+    "JSON cannot hold.*recursion": (["a"], ONE, [ENDLESS]),
 }
 
 

@@ -154,3 +154,12 @@ def test_close_purges_while_another_process_has_the_store_open(path):
         assert "secret" in store
         os.write(opener, b".")
         assert exit_code(child) == 0 and contents(store) == {"other": 2}
+
+
+def test_a_rewrite_that_comes_second_spares_the_index_of_a_third(path):
+    with knn.Store(path) as store:
+        seen = store._reader.state()
+        write(store, [0, 1])
+        (path / "store.vectors-2").touch()
+        store._folder._rewrite(path, seen)
+        assert (path / "store.vectors-2").exists() and check_one_state(store) == 1
