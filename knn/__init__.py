@@ -24,20 +24,7 @@ if os.path.basename(sys.argv[0] if sys.argv else "") != "knn":
 
 def __getattr__(name: str) -> object:
     # Loaded on first use, so that the programs can prepare the process before NumPy starts.
-    if name == "Index":
-        from knn.index import Index
-
-        return Index
-    if name == "nearest":
-        from knn.once import nearest
-
-        return nearest
-    if name == "SparseIndex":
-        from knn.sparse.index import SparseIndex
-
-        return SparseIndex
-    if name == "Store":
-        from knn.store import Store
-
-        return Store
-    raise AttributeError(f"module 'knn' has no attribute {name!r}")
+    modules = {"Index": "index", "nearest": "once", "SparseIndex": "sparse.index", "Store": "store"}
+    if name not in modules:
+        raise AttributeError(f"module 'knn' has no attribute {name!r}")
+    return getattr(__import__(f"knn.{modules[name]}", fromlist=[name]), name)

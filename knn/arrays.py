@@ -3,7 +3,6 @@
 import math
 import mmap
 import weakref
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
@@ -45,13 +44,6 @@ class RowSource(Protocol):
     def __getitem__(self, choice: Choice, /) -> Values: ...
 
 
-class SelectableRows(ABC):
-    """A RowSource that can select some of its rows without converting them."""
-
-    @abstractmethod
-    def chosen(self, rows: Choice) -> RowSource: ...
-
-
 class LazyRows:
     """A RowSource that calls `read` each time that rows are asked for."""
 
@@ -84,8 +76,9 @@ class RangeRows(LazyRows):
 
 def chosen(points: RowSource, rows: Choice) -> RowSource:
     """Selects some of the rows, which are read when they are asked for."""
-    if isinstance(points, SelectableRows):
-        return points.chosen(rows)
+    select: Callable[[Choice], RowSource] | None = getattr(points, "chosen", None)
+    if select:  # packed rows, which stay packed
+        return select(rows)
     if not isinstance(rows, slice):
         return LazyRows((len(rows), points.shape[1]), lambda choice: taken(points, rows[choice]))
     if isinstance(points, np.ndarray):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from knn.arrays import SINGLE, Doubles, Floats, Longs, RowSource, Values, chosen, held_bytes
-from knn.checks.arrays import as_array, as_given, as_points
+from knn.checks.arrays import as_points
 from knn.checks.rows import as_distinct_rows, as_rows
 from knn.errors import InputError
 from knn.formats.index_file import read_index, write_index
@@ -17,6 +17,7 @@ from knn.formats.state import as_state, from_state
 from knn.intake import checked_additions, checked_groups, checked_points, checked_rows, restricted
 from knn.limits import MAX_POINTS
 from knn.metrics import metric_named
+from knn.packed import as_array, as_numbers
 from knn.plan.tiers import specialise_later
 from knn.points.snapshot import Snapshot
 from knn.runtime.devices import Selection
@@ -77,7 +78,7 @@ class Index:
         numbering, is_slice = snapshot.numbering, isinstance(rows, slice)
         numbers = as_rows(rows, numbering.issued, numbering.alive)
         slots = numbering.slots_of_live(numbers.ravel(), skips_removed=is_slice)
-        points = as_given(chosen(snapshot.given, slots))
+        points = as_numbers(as_array(chosen(snapshot.given, slots)))
         points = bits.as_given(points) if bits else points
         return points if is_slice else points.reshape(*numbers.shape, points.shape[1])
 
@@ -169,9 +170,7 @@ class Index:
             if snapshot.numbering.slots + len(more) > MAX_POINTS:
                 raise InputError(f"an index holds at most {MAX_POINTS:,} points")
             if snapshot.numbering.issued == 0 and groups is not None and snapshot.groups is None:
-                snapshot = Snapshot.of(
-                    self._stored(snapshot)._replace(groups=np.empty(0, np.int64))
-                )
+                snapshot = Snapshot(self._stored(snapshot)._replace(groups=np.empty(0, np.int64)))
             own = checked_groups(groups, snapshot, len(more), "points")
             rows = snapshot.numbering.issued + np.arange(len(more))
             if len(more):
@@ -253,7 +252,7 @@ class Index:
                 points: RowSource = as_array(stored.points)
                 if not stored.bits:
                     points = as_points(points[:], fixed=stored.dtype, is_ours=True)
-                snapshot = Snapshot.of(stored._replace(points=points))
+                snapshot = Snapshot(stored._replace(points=points))
         self._search = PreparedSearch(self.executor, snapshot)
 
     def _stored(self, snapshot: Snapshot) -> Stored:

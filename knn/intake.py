@@ -3,15 +3,15 @@
 from typing import Any
 
 from knn.arrays import Longs, RowSource, Values, is_small_and_finite
-from knn.checks.arrays import as_matrix, as_points, as_queries, in_common_type, rounded_points
+from knn.checks.arrays import as_matrix, as_points, as_queries, check_range, in_common_type
 from knn.checks.bits import Bits, as_bits
 from knn.checks.mapped import MappedFile
-from knn.checks.rounding import dtype_named
 from knn.checks.rows import as_groups, as_where
 from knn.errors import InputError
 from knn.limits import MAX_POINTS
 from knn.metrics.base import Metric
 from knn.metrics.box import Box
+from knn.packed import dtype_named, rounded
 from knn.points.snapshot import Snapshot
 from knn.search.prepared import PreparedSearch
 from knn.stored import Stored
@@ -72,7 +72,8 @@ def checked_additions(values: Any, form: Stored, points: RowSource) -> Values:
     """Checks points to add. They get the index's fixed type, or else one that holds them all."""
     more = checked_rows(values, form, "points")[0][:]
     if form.dtype:
-        return rounded_points(more, form.dtype, form.columns)
+        check_range(more, "points", form.columns, form.dtype)
+        return rounded(more, form.dtype)
     return in_common_type(points, more) if len(more) else more
 
 

@@ -1,11 +1,12 @@
-"""Points that stay in their own type, or that kernels convert as they read them."""
+"""The points' element types, and points that kernels convert as they read them."""
 
 from typing import Any
 
 import numpy as np
 
-from codegen.shape import LIFTED, Storage
-from knn.arrays import SINGLE, Choice, Floats, RowSource, SelectableRows, Values, chosen, taken
+from codegen.shape import ELEMENTS, LIFTED, Storage
+from knn.arrays import SINGLE, Choice, Floats, RowSource, Values, chosen, taken
+from knn.errors import InputError
 
 # NumPy has no bfloat16, so its bits are held. They are the upper half of a float32's.
 HELD_AS: dict[str, np.dtype[Any]] = {
@@ -14,6 +15,38 @@ HELD_AS: dict[str, np.dtype[Any]] = {
     "int8": np.dtype(np.int8),
     "uint8": np.dtype(np.uint8),
 }
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # marks the bits of such numbers
+BFLOAT16_BITS, BFLOAT16_LEAST_EXPONENT = 8, -125  # as numpy.frexp counts exponents
+DTYPES = "float64", *ELEMENTS
+
+
+def dtype_named(dtype: Any) -> str:
+    """Returns the name of a type, which is given by name or as a NumPy or PyTorch dtype."""
+    try:
+        name: str = np.dtype(dtype).name
+    except (TypeError, ValueError):
+        name = str(dtype).removeprefix("torch.")
+    if name not in DTYPES:
+        raise InputError(f"dtype must be one of {', '.join(DTYPES)}, not {name}")
+    return name
+
+
+def rounded(values: Values, dtype: str) -> Values:
+    """Rounds to the nearest values of a type, ties to even. Those out of range become infinite.
+
+    The result is float32, which holds every narrower type, unless the type is float64.
+    """
+    with np.errstate(all="ignore"):
+        if dtype == "bfloat16":
+            values = values.astype(np.float64)
+            exponents = np.maximum(np.frexp(values)[1], BFLOAT16_LEAST_EXPONENT) - BFLOAT16_BITS
+            values = np.ldexp(np.rint(np.ldexp(values, -exponents)), exponents)
+        elif dtype in ("int8", "uint8"):
+            values, limits = np.rint(values.astype(np.float64)), np.iinfo(dtype)
+            values[(values < limits.min) | (values > limits.max)] = np.inf
+        else:
+            values = values.astype(dtype, order="C")
+        return values.astype(np.float64 if dtype == "float64" else np.float32, "C", copy=False)
 
 
 def to_floats(raw: Values, element: str) -> Floats:
@@ -22,17 +55,14 @@ def to_floats(raw: Values, element: str) -> Floats:
     return raw.astype(SINGLE, copy=False)
 
 
-def to_element(values: Values, element: str) -> Values | None:
-    """Converts the values to that element type, or returns None if that would change them."""
-    with np.errstate(all="ignore"):
-        if element == "bfloat16":
-            raw = (values.astype(SINGLE).view(np.uint32) >> 16).astype(np.uint16)
-        else:
-            raw = values.astype(HELD_AS[element])
-    return raw if np.array_equal(to_floats(raw, element), values) else None
+def to_raw(values: Values, element: str) -> Values:
+    """Converts numbers that an element type can hold to the form in which it is held."""
+    if element == "bfloat16":
+        return (values.astype(SINGLE, "C", copy=False).view(np.uint32) >> 16).astype(np.uint16)
+    return values.astype(element, "C", copy=False)
 
 
-class PackedRows(SelectableRows):
+class PackedRows:
     """A RowSource of float32, for rows of an `element` type.
 
     With `terms`, it has a point for each row of those, as codegen.shape.Storage describes. The
@@ -103,6 +133,19 @@ def raw_rows(rows: RowSource) -> RowSource:
 
 def storage_of(rows: RowSource) -> Storage:
     return rows.storage if isinstance(rows, PackedRows) else Storage()
+
+
+def as_array(points: RowSource) -> Values:
+    """Returns all the rows, in a form from which knn.checks.arrays restores their own type."""
+    raw = raw_rows(points)[:]
+    return raw.view(BFLOAT16) if storage_of(points).element == "bfloat16" else raw
+
+
+def as_numbers(array: Values, rounding: str | None = None) -> Values:
+    """Returns values in a type that NumPy computes with, and rounds them to `rounding`."""
+    if array.dtype == BFLOAT16:
+        array = to_floats(array.view(np.uint16), "bfloat16")
+    return rounded(array, rounding) if rounding else array
 
 
 def in_memory(rows: RowSource) -> RowSource:

@@ -2,7 +2,10 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from knn.arrays import (
+    LARGEST_FLOAT,
     SINGLE,
     Doubles,
     Flags,
@@ -10,7 +13,9 @@ from knn.arrays import (
     LazyRows,
     Longs,
     RowSource,
+    Values,
     is_mapped,
+    pieces,
     widened,
 )
 from knn.metrics.base import Metric
@@ -21,9 +26,41 @@ if TYPE_CHECKING:
     from knn.checks.columns import Names
     from knn.checks.mapped import MappedFile
     from knn.metrics.box import Box
-    from knn.standardise import Scale
 
 CONVERTING_BYTES = 256 << 20
+
+
+class Scale(NamedTuple):
+    """Each column's mean and deviation, in float64."""
+
+    mean: Doubles
+    spread: Doubles
+
+    @classmethod
+    def of(cls, points: RowSource, numeric: int | None = None) -> "Scale":
+        """Measures the first `numeric` columns, or all. The others keep their values.
+
+        The points are read twice, a piece at a time, so they need not fit in memory.
+        """
+        n, d = points.shape
+        total = squares = np.empty((0, d))
+        first, varies = points[:1], np.zeros(d, bool)
+        for values in map(points.__getitem__, pieces(d, 0, n)):
+            total = np.vstack([total, values]).sum(axis=0)
+            varies |= (values != first).any(axis=0)
+        mean = (total / n).astype(np.float64)
+        for values in map(points.__getitem__, pieces(d, 0, n)):
+            squares = np.vstack([squares, np.square(values - mean)]).sum(axis=0)
+        excess = np.square(total / n - mean)  # where the values have more digits than the mean
+        spread = np.sqrt(np.maximum(squares / n - excess, 0)).astype(np.float64)
+        spread[~varies | (spread == 0)] = 1
+        if numeric is not None:
+            mean[numeric:], spread[numeric:] = 0, 1
+        return cls(mean, spread)
+
+    def apply(self, values: Values) -> Doubles:
+        scaled = ((values - self.mean) / self.spread).clip(-LARGEST_FLOAT, LARGEST_FLOAT)
+        return np.asarray(scaled, np.float64)
 
 
 class CodedSegment(NamedTuple):
@@ -48,7 +85,7 @@ class Stored(NamedTuple):
     metric: Metric
     columns: "Names" = None
     held: Flags | None = None  # flags the rows so far that are still there; None for all
-    scale: "Scale | None" = None  # on which the points and the queries are measured
+    scale: Scale | None = None  # on which the points and the queries are measured
     table: dict[str, Any] | None = None  # JSON: how knn-search read the points from a table
     groups: Longs | None = None  # one for each point
     box: "Box | None" = None
@@ -68,14 +105,8 @@ class Stored(NamedTuple):
             return CONVERTING_BYTES
         return None
 
-    def standardised(self, numeric: int | None) -> "Stored":
-        """Adds the scale of the first `numeric` columns, or of all. It reads the points twice."""
-        from knn.standardise import Scale
 
-        return self._replace(scale=Scale.of(self.points, numeric))
-
-
-def scaled(rows: RowSource, scale: "Scale | None") -> RowSource:
+def scaled(rows: RowSource, scale: Scale | None) -> RowSource:
     """Puts rows on a scale, if there is one. Wide integers keep their digits on the way."""
     if scale is None:
         return rows

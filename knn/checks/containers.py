@@ -8,8 +8,8 @@ import numpy as np
 
 from knn.arrays import Values
 from knn.errors import InputError
+from knn.packed import BFLOAT16
 
-BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # marks the bits of such numbers
 ROW_TYPES = list, tuple, np.ndarray
 HOST_MEMORY = 1, 3, 11  # DLPack's types of device: the CPU, and its memory as CUDA or ROCm pins it
 

@@ -21,6 +21,7 @@ from knn.arrays import (
     chosen,
     converted,
     converted_lazily,
+    sample_rows,
 )
 from knn.metrics.base import Metric, Part
 from knn.metrics.formula import lengths_of, norms
@@ -61,12 +62,13 @@ class Transform:
         self.most_sure = float(metric.as_distances(0.9999 * self.ceiling))
 
     @classmethod
-    def of(cls, sample: Values, metric: Metric) -> "Transform":
+    def of(cls, points: RowSource, metric: Metric) -> "Transform":
         """Chooses a transform that brings a sample's spread near 1. Ordinary data is left alone.
 
         A row's spread is its largest deviation from the columns' medians. The typical one is the
         lower median of those that are not zero, so that outliers and duplicates have no say.
         """
+        sample = points[sample_rows(len(points), SAMPLE_POINTS)]
         if metric.takes_bits:
             return Words(metric, sample.shape[1])
         if not (metric.is_scaled and len(sample)):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from knn.arrays import Choice, RowSource, Values, aligned_empty, taken
-from knn.packed import PackedRows, to_element
+from knn.packed import PackedRows, to_floats, to_raw
 
 
 class GrowingRows:
@@ -37,8 +37,9 @@ class GrowingRows:
 def grown(points: RowSource, more: Values) -> RowSource:
     """Returns the points with `more` appended. A narrow type is kept if it holds them too."""
     if isinstance(points, PackedRows):
-        element = points.storage.element
-        if (raw := to_element(more, element)) is not None:
+        with np.errstate(all="ignore"):
+            raw = to_raw(more, element := points.storage.element)
+        if np.array_equal(to_floats(raw, element), more):
             return PackedRows(grown(points.raw, raw), element)
     if not isinstance(points, GrowingRows):
         points = GrowingRows(points, more[:0], 0)

@@ -12,9 +12,8 @@ from knn.errors import InputError
 class Subset:
     """The slots whose flag is set. The flags must not change while it is in use."""
 
-    def __init__(self, flags: Flags, count: int | None = None) -> None:
-        self.flags = flags
-        self.count = int(np.count_nonzero(flags)) if count is None else count
+    def __init__(self, flags: Flags) -> None:
+        self.flags, self.count = flags, int(np.count_nonzero(flags))
 
     @cached_property
     def slots(self) -> Longs:
@@ -30,7 +29,6 @@ class Numbering(NamedTuple):
     # have consecutive rows.
     first_rows: Longs | None = None
     live: Subset | None = None  # None if every slot is live
-    room: Flags | None = None  # the live flags, followed by spare ones that are set
 
     @classmethod
     def of(cls, slots: int, held: Flags | None) -> "Numbering":
@@ -67,12 +65,8 @@ class Numbering(NamedTuple):
         return flags
 
     def with_more(self, count: int) -> "Numbering":
-        slots, room, live = self.slots + count, self.room, None
-        if room is not None:
-            if len(room) < slots:
-                room = np.append(room, np.ones(slots + slots // 2 - len(room), bool))
-            live = Subset(room[:slots], self.alive + count)
-        return Numbering(slots, self.issued + count, self.first_rows, live, room)
+        live = Subset(np.append(self.live.flags, np.ones(count, bool))) if self.live else None
+        return Numbering(self.slots + count, self.issued + count, self.first_rows, live)
 
     def slots_of_live(self, rows: Longs, *, skips_removed: bool = False) -> Longs:
         """Returns the slots of some rows. A removed row is refused, or else skipped."""
@@ -86,10 +80,9 @@ class Numbering(NamedTuple):
 
     def without(self, rows: Longs) -> "Numbering":
         """Returns the numbering without some rows, which must be distinct and alive."""
-        slots = self.slots_of_live(rows)
-        room = np.ones(self.slots, bool) if self.room is None else self.room.copy()
-        room[slots] = False
-        return self._replace(live=Subset(room[: self.slots], self.alive - len(slots)), room=room)
+        flags = self.live.flags.copy() if self.live else np.ones(self.slots, bool)
+        flags[self.slots_of_live(rows)] = False
+        return self._replace(live=Subset(flags))
 
     def subset(self, where: Flags | Longs) -> Subset | None:
         """Returns the live slots that `where` allows, or None if that is every slot."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from copy import copy
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from codegen.shape import power_of_two_within
 from knn.arrays import (
     LARGEST_FLOAT,
     Doubles,
-    Flags,
     Longs,
     RowSource,
     Span,
@@ -20,19 +18,14 @@ from knn.arrays import (
     each_piece,
     is_mapped,
     pieces,
-    sample_rows,
     taken,
 )
 from knn.metrics.base import Part
-from knn.metrics.transform import SAMPLE_POINTS, Transform
+from knn.metrics.transform import Transform
 from knn.packed import in_memory, raw_rows
 from knn.points.numbering import Numbering
 from knn.points.segment import Segment, Segments
 from knn.stored import Stored, scaled
-
-if TYPE_CHECKING:
-    from knn.metrics.box import Box
-    from knn.standardise import Scale
 
 # Added points form a delta segment for each digit of their number, in base 16. So there are few
 # such segments, and a small change makes only a small one anew. The last has at most these values.
@@ -50,34 +43,26 @@ class Snapshot:
     kernels see them. `groups` is a column with each point's group, if they have groups.
     """
 
-    def __init__(self, values: RowSource, transform: Transform, held: Flags | None = None) -> None:
-        self.given = self.values = values
-        self.transform, self.metric = transform, transform.metric
-        self.numbering = Numbering.of(len(values), held)
-        self.box: Box | None = None
-        self.scale: Scale | None = None
-        self.groups: RowSource | None = None
-        self.original = values  # before any were added
-        self.is_rounded = transform.may_round(values[:0])
+    def __init__(self, stored: Stored, transform: Transform | None = None) -> None:
+        """Makes the first snapshot of some points. It chooses their transform, if none is given."""
+        self.metric, self.box, self.scale = stored.metric, stored.box, stored.scale
+        self.given = self.original = points = stored.points  # the original is before any additions
+        self.values = values = self.box.inside(points) if self.box else scaled(points, self.scale)
+        self.transform = transform or Transform.of(values, self.metric)
+        self.numbering = Numbering.of(len(values), stored.held)
+        self.groups: RowSource | None = None if stored.groups is None else stored.groups[:, None]
+        self.is_rounded = self.transform.may_round(values[:0])
         self.has_tiny_values: bool | None = None  # until it is needed
         self._by_span: dict[Span, Segments] = {}
         self._segments: Segments | None = None
+        if codes := stored.codes:
+            segments = self.segments_from(codes.measures)
+            for segment, saved in zip(segments, codes.segments, strict=False):
+                segment.adopt(saved)
 
     @classmethod
     def of(cls, stored: Stored) -> "Snapshot":
-        """Makes the first snapshot of some points, and chooses their transform."""
-        box = stored.box
-        values = box.inside(stored.points) if box else scaled(stored.points, stored.scale)
-        sample = values[sample_rows(len(values), SAMPLE_POINTS)]
-        snapshot = cls(values, Transform.of(sample, stored.metric), stored.held)
-        snapshot.given = snapshot.original = stored.points
-        snapshot.box, snapshot.scale = box, stored.scale
-        snapshot.groups = None if stored.groups is None else stored.groups[:, None]
-        if codes := stored.codes:
-            segments = snapshot.segments_from(codes.measures)
-            for segment, saved in zip(segments, codes.segments, strict=False):
-                segment.adopt(saved)
-        return snapshot
+        return cls(stored)
 
     def segments_from(self, measures: Doubles) -> Segments:
         """Makes a first snapshot's segments from the metric's measures of its points."""
@@ -160,7 +145,9 @@ class Snapshot:
         """All that it holds, of which the arrays take memory."""
         from knn.points.growing import arrays_of
 
-        yield from (*arrays_of(self.given), *arrays_of(self.groups), *self.numbering)
+        yield from (*arrays_of(self.given), *arrays_of(self.groups), self.numbering.first_rows)
+        if self.numbering.live:
+            yield self.numbering.live.flags
         for segment in self._segments or ():
             yield from (segment.slots, segment.groups, *arrays_of(segment.points))
 

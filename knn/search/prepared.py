@@ -59,7 +59,7 @@ class PreparedSearch:
         usual_cap: int | None = None,
     ) -> "PreparedSearch":
         """Makes the first search of some points. `usual_cap` applies if there is no `memory`."""
-        snapshot = Snapshot.of(stored)
+        snapshot = Snapshot(stored)
         cap = usual_cap if memory is None else left_for_search(memory, snapshot)
         d, formula = snapshot.transform.d, stored.metric.formula
         return cls(Executor(d, formula, devices, kernel=kernel, memory=cap), snapshot)

@@ -14,6 +14,7 @@ from knn.metrics.minkowski import Minkowski
 from knn.metrics.transform import Transform
 from knn.points.snapshot import Snapshot
 from knn.search.prepared import PreparedSearch
+from knn.stored import Stored
 
 SMALL_GROUP_POINTS = 1024  # a cell takes all the points of a group that has no more
 VALUES_AT_ONCE = 1 << 22  # of the points of cells that are searched together
@@ -51,11 +52,10 @@ def recentred(
             return points - taken(centres, cells[choice])
 
         lines = np.flatnonzero(np.isin(homes, cells, kind="table"))
-        points = LazyRows((len(slots), d), shifted)
-        near = PreparedSearch(search.executor, Snapshot(points, transform))
-        if cells.min() < cells.max():
-            near.snapshot.groups = cells[:, None]
-            near = near.among(None, homes[lines])
+        points, has_groups = LazyRows((len(slots), d), shifted), cells.min() < cells.max()
+        own, theirs = (cells, homes[lines]) if has_groups else (None, None)
+        around = Snapshot(Stored(points, transform.metric, groups=own), transform)
+        near = PreparedSearch(search.executor, around, groups=theirs)
         return Recentred(near, lines, queries[lines] - centres[homes[lines]], slots)
 
     parts, values = list[Members](), 0

@@ -28,7 +28,7 @@ from knn.search.executor import Executor
 from knn.search.nearest import nearest, refined
 from knn.search.neighbours import Neighbours, checked_k
 from knn.search.prepared import PreparedSearch
-from knn.stored import scaled
+from knn.stored import Stored, scaled
 from knn.system import log
 from knn.tasks.loading import Loader
 from knn.tasks.search import Found, Search
@@ -186,7 +186,7 @@ class DistributedSearch(Search):
         sample = np.concatenate(ranks.gather(sample))
         with ranks.step():
             transform = Transform.of(sample, metric)
-            whole, own = Snapshot(every, transform), Snapshot(points, transform)
+            whole, own = (Snapshot(Stored(rows, metric), transform) for rows in (every, points))
             has_tiny_values = not own.is_rounded and own.any_is_tiny(points)
             self.executor = Executor(
                 transform.d,

@@ -11,7 +11,7 @@ from knn.arrays import Labels, RangeRows, RowSource, Span, Values, aligned_empty
 from knn.formats.dataset import Dataset, Method
 from knn.plan.budget import Budget, even_parts, host_memory, in_words, point_bytes
 from knn.search.prepared import PreparedSearch
-from knn.stored import Stored
+from knn.stored import Scale, Stored
 from knn.system import log
 
 if TYPE_CHECKING:
@@ -88,8 +88,9 @@ class Loader:
 
     def stored(self, points: RowSource) -> Stored:
         """Returns the points with their metric and their scale. To standardise, it reads them."""
-        stored = Stored(points, self._method.metric, scale=self._dataset.scale)
-        return stored.standardised(self._dataset.numeric) if self._standardises else stored
+        dataset = self._dataset
+        scale = Scale.of(points, dataset.numeric) if self._standardises else dataset.scale
+        return Stored(points, self._method.metric, scale=scale)
 
     def index(self, points: RowSource) -> PreparedSearch:
         method, stored = self._method, self.stored(points)

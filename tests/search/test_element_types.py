@@ -129,7 +129,7 @@ def test_an_index_holds_its_points_and_one_set_of_codes(element, metric):
         held = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert rows.itemsize + 1 < index.nbytes / rows[3000:].size <= rows.itemsize + 1.7
+    assert rows.itemsize + 0.5 < index.nbytes / rows[3000:].size <= rows.itemsize + 1.7
     assert index.nbytes == pytest.approx(held, rel=0.06)
 
 

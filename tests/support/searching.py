@@ -19,7 +19,7 @@ KERNELS = {kernel.name: kernel for kernel in kernels()}
 
 
 def search_for(points, *, p=None, device=None, **options):
-    snapshot = Snapshot.of(Stored(points, Minkowski(p)))
+    snapshot = Snapshot(Stored(points, Minkowski(p)))
     executor = Executor(points.shape[1], snapshot.metric.formula, Selection(device), **options)
     return PreparedSearch(executor, snapshot)
 
