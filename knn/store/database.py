@@ -69,8 +69,8 @@ class Database:
                     raise InputError("the store is closed")
                 if not self.connection:
                     os.makedirs(os.path.dirname(self.path) or ".", exist_ok=True)
-                    opened = sqlite3.connect(self.path, WAIT_SECONDS, check_same_thread=False)
-                    self.connection = opened.executescript(SETTINGS).connection
+                    new = sqlite3.connect(self.path, timeout=WAIT_SECONDS, check_same_thread=False)
+                    self.connection = new.executescript(SETTINGS).connection
                 with self.connection:
                     yield
         except (sqlite3.OperationalError, sqlite3.DataError, OSError) as error:
