@@ -16,7 +16,7 @@ LAYERS = [
     "knn.__init__", "knn.store", "knn.once", "knn.sparse",
     "knn.index", "knn.intake", "knn.search",
     "knn.parallel", "knn.plan", "knn.points", "knn.formats", "knn.stored", "knn.checks",
-    "knn.runtime", "knn.standardise",
+    "knn.runtime",
     "knn.metrics", "knn.packed", "knn.arrays", "knn.system", "knn.limits", "knn.errors", "codegen",
 ]  # fmt: skip
 NEEDLESS = {
@@ -27,7 +27,7 @@ NEEDLESS = {
     "knn.plan.background", "knn.runtime.bound", "knn.plan.subset", "knn.search.radius_bounds",
     "knn.search.products", "knn.points.growing", "knn.search.radius", "knn.search.refine",
     "knn.tables", "knn.formats.labels", "knn.formats.index_file",
-    "knn.tasks.listing", "knn.tasks.places", "knn.standardise", "knn.tasks.neighbours",
+    "knn.tasks.listing", "knn.tasks.places", "knn.tasks.neighbours",
     "knn.formats.vectors", "knn.metrics.box", "h5py",
 }  # fmt: skip
 MODULES = {

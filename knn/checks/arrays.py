@@ -26,7 +26,6 @@ from knn.checks.mapped import read_only_mapping
 from knn.errors import InputError
 from knn.limits import MAX_DIMENSIONS
 from knn.packed import BFLOAT16, HELD_AS, PackedRows, as_numbers, to_raw
-from knn.packed import as_array as as_array
 from knn.system.memory import require_memory
 
 

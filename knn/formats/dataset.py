@@ -16,7 +16,7 @@ from knn.system.forks import new_lock
 if TYPE_CHECKING:
     from polars import Series
 
-    from knn.standardise import Scale
+    from knn.stored import Scale
 
 
 class Method(NamedTuple):

@@ -17,13 +17,12 @@ import numpy as np
 
 from codegen.shape import ceil_div, round_up
 from knn.arrays import ALIGNMENT, LazyRows, RowSource, Values, chosen, each_piece, pieces
-from knn.checks.arrays import as_array
-from knn.checks.containers import BFLOAT16
 from knn.checks.digits import require_long_double
 from knn.errors import InputError, file_error
 from knn.formats.output import Output, open_output
 from knn.formats.state import details, restored
 from knn.limits import MAX_DIMENSIONS
+from knn.packed import BFLOAT16, as_array
 from knn.stored import Stored
 from knn.system.memory import require_memory
 

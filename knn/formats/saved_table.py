@@ -6,8 +6,7 @@ import numpy as np
 
 from knn.arrays import Values, pieces
 from knn.checks.digits import require_long_double
-from knn.standardise import Scale
-from knn.stored import Stored
+from knn.stored import Scale, Stored
 
 TRIED_DIGITS = 14  # of a value that is recovered from its scaled form
 

@@ -7,10 +7,9 @@ import numpy as np
 
 from codegen.shape import ceil_div
 from knn.arrays import Values, aligned_empty, mapping_of
-from knn.checks.arrays import as_array, as_points
+from knn.checks.arrays import as_points
 from knn.checks.bits import MAX_BITS, Bits
 from knn.checks.mapped import MappedFile
-from knn.checks.rounding import dtype_named
 from knn.checks.rows import as_groups
 from knn.errors import InputError
 from knn.formats import pickles
@@ -18,8 +17,8 @@ from knn.formats.saved_table import table_fields, unscaled
 from knn.metrics import metric_named
 from knn.metrics.base import Metric
 from knn.metrics.box import Box
-from knn.standardise import Scale
-from knn.stored import CodedSegment, SavedCodes, Stored
+from knn.packed import as_array, dtype_named
+from knn.stored import CodedSegment, SavedCodes, Scale, Stored
 
 FIRST_UNSCALED_VERSION = 4  # before it, a standardised table's points were stored on their scale
 

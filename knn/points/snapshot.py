@@ -60,10 +60,6 @@ class Snapshot:
             for segment, saved in zip(segments, codes.segments, strict=False):
                 segment.adopt(saved)
 
-    @classmethod
-    def of(cls, stored: Stored) -> "Snapshot":
-        return cls(stored)
-
     def segments_from(self, measures: Doubles) -> Segments:
         """Makes a first snapshot's segments from the metric's measures of its points."""
         self._by_span = {span: self._cut(span, measures) for span in self._spans()}

@@ -29,7 +29,7 @@ def with_codes(stored: Stored, devices: list[Device]) -> Stored:
     is_swept = stored.metric.formula == EUCLIDEAN and stored.groups is None and not stored.box
     if not (device and is_swept and d >= FEWEST_SAVED_DIMENSIONS and n * d >= FEWEST_SAVED_VALUES):
         return stored
-    snapshot = Snapshot.of(stored)
+    snapshot = Snapshot(stored)
     measures = stored.metric.measures(snapshot.values)
     segments = [_coded(segment, device) for segment in snapshot.segments_from(measures)]
     return stored._replace(codes=SavedCodes(measures, segments))

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from knn.checks.rounding import dtype_named
 from knn.errors import InputError
 from knn.limits import whole_number
+from knn.packed import dtype_named
 from knn.store.database import State, decoded
 from knn.store.filters import KINDS, Column, matching
 from knn.store.folder import Folder
