@@ -69,6 +69,7 @@ bench: bench-tools
 	$(IN_SOURCE) -m bench.latency
 	$(IN_SOURCE) -m bench.first_run
 	$(IN_SOURCE) -m bench.serving
+	$(IN_SOURCE) -m bench.sparse
 	$(IN_SOURCE) -m bench.restricted
 	$(IN_SOURCE) -m bench.living
 	$(IN_SOURCE) -m bench.cliffs
