@@ -1,6 +1,7 @@
 """The device `native`. A launch has ended when it returns, and every buffer is an array."""
 
 import struct
+import sys
 from collections.abc import Callable, Mapping
 from ctypes import CDLL
 from functools import cached_property, partial
@@ -31,7 +32,7 @@ class NativeDevice(Device):
         self.driver, self.target = machine.level.name, machine.target
         self.identity = compiler_identity(machine)
         self.memory = physical_memory()
-        self.max_buffer = self.memory // 2
+        self.max_buffer = sys.maxsize  # a buffer may be a mapped file that is larger than memory
         self.usage = Usage()
         self._machine = machine
 
