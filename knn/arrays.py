@@ -1,9 +1,10 @@
 """The arrays that pass between the layers, and rows that need not be in memory."""
 
+import gc
 import math
 import mmap
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -31,6 +32,7 @@ VALUES_IN_A_PIECE = 1 << 17  # so many stay in cache
 FEW_VALUES = 10_000  # for more, BLAS would wake its threads
 VALUES_PER_THREAD = 3 << 20
 MOST_THREADS = 8  # more would not make the memory faster
+CONTAINERS = np.ndarray, dict, list, tuple, weakref.WeakKeyDictionary
 
 
 class RowSource(Protocol):
@@ -243,12 +245,15 @@ def is_mapped(rows: object) -> bool:
     return mapping_of(rows) is not None
 
 
-def held_bytes(arrays: Iterable[object]) -> int:
-    """Adds up the memory behind the arrays, each counted once. Mapped files do not count."""
-    sizes = {}
-    for array in arrays:
-        if isinstance(array, np.ndarray) and not is_mapped(array):
-            while isinstance(array.base, np.ndarray):
-                array = array.base
-            sizes[id(array)] = array.nbytes
-    return sum(sizes.values())
+def held_bytes(owner: object, stop_at: type) -> int:
+    """Adds up the arrays that knn's own objects lead to, each once. Mapped files do not count."""
+    seen, pending = dict[int, object](), [owner]
+    while pending:
+        if id(item := pending.pop()) in seen or isinstance(item, stop_at) or is_mapped(item):
+            continue
+        if isinstance(item, np.ndarray) and isinstance(item.base, np.ndarray):
+            pending.append(item.base)
+        elif isinstance(item, CONTAINERS) or type(item).__module__.startswith("knn."):
+            seen[id(item)] = item
+            pending += gc.get_referents(item)
+    return sum(item.nbytes for item in seen.values() if isinstance(item, np.ndarray))

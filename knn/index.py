@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,16 +9,17 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from knn.arrays import SINGLE, Doubles, Floats, Longs, RowSource, Values, chosen, held_bytes
 from knn.checks.arrays import as_points
-from knn.checks.rows import as_distinct_rows, as_rows
+from knn.checks.rows import as_distinct_rows, as_rows, as_where
 from knn.errors import InputError
 from knn.formats.index_file import read_index, write_index
 from knn.formats.state import as_state, from_state
-from knn.intake import checked_additions, checked_groups, checked_points, checked_rows, restricted
+from knn.intake import checked_additions, checked_groups, checked_points, checked_rows
 from knn.limits import MAX_POINTS
 from knn.metrics import metric_named
 from knn.packed import as_array, as_numbers
 from knn.plan.tiers import specialise_later
 from knn.points.snapshot import Snapshot
+from knn.runtime.device import Device
 from knn.runtime.devices import Selection
 from knn.search import periodic
 from knn.search.nearest import nearest
@@ -90,8 +90,7 @@ class Index:
     @property
     def nbytes(self) -> int:
         """The bytes that it holds on the host: the points, unless mapped, and all layouts."""
-        kept = (state.arrays() for state in self.executor.states)
-        return held_bytes(chain(self._search.snapshot.arrays(), *kept))
+        return held_bytes(self._search, stop_at=Device)  # which other indexes share
 
     def search(
         self,
@@ -261,7 +260,7 @@ class Index:
         return self._form._replace(points=points, held=held, groups=snapshot.live_groups())
 
     def _begin(
-        self, queries: Any = None, where: Any = None, groups: Any = None
+        self, queries: Any, where: Any, groups: Any
     ) -> tuple[PreparedSearch, RowSource | None, bool]:
         """Starts a call. Returns the search that it keeps using, whatever changes meanwhile.
 
@@ -269,12 +268,19 @@ class Index:
         """
         self.check_file()
         search, asked, is_one = self._search, None, False
+        snapshot, numbering, subset = search.snapshot, search.snapshot.numbering, search.subset
         if queries is not None:
             asked, is_one = checked_rows(queries, self._form, "queries")
+            own = checked_groups(groups, snapshot, len(asked), "queries")
+        elif groups is None:
+            own = snapshot.live_groups()
+        else:
+            cause = "with None for queries, each point searches its own group"
+            raise InputError(f"{cause}: give no groups")
+        if where is not None:
+            subset = numbering.subset(as_where(where, numbering.issued, numbering.alive))
         asked = search.begin(asked)
-        if where is not None or groups is not None or search.snapshot.groups is not None:
-            search = restricted(search, asked, where, groups)
-        return search, asked, is_one
+        return search.among(subset, own), asked, is_one
 
 
 def _within(search: PreparedSearch, queries: Any, radius: Any) -> tuple[RadiusQuery, Longs | None]:

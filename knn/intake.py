@@ -6,14 +6,13 @@ from knn.arrays import Longs, RowSource, Values, is_small_and_finite
 from knn.checks.arrays import as_matrix, as_points, as_queries, check_range, in_common_type
 from knn.checks.bits import Bits, as_bits
 from knn.checks.mapped import MappedFile
-from knn.checks.rows import as_groups, as_where
+from knn.checks.rows import as_groups
 from knn.errors import InputError
 from knn.limits import MAX_POINTS
 from knn.metrics.base import Metric
 from knn.metrics.box import Box
 from knn.packed import dtype_named, rounded
 from knn.points.snapshot import Snapshot
-from knn.search.prepared import PreparedSearch
 from knn.stored import Stored
 
 
@@ -84,20 +83,3 @@ def checked_groups(groups: Any, snapshot: Snapshot, count: int, what: str) -> Lo
     if groups is not None and snapshot.groups is None and snapshot.numbering.issued:
         raise InputError("the index has no groups: give them when it is made")
     return None if groups is None else as_groups(groups, count, what)
-
-
-def restricted(
-    search: PreparedSearch, queries: RowSource | None, where: Any, groups: Any
-) -> PreparedSearch:
-    """Returns the search among some rows, and within the queries' groups."""
-    snapshot, numbering = search.snapshot, search.snapshot.numbering
-    subset = search.subset
-    if where is not None:
-        subset = numbering.subset(as_where(where, numbering.issued, numbering.alive))
-    if queries is None and groups is not None:
-        raise InputError("with None for queries, each point searches its own group: give no groups")
-    if queries is None:
-        own = snapshot.live_groups()
-    else:
-        own = checked_groups(groups, snapshot, len(queries), "queries")
-    return search.among(subset, own)

@@ -19,15 +19,17 @@ TOO_MANY_DIGITS = "on this system, numbers can have only 15 digits: subtract a c
 def with_every_digit(array: Values, given: Any, what: str) -> Values:
     """Restores the digits that were lost when `given` became the float64 `array`."""
     if array.dtype.kind in "iu" and not HAS_LONG_DOUBLE and _exceeds(array, EXACT_WHOLE):
-        raise InputError(f"{what}: {TOO_MANY_DIGITS}")
-    if array.dtype == np.float64 and _may_mix_types(given) and _exceeds(array, LARGE):
+        require_long_double(what)
+    # The cells may differ in type in a list, a data frame or an array of objects.
+    may_mix_types = getattr(given, "dtype", object) == object  # noqa: E721
+    if array.dtype == np.float64 and may_mix_types and _exceeds(array, LARGE):
         doubles = array
         for place in np.flatnonzero((abs(array) >= LARGE).any(axis=0)).tolist():
             cells = _column(given, place)
             if set(map(type, cells)) <= {float, np.float64, np.float32}:
                 continue
             if not HAS_LONG_DOUBLE and not all(map(_has_few_digits, cells)):
-                raise InputError(f"{what}: {TOO_MANY_DIGITS}")
+                require_long_double(what)
             array = array.astype(np.longdouble, copy=array is doubles)
             array[:, place] = [_long_double(cell, what) for cell in cells]
     return _narrowed(array) if array.dtype.itemsize > 8 else array
@@ -51,11 +53,6 @@ def _narrowed(values: Values) -> Values:
 def _has_few_digits(cell: Any) -> bool:
     digits = "".join(filter(str.isdigit, str(cell))).strip("0")
     return isinstance(cell, float) or len(digits) <= SAFE_DIGITS
-
-
-def _may_mix_types(given: Any) -> bool:
-    """Whether the cells may differ in type, as in a list, a data frame or an object array."""
-    return getattr(given, "dtype", object) == object  # noqa: E721
 
 
 def _exceeds(array: Values, limit: float) -> bool:

@@ -50,10 +50,3 @@ def grown(points: RowSource, more: Values) -> RowSource:
         room[:added] = points._added
     room[added:total] = more
     return GrowingRows(points.original, room, total)
-
-
-def arrays_of(rows: object) -> list[object]:
-    """Lists the arrays that hold the rows."""
-    if isinstance(rows, PackedRows):
-        return [rows.terms, *arrays_of(rows.raw)]
-    return [rows._room, *arrays_of(rows.original)] if isinstance(rows, GrowingRows) else [rows]

@@ -137,16 +137,6 @@ class Snapshot:
     def live_groups(self) -> Longs | None:
         return None if self.groups is None else self.live(self.groups)[:][:, 0]
 
-    def arrays(self) -> Iterator[object]:
-        """All that it holds, of which the arrays take memory."""
-        from knn.points.growing import arrays_of
-
-        yield from (*arrays_of(self.given), *arrays_of(self.groups), self.numbering.first_rows)
-        if self.numbering.live:
-            yield self.numbering.live.flags
-        for segment in self._segments or ():
-            yield from (segment.slots, segment.groups, *arrays_of(segment.points))
-
     def width(self, k: int) -> int:
         """Returns how many candidates to ask the kernels for at first, in a search for k."""
         wanted = self.metric.width(self.values.shape[1], k, self.is_rounded)

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from codegen.family import Kernel
 from codegen.kernels import for_groups, for_radius
-from knn.arrays import Keys, Values
+from knn.arrays import Keys
 from knn.errors import DeviceError
 from knn.plan.batch import Batch, ResultMode
 from knn.plan.budget import Budget, query_bytes
@@ -46,12 +46,6 @@ class DeviceState:
         self.room_per_point = 0.0  # the bytes for each resident point, with layouts and queries
         self.used: KernelChoice | None = None  # by the latest search, for its first block
         self.last_logged: Kernel | None = None
-
-    def arrays(self) -> list[Values]:
-        """Lists the arrays that its blocks keep in the host's memory."""
-        with self.placing:
-            residents = [block.resident for block in chain(*self.blocks.values())]
-        return [array for resident in residents if resident for array in resident.arrays()]
 
     def release(self) -> None:
         """Frees all that the device holds, after a failure."""

@@ -1,7 +1,7 @@
 """Owns all that a device holds for a block of points."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import count
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ from codegen.family import Family, Kernel
 from codegen.planes import plane
 from codegen.recipe import Layout
 from codegen.shape import Shape
-from knn.arrays import Floats, RowSource, Values, converted
+from knn.arrays import Floats, RowSource, converted
 from knn.packed import PackedRows, raw_rows, storage_of
 from knn.plan.batch import ResultMode
 from knn.plan.planner import weighed_kernels
@@ -33,12 +33,6 @@ FEWEST_PACKED_VALUES = 1 << 16
 _uses = count()
 
 
-class _Built:
-    def __init__(self, arguments: Arguments) -> None:
-        self.arguments, self.last_use = arguments, next(_uses)
-        self.size = sum(value.size for value in arguments.values() if isinstance(value, Buffer))
-
-
 class Resident:
     """The points, and the layouts built from them: panels, codes and trees.
 
@@ -52,7 +46,8 @@ class Resident:
         self.device, self.points, self._quantisers = device, _loaded(points, device), quantisers
         self.storage = storage_of(self.points)
         self._limit = sys.maxsize
-        self._layouts: dict[object, _Built] = {}
+        self._layouts: dict[object, Arguments] = {}
+        self._last_uses: dict[object, int] = {}
         self._building = new_lock()
 
     @cached_property
@@ -79,14 +74,8 @@ class Resident:
     @property
     def size(self) -> int:
         """The bytes of the points and all their layouts."""
-        return self.points.nbytes + sum(built.size for built in self._layouts.copy().values())
-
-    def arrays(self) -> Iterator[Values]:
-        """Yields the arrays that it keeps in the host's memory."""
-        yield raw_rows(self.points)[:]
-        for built in self._layouts.copy().values():
-            buffers = (value for value in built.arguments.values() if isinstance(value, Buffer))
-            yield from (buffer.array for buffer in buffers if buffer.array is not None)
+        values = (value for built in self._layouts.copy().values() for value in built.values())
+        return self.points.nbytes + sum(each.size for each in values if isinstance(each, Buffer))
 
     def stats(self, queries: Floats) -> "CodedStats":
         from knn.plan.stats import CodedStats
@@ -122,16 +111,16 @@ class Resident:
 
     def get(self, layout: Layout, build: Callable[[], Arguments]) -> Arguments:
         """Returns a layout, and builds it first if it is not here."""
-        if (built := self._layouts.get(key := layout.key)) is None:
+        self._last_uses[key := layout.key] = next(_uses)
+        if (built := self._layouts.get(key)) is None:
             with self._building:
                 if (built := self._layouts.get(key)) is None:
                     for other, held in self._layouts.copy().items():
-                        if any(name in held.arguments for name in layout.replaces):
+                        if any(name in held for name in layout.replaces):
                             self._layouts.pop(other, None)
                     self._evict(self._limit - layout.size(len(self.points)), keeping=0)
-                    built = self._layouts[key] = _Built(build())
-        built.last_use = next(_uses)
-        return built.arguments
+                    built = self._layouts[key] = build()
+        return built
 
     def adopt(self, saved: CodedSegment) -> None:
         """Takes a saved index's codes as the high plane of the sweeps."""
@@ -149,7 +138,7 @@ class Resident:
 
     def _evict(self, size: int, keeping: int) -> None:
         while len(held := self._layouts.copy()) > keeping and self.size > size:
-            self._layouts.pop(min(held, key=lambda key: held[key].last_use), None)
+            self._layouts.pop(min(held, key=self._last_uses.__getitem__), None)
 
 
 def _loaded(points: RowSource, device: Device) -> Floats | PackedRows:
