@@ -76,18 +76,13 @@ def command(points: str, out: str | None, **given: Any) -> None:
 
 def _as_saved(saved: Stored, path: str, method: Method, given: dict[str, Any]) -> Method:
     """Takes the metric from a saved index, and refuses options that would change its points."""
-    from knn.tables.saved import Provenance
+    from knn.tables.coding import saved_coding
 
-    if (
-        saved.bits
-        or saved.box
-        or saved.groups is not None
-        or not (len(saved.points) or saved.held is not None)
-    ):
-        raise click.UsageError(
-            "An index with bits, groups, a box or no points needs the Python API."
-        )
-    asked, own, coding = method.metric, saved.metric, Provenance.of(saved, path).coding
+    has_no_rows = not len(saved.points) and saved.held is None
+    if saved.bits or saved.box or saved.groups is not None or has_no_rows:
+        cause = "An index with bits, groups, a box or no points needs the Python API."
+        raise click.UsageError(cause)
+    asked, own, coding = method.metric, saved.metric, saved_coding(saved, path)[0]
     is_named = given["metric"] is not None or given["p"] is not None
     if is_named and (asked.name, asked.power) != (own.name, own.power):
         power = "" if own.p is None else f" with p = {own.p:g}"

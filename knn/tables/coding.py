@@ -1,14 +1,21 @@
-"""Turns a table's cells into coordinates: categories become one-hot, and gaps get means."""
+"""Turns a table's cells into coordinates: categories become one-hot, and gaps get means.
+
+A saved index keeps the coding, so that later queries are read in the same way.
+"""
 
 import re
 import unicodedata
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
+import polars as pl
 
 from knn.arrays import Choice, Longs, RangeRows, RowSource, Values, pieces
+from knn.errors import file_error
+from knn.formats.dataset import Origin
 from knn.formats.labels import same_value
 from knn.limits import MAX_CATEGORIES
+from knn.stored import Stored
 from knn.system import log
 from knn.tables.categories import NO_CODE, distinct, meaning_under
 from knn.tables.cells import TableCells
@@ -26,6 +33,7 @@ class ColumnCoding:
     named: bool  # whether the training table has a header
     orders: list[list[str]]  # for a table without a header: a list of names for each width
     categories: dict[str, list[str]]
+    id_column: str | None = None
     means: list[float] | None = None  # of each coordinate
     units: dict[str, str] = field(default_factory=dict)  # of the numeric columns, where known
 
@@ -70,6 +78,15 @@ class ColumnCoding:
             low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
         means = np.fmax(low, np.fmin(high, totals / np.maximum(counts, 1)))
         return replace(self, means=means.tolist())
+
+    def added_to(self, stored: Stored, origin: Origin) -> Stored:
+        """Adds what an index records of its table: this coding, and the rows' numbers and ids."""
+        kept, total, ids = origin
+        held = None if kept is None else np.bincount(kept, minlength=total).astype(bool)
+        coding = asdict(self if self.means else self.with_means(stored.points))
+        listed = None if ids is None else ids.to_list()
+        table = {"coding": coding, "id": coding.pop("id_column"), "ids": listed}
+        return stored._replace(columns=self.titles if self.named else None, held=held, table=table)
 
     def coordinates(self, cells: TableCells, kept: Longs | None) -> RowSource:
         """Turns the kept rows into coordinates. A missing one gets the mean, if that is known."""
@@ -116,6 +133,25 @@ class ColumnCoding:
             places = {meaning(each): place for place, each in enumerate(self.categories[column])}
             found = [places.get(meaning(key), old) for key, old in zip(keys, found, strict=True)]
         return np.array([*found, NO_CODE])
+
+
+def saved_coding(stored: Stored, path: str) -> tuple[ColumnCoding, Origin]:
+    """Reads what `added_to` recorded. An index that `Index.save` wrote has only plain columns."""
+    (n, d), table = stored.points.shape, stored.table
+    if not n:
+        raise file_error(path, None, "the index has no points")
+    if table is None:
+        is_named = stored.columns is not None and len(set(stored.columns)) == d
+        columns = list(stored.columns or ()) if is_named else list(map(str, range(d)))
+        return ColumnCoding(columns, is_named, [columns], {}), Origin.of(stored.held, None)
+    try:
+        ids = None if table["ids"] is None else pl.Series(table["ids"])
+        if ids is not None:  # rows from `Index.add` have no id
+            rows = n if stored.held is None else len(stored.held)
+            ids = ids.extend_constant(None, max(rows - len(ids), 0))
+        return ColumnCoding(**table["coding"], id_column=table["id"]), Origin.of(stored.held, ids)
+    except (TypeError, KeyError, ValueError) as error:
+        raise file_error(path, None, "the saved index is damaged") from error
 
 
 def _key(spelling: str) -> str:

@@ -35,7 +35,7 @@ NOTES = {
 }
 
 
-def choose(table: TableFile, places: bool) -> tuple[ColumnCoding, str | None, list[str]]:
+def choose(table: TableFile, places: bool) -> tuple[ColumnCoding, list[str]]:
     """Chooses the coordinates and the column of ids. Also returns notes on what it guessed.
 
     With `places`, the coordinates are a latitude and a longitude. A column without a name is left
@@ -72,9 +72,9 @@ def choose(table: TableFile, places: bool) -> tuple[ColumnCoding, str | None, li
     orders = [c for c in names.columns if c in used], [c for c in titled if c not in labels], titled
     by_width = {len(order): order for order in (names.columns, *reversed(orders))}
     categories: dict[str, list[str]] = {c: [] for c in columns if c in categorical or c in kinds}
-    coding = ColumnCoding(columns, names.named, list(by_width.values()), categories)
-    id_column = next(iter(ids), None) if options.id is None else names.match(options.id)
-    return coding, id_column, notes
+    id_column = ids[0] if options.id is None and ids else options.id
+    id_column = id_column and (names.match(id_column) or id_column)  # this table may lack it
+    return ColumnCoding(columns, names.named, list(by_width.values()), categories, id_column), notes
 
 
 def check_counters(cells: TableCells, coding: ColumnCoding) -> None:
@@ -94,14 +94,12 @@ def check_counters(cells: TableCells, coding: ColumnCoding) -> None:
             cells.file.faults.add(line, option("--ignore", column))
 
 
-def match(
-    new: TableFile, coding: ColumnCoding, id_column: str | None
-) -> tuple[dict[str, str], str | None]:
+def match(new: TableFile, coding: ColumnCoding) -> tuple[dict[str, str], str | None]:
     """Returns the new table's name for each coordinate that it has, and for its ids.
 
     Columns are matched by name, or by place where either table has no names.
     """
-    names = new.names
+    names, id_column = new.names, coding.id_column
     for title, columns in names.lists.items():
         theirs = sum(column.startswith(f"{title}[") for column in coding.columns)
         if theirs and theirs != len(columns):

@@ -1,6 +1,7 @@
 """Makes a dataset of a training table and a table of queries. One error lists all their faults."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from knn.arrays import Choice, RowSource
 from knn.errors import file_error
 from knn.formats.dataset import Dataset, Method, Origin, TableOptions
+from knn.stored import Stored
 from knn.tables.answers import Answers, answers_of, from_own_file
 from knn.tables.cells import TableCells
-from knn.tables.coding import ColumnCoding
+from knn.tables.coding import ColumnCoding, saved_coding
 from knn.tables.columns import check_counters, choose, match
 from knn.tables.faults import TableFaults, option
 from knn.tables.header import HEADER_OR_DATA
@@ -26,22 +28,21 @@ class Tables:
     def __init__(self, options: TableOptions, method: Method, *, with_ids: bool) -> None:
         self._options, self._method, self._with_ids = options, method, with_ids
         self._faults = TableFaults()
-        self.id_column = options.id  # replaced by the column that is found
 
-    def dataset(self, training: str, new: str | None, *, with_means: bool = False) -> Dataset:
-        """Reads the points and the queries. `with_means` also stores the means in `coding`."""
+    def dataset(self, training: str, new: str | None) -> Dataset:
+        """Reads the points and the queries."""
         options, method, label = self._options, self._method, self._options.label_column
         with self._faults:
             words = [column for column in options.named_columns if not is_number(column)]
             table = TableFile(training, options, "points", words, self._faults)
-            self.coding, id_column, notes = choose(table, method.metric.takes_places)
-            self.id_column = id_column or options.id
+            self.coding, notes = choose(table, method.metric.takes_places)
             samples = (table.top.text(column).unique() for column in self.coding.categories)
             queries = self._open_queries(new, samples)
             self._check_options(table, queries.file if queries else None)
             own = {column: column for column in self.coding.columns}
             label = None if label is None else table.names.find(label)
-            id_column = id_column if self._with_ids else None
+            id_column = self.coding.id_column if self._with_ids else None
+            id_column = None if id_column is None else table.names.match(id_column)
             cells = TableCells(table, own, self.coding.categories, method, id_column, label)
             if queries:
                 ours, theirs = cells.reader.conventions, queries.reader.conventions
@@ -58,23 +59,24 @@ class Tables:
         if origin.kept is not None and not len(origin.kept):
             raise file_error(table.name, None, "every row has a missing value, so none is left")
         cells.warn_of_changes(origin, "left out")
-        if with_means or options.missing == "mean":
+        if options.missing == "mean":
             self.coding = self.coding.with_means(self.coding.coordinates(cells, origin.kept))
         points = self.coding.coordinates(cells, origin.kept)
         return self._joined(table.name, points, answers, origin, queries)._replace(notes=notes)
 
-    def beside(
-        self, name: str, points: RowSource, origin: Origin, coding: ColumnCoding, new: str | None
-    ) -> Dataset:
-        """Reads only the queries, for points that were read and coded before."""
-        self.coding = coding
+    def beside(self, saved: Stored, name: str, new: str | None) -> Dataset:
+        """Reads only the queries, for the points of a saved index."""
+        coding, origin = saved_coding(saved, name)
+        self.coding = replace(coding, id_column=self._options.id or coding.id_column)
+        if self._options.missing == "mean" and not coding.means:
+            self.coding = self.coding.with_means(saved.points)
         with self._faults:
             if queries := self._open_queries(new, coding.categories.values()):
                 self._check_options(None, queries.file)
             self._read_queries(queries, [], is_typed=False)
-        return self._joined(
-            name, points, Answers.none(origin.total or len(points)), origin, queries
-        )
+        answers = Answers.none(origin.total or len(saved.points))
+        dataset = self._joined(name, saved.points, answers, origin, queries)
+        return dataset._replace(scale=saved.scale, in_place=saved.points)
 
     def _open_queries(
         self, path: str | None, categories: Iterable[Iterable[str]]
@@ -85,7 +87,7 @@ class Tables:
         expected = self.coding.columns if self.coding.named else []
         values = set(chain.from_iterable(categories))
         file = TableFile(path, self._options, "queries", expected, self._faults, values)
-        own, id_column = match(file, self.coding, self.id_column)
+        own, id_column = match(file, self.coding)
         id_column = id_column if self._with_ids else None
         return TableCells(file, own, self.coding.categories, self._method, id_column)
 

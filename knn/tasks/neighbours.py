@@ -21,8 +21,8 @@ from knn.plan.batch import OnProgress
 from knn.search.nearest import nearest
 from knn.search.radius import in_batches
 from knn.stored import Stored
+from knn.tables.coding import ColumnCoding
 from knn.tables.reading import Tables
-from knn.tables.saved import Provenance
 from knn.tasks import stats
 from knn.tasks.classify import DEFAULT_K
 from knn.tasks.listing import Listing
@@ -59,9 +59,10 @@ def find_neighbours(
             None if path is None else stack.enter_context(open_output(path, *inputs))
             for path in (request.stats, request.save, request.out)
         )
-        dataset, provenance = _read(request, options, method, saved)
+        dataset, coding = _read(request, options, method, saved)
         if index:
-            store(index, provenance.added_to(Loader(dataset, method).stored(dataset.all_points())))
+            stored = Loader(dataset, method).stored(dataset.all_points())
+            store(index, coding.added_to(stored, dataset.of_points))
         if not output:
             return
         search = _search(request, dataset, method)
@@ -77,27 +78,21 @@ def find_neighbours(
 
 def _read(
     request: Request, options: TableOptions, method: Method, saved: Stored | None
-) -> tuple[Dataset, Provenance]:
+) -> tuple[Dataset, ColumnCoding]:
     is_whole = not (options.ignored or options.categorical or options.id or options.missing)
     if saved is None and is_vectors(request.points) and is_whole and not method.metric.takes_places:
         saved = _in_place(request.points, method)
+    tables = Tables(options, method, with_ids=True)
     if saved is None:
-        tables = Tables(options, method, with_ids=True)
-        dataset = tables.dataset(request.points, request.queries, with_means=bool(request.save))
+        dataset = tables.dataset(request.points, request.queries)
         dataset.tell()
     else:
-        known = Provenance.of(saved, request.points)
-        if not known.coding.means and (request.save or options.missing == "mean"):
-            known = known._replace(coding=known.coding.with_means(saved.points))
-        tables = Tables(options._replace(id=options.id or known.id_column), method, with_ids=True)
-        dataset = tables.beside(
-            request.points, saved.points, known.origin, known.coding, request.queries
-        )._replace(scale=saved.scale, in_place=saved.points)
+        dataset = tables.beside(saved, request.points, request.queries)
     if method.metric.takes_places:
         dataset = in_radians(dataset)
     if request.queries is None:
         dataset = dataset._replace(of_queries=dataset.of_points)
-    return dataset, Provenance(dataset.of_points, tables.coding, tables.id_column)
+    return dataset, tables.coding
 
 
 def _in_place(path: str, method: Method) -> Stored | None:
