@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, BinaryIO, NamedTuple, TextIO
 
-from knn.errors import file_error
+from knn.errors import InputError, file_error
 from knn.limits import FREELY_UNPACKED_BYTES, MAX_EXPANSION
 
 GZIP = b"\x1f\x8b"
@@ -118,6 +118,17 @@ def open_input(path: str) -> Iterator[Input]:
     except OSError as error:
         error.filename = name  # a descriptor or a failed read has none
         raise
+
+
+@contextmanager
+def refusing(name: str, cause: str, *kinds: type[BaseException]) -> Iterator[None]:
+    """Refuses a file for that `cause`, if a library raises one of these `kinds` of error on it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except kinds as error:
+        raise file_error(name, None, cause) from error
 
 
 def check_expansion(name: str, packed: int, unpacked: int) -> None:

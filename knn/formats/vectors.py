@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from knn.arrays import Integers, RangeRows, RowSource, Values, each_piece
-from knn.errors import InputError, KnnError, file_error
-from knn.formats.input import check_expansion, ending_of, file_of
+from knn.errors import KnnError, file_error
+from knn.formats.input import check_expansion, ending_of, file_of, refusing
 from knn.limits import MAX_DIMENSIONS
 from knn.metrics import metric_classes
 from knn.metrics.inner_product import InnerProduct
@@ -75,7 +75,7 @@ def _check_size(path: str, size: int, d: int, expected: int) -> None:
 
 def metric_of(path: str) -> str | None:
     """Returns the metric that an HDF5 file names in its attribute `distance`, if it has one."""
-    with _reading_hdf5(file := file_of(path)), _h5py().File(file, "r") as content:
+    with _hdf5(file := file_of(path)) as h5py, h5py.File(file, "r") as content:
         named = content.attrs.get("distance")
     if named is None:
         return None
@@ -89,17 +89,21 @@ def metric_of(path: str) -> str | None:
     return name
 
 
-def _h5py() -> Any:
+@contextmanager
+def _hdf5(path: str) -> Iterator[Any]:
+    """Gives h5py, for reading the file at `path`. That is refused if h5py fails on it."""
     try:
         import h5py
     except ImportError:
         raise KnnError("HDF5 files need h5py: pip install h5py") from None
-    return h5py
+    os.stat(path)  # raises the usual error for a bad path
+    cause = "this HDF5 file is damaged or cut short, or is not HDF5"
+    with refusing(path, cause, OSError, KeyError, RuntimeError, TypeError, ValueError):
+        yield h5py
 
 
 def _data_set(path: str, name: str) -> RowSource:
-    h5py = _h5py()
-    with _reading_hdf5(path):
+    with _hdf5(path) as h5py:
         file = h5py.File(path, "r")
         if not isinstance(rows := file.get(name), h5py.Dataset):
             known = ", ".join(map(repr, list(file)[:20]))
@@ -114,23 +118,11 @@ def _data_set(path: str, name: str) -> RowSource:
             return np.asarray(np.memmap(path, rows.dtype, "r", offset, rows.shape))
 
     def read(place: slice) -> Values:
-        with _reading_hdf5(path):
+        with _hdf5(path):
             return np.asarray(rows[place])
 
     check_expansion(path, os.path.getsize(path), rows.nbytes)
     return RangeRows(rows.shape, read)
-
-
-@contextmanager
-def _reading_hdf5(path: str) -> Iterator[None]:
-    os.stat(path)  # raises the usual error for a bad path
-    try:
-        yield
-    except InputError:
-        raise
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        cause = "this HDF5 file is damaged or cut short, or is not HDF5"
-        raise file_error(path, None, cause) from error
 
 
 def rows_header(path: str, q: int, k: int) -> bytes:

@@ -4,20 +4,21 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import polars as pl
 
 from knn.arrays import RowSource
 from knn.errors import file_error
-from knn.formats.input import check_expansion
+from knn.formats.input import check_expansion, refusing
 from knn.limits import MAX_COLUMNS
 from knn.tables.table import Names, Table
 
 PartBytes = Callable[[int], int]  # maps a number of columns to the bytes to read at a time
 
 PANDAS_INDEX = "__index_level_0__"
+DAMAGED_PARQUET = "damaged Parquet data"
+POLARS_ERRORS = pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError
 
 
 class Parquet:
@@ -28,7 +29,7 @@ class Parquet:
 
     def __init__(self, path: str, name: str, part_bytes: PartBytes, parts_at_once: int) -> None:
         self._name, self._parts_at_once = name, parts_at_once
-        with self._translating_errors():
+        with refusing(name, DAMAGED_PARQUET, *POLARS_ERRORS):
             self._table = pl.scan_parquet(path, glob=False).drop(PANDAS_INDEX, strict=False)
             self._n = self._table.select(pl.len()).collect().item()
             self._schema = self._table.collect_schema()
@@ -48,7 +49,7 @@ class Parquet:
     def parts(self, most_rows: int = sys.maxsize) -> Iterator[Table]:
         step = min(self._step, most_rows)
         together = min(self._parts_at_once * step, most_rows)
-        with self._translating_errors():
+        with refusing(self._name, DAMAGED_PARQUET, *POLARS_ERRORS):
             for start in range(0, max(self._n, 1), together):
                 rows = self._table.slice(start, together).collect()
                 for first in range(0, max(rows.height, 1), step):
@@ -78,13 +79,6 @@ class Parquet:
             if lists.height:
                 return len(lists.item()) if len(lists.item()) <= MAX_COLUMNS else 0
         return 0
-
-    @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-            raise file_error(self._name, None, "damaged Parquet data") from error
 
 
 class Npy:
@@ -121,8 +115,6 @@ class Npy:
     def _mapped(self) -> RowSource:
         if self._vectors is not None:
             return self._vectors
-        try:
+        # NumPy's header parser raises many kinds of error.
+        with refusing(self._name, "a damaged .npy file, or one of Python objects", Exception):
             return np.asarray(np.load(self._path, "r", allow_pickle=False))
-        except Exception as error:  # NumPy's header parser raises many kinds
-            cause = "a damaged .npy file, or one of Python objects"
-            raise file_error(self._name, None, cause) from error

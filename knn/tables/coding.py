@@ -13,6 +13,7 @@ import polars as pl
 from knn.arrays import Choice, Longs, RangeRows, RowSource, Values, pieces
 from knn.errors import file_error
 from knn.formats.dataset import Origin
+from knn.formats.input import refusing
 from knn.formats.labels import same_value
 from knn.limits import MAX_CATEGORIES
 from knn.stored import Stored
@@ -144,14 +145,12 @@ def saved_coding(stored: Stored, path: str) -> tuple[ColumnCoding, Origin]:
         is_named = stored.columns is not None and len(set(stored.columns)) == d
         columns = list(stored.columns or ()) if is_named else list(map(str, range(d)))
         return ColumnCoding(columns, is_named, [columns], {}), Origin.of(stored.held, None)
-    try:
+    with refusing(path, "the saved index is damaged", TypeError, KeyError, ValueError):
         ids = None if table["ids"] is None else pl.Series(table["ids"])
         if ids is not None:  # rows from `Index.add` have no id
             rows = n if stored.held is None else len(stored.held)
             ids = ids.extend_constant(None, max(rows - len(ids), 0))
         return ColumnCoding(**table["coding"], id_column=table["id"]), Origin.of(stored.held, ids)
-    except (TypeError, KeyError, ValueError) as error:
-        raise file_error(path, None, "the saved index is damaged") from error
 
 
 def _key(spelling: str) -> str:

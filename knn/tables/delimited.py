@@ -17,7 +17,7 @@ import polars as pl
 
 from knn.arrays import Longs
 from knn.errors import file_error
-from knn.formats.input import as_text, in_utf8, not_in
+from knn.formats.input import as_text, in_utf8, not_in, refusing
 from knn.limits import LINE_RULE, MAX_BLANK_ROWS, MAX_COLUMNS, MAX_LINE_BYTES
 from knn.tables.header import TextLayout
 from knn.tables.records import BLANKS, SAMPLE_RECORDS, records, single_spaced
@@ -45,10 +45,8 @@ class Lines:
 
     def read(self, size: int = 0) -> str:
         """Reads `size` characters and the rest of their line, which always ends in a line feed."""
-        try:
+        with refusing(self.name, not_in(self._text.encoding), UnicodeError):
             text, end = self._text.read(size), self._text.readline(MAX_LINE_BYTES + 1)
-        except UnicodeError as error:
-            raise file_error(self.name, None, not_in(self._text.encoding)) from error
         if len(end) > MAX_LINE_BYTES:
             raise file_error(self.name, self.next + text.count("\n"), LINE_RULE)
         text += end

@@ -12,6 +12,7 @@ import polars as pl
 from knn.arrays import Flags, Longs
 from knn.checks.columns import folded
 from knn.errors import InputError, file_error
+from knn.formats.input import refusing
 from knn.tables.spelling import is_number
 
 NAMES_SHOWN = 8
@@ -112,11 +113,9 @@ class Table:
     def text(self, column: str, *, is_whole: bool = True) -> pl.Series:
         """Returns a column as text. `is_whole` says that the file has no other rows."""
         cells = self.column(column)
-        try:
+        cause = f"column {column!r} holds {cells.dtype}, not numbers or text"
+        with refusing(self.names.file, cause, pl.exceptions.PolarsError):
             return as_text(cells, is_whole=is_whole)
-        except pl.exceptions.PolarsError as error:
-            cause = f"column {column!r} holds {cells.dtype}, not numbers or text"
-            raise file_error(self.names.file, None, cause) from error
 
     def cell(self, row: int, column: str) -> Cell:
         cells = self.column(column)

@@ -10,12 +10,10 @@ from datetime import timedelta
 from typing import Any
 
 from knn.errors import KnnError, file_error
-from knn.formats.input import Input, check_expansion
+from knn.formats.input import Input, check_expansion, refusing
 from knn.tables.table import Table, listed
 
-MOST_SHEET_CELLS = (
-    50_000_000  # of the rectangle that a sheet's values span, which is held in memory
-)
+MOST_SHEET_CELLS = 50_000_000  # in the rectangle that its values span, which is held in memory
 EXTENT = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d+)"')
 FILLED_CELL = re.compile(rb'\br="([A-Z]{1,3})(\d+)"[^<>/]*>\s*<(?!/)')
 FORMULA_CELL = re.compile(
@@ -32,7 +30,7 @@ def sheet_as_text(source: Input, wanted: str | None, is_needed: bool) -> Input:
     except ImportError:
         raise KnnError("workbooks need python-calamine: pip install python-calamine") from None
     name, damage = source.name, (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError)
-    try:
+    with refusing(name, DAMAGED, *damage, calamine.CalamineError):
         book = calamine.CalamineWorkbook.from_filelike(_checked(source))
         titles = [each for each in book.sheet_names if wanted and each.lower() == wanted.lower()]
         if not titles:
@@ -46,8 +44,6 @@ def sheet_as_text(source: Input, wanted: str | None, is_needed: bool) -> Input:
             cause = f"it has the sheets {listed(titles)}: name one with --sheet"
             raise file_error(name, None, cause)
         rows = book.get_sheet_by_name(titles[0]).to_python(skip_empty_area=False) if titles else []
-    except (*damage, calamine.CalamineError) as error:
-        raise file_error(name, None, DAMAGED) from error
     used = [j for j, cells in enumerate(zip(*rows, strict=True)) if set(cells) != {""}]
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
