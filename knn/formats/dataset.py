@@ -56,12 +56,6 @@ class TableOptions(NamedTuple):
         """Returns --label, unless that names a column in the file of labels."""
         return None if self.labels_file else self.label
 
-    @property
-    def named_columns(self) -> list[str]:
-        """Lists the columns of the training table that the options name."""
-        named = self.label_column, self.id, *self.ignored, *self.categorical, *self.coordinates
-        return [column for column in named if column is not None]
-
 
 class Origin(NamedTuple):
     """Maps the points, or the queries, to the rows of their file."""

@@ -4,13 +4,17 @@ import io
 import os
 import re
 import stat
+import sys
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, BinaryIO, NamedTuple, TextIO
 
 from knn.errors import InputError, file_error
 from knn.limits import FREELY_UNPACKED_BYTES, MAX_EXPANSION
+from knn.system import cleanup
 
+DESCRIPTORS = "/proc/self/fd"
 GZIP = b"\x1f\x8b"
 HEAD_BYTES = 64  # enough to detect the format and the encoding
 PIECE_BYTES = 1 << 20  # read at once
@@ -118,6 +122,37 @@ def open_input(path: str) -> Iterator[Input]:
     except OSError as error:
         error.filename = name  # a descriptor or a failed read has none
         raise
+
+
+def lasting_path(source: Input, owner: object) -> str:
+    """Returns a path that holds the input for as long as `owner` lives.
+
+    A table is read more than once, and libraries open it by name, so a stream is copied to TMPDIR.
+    On Linux the copy is unlinked, so even a kill leaves nothing.
+    """
+    has_descriptors = sys.platform == "linux" and os.path.isdir(DESCRIPTORS)
+    if source.mappable and has_descriptors:
+        descriptor = os.dup(source.stream.fileno())
+    elif source.mappable and isinstance(source.stream.name, str):
+        return os.path.realpath(source.stream.name)
+    else:
+        import shutil
+        import tempfile
+
+        try:
+            descriptor, path = tempfile.mkstemp(prefix="knn-")
+            cleanup.at_end(remove := weakref.finalize(owner, os.unlink, path))
+            if has_descriptors:
+                remove()
+            with open(descriptor, "wb", closefd=not has_descriptors) as copy:
+                shutil.copyfileobj(source.stream, copy)
+        except OSError as error:
+            cause = f"cannot keep a copy in TMPDIR: {error.strerror}"
+            raise file_error(source.name, None, cause) from error
+        if not has_descriptors:
+            return path
+    weakref.finalize(owner, os.close, descriptor)
+    return f"{DESCRIPTORS}/{descriptor}"
 
 
 @contextmanager

@@ -10,13 +10,12 @@ import polars as pl
 from knn.arrays import Doubles, Flags, RangeRows, RowSource, pieces
 from knn.errors import InputError, file_error
 from knn.formats.dataset import Method
-from knn.tables.categories import NO_CODE, distinct
-from knn.tables.cells import TableCells
-from knn.tables.faults import SKIP, TableFaults, option
+from knn.tables.cells import NO_CODE, TableCells, distinct
+from knn.tables.header import Hints
 from knn.tables.numbers import FEW_WORDS
 from knn.tables.reader import TableFile
 from knn.tables.spelling import as_numbers, is_number
-from knn.tables.table import listed
+from knn.tables.table import SKIP, TableFaults, listed, option
 
 FEW_CLASSES = 20
 
@@ -24,21 +23,17 @@ FEW_CLASSES = 20
 class Answers(NamedTuple):
     """The label of each row of a file. In a regression, it is the row's index in `targets`."""
 
-    labels: RowSource
+    labels: RowSource | None = None  # None if the table has no labels
     present: Flags | None = None  # flags the rows that have a label
     classes: list[str] | None = None
     targets: RowSource | None = None
-
-    @classmethod
-    def none(cls, n: int) -> "Answers":
-        return cls(np.broadcast_to(np.int32(0), n))
 
 
 def answers_of(cells: TableCells) -> Answers:
     """Returns the answers that `cells` has read."""
     file, codes, labels = cells.file, cells.answers, cells.labels
     if cells.label is None:
-        return Answers.none(cells.n)
+        return Answers()
     parts = (codes[piece] for piece in pieces(1, 0, cells.n))
     present = np.concatenate([~np.isnan(p) if labels is None else p != NO_CODE for p in parts])
     if labels is None:
@@ -57,9 +52,9 @@ def answers_of(cells: TableCells) -> Answers:
 def from_own_file(points: TableCells, method: Method) -> Answers:
     """Reads the answers from the file that --labels names."""
     options, label = points.file.options, points.file.options.label
-    expected = [] if label is None or is_number(label) else [label]
+    hints = Hints(names=[] if label is None or is_number(label) else [label])
     # Its row count will show whether it has a header, so faults about that are discarded.
-    file = TableFile(str(options.labels_file), options, "labels", expected, TableFaults())
+    file = TableFile(str(options.labels_file), options, "labels", hints, TableFaults())
     if label is None and len([column for column in file.names.columns if column]) != 1:
         raise file_error(file.name, None, "there are several columns: name one with --label")
     if file.layout and len(file.names.columns) == 1:
@@ -84,7 +79,7 @@ def _match_row_count(n: int, file: TableFile, *, may_lack_header: bool) -> None:
         if count == n or (is_label and count == n - 1):
             file.counts_empty_rows = has_gaps
             if count < n:
-                file.open_text(has_header=False)
+                file.open_text(Hints(present=False))
             return
 
 

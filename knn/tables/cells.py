@@ -1,28 +1,84 @@
-"""Reads the columns that a command uses, in one pass over a table."""
+"""Reads the numbers, categories and labels that a command uses, in one pass over a table."""
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import polars as pl
 
-from knn.arrays import Flags, RowSource, Values
+from knn.arrays import Flags, Labels, RowSource, is_single
 from knn.formats.dataset import Method, Origin
+from knn.formats.labels import encode_spellings, same_look, same_value
 from knn.formats.spool import Pile
 from knn.limits import POLE_DEGREES
 from knn.plan.budget import host_memory
 from knn.system import log
-from knn.tables.categories import NO_CODE, CategoryReader
-from knn.tables.faults import FILL, SKIP
 from knn.tables.numbers import NumberReader
 from knn.tables.reader import TableFile
-from knn.tables.table import as_text, counted, listed
+from knn.tables.spelling import Missing
+from knn.tables.table import FILL, SKIP, Cell, Table, as_text, counted, listed
+
+NO_CODE = -1  # of a missing cell
 
 ADVICE = {
     SKIP: f"{SKIP} leaves the row out",
     FILL: f"{FILL} fills it in, {SKIP} leaves the row out",
 }
 WHY_LEFT_OUT = {None: "being empty", "skip": "a missing value", "mean": "a missing label"}
+
+
+class CategoryReader:
+    """Numbers a column's distinct cells in the order in which they come."""
+
+    def __init__(self, column: str, missing: Missing) -> None:
+        self.column, self._missing = column, missing
+        self.never_missing: Sequence[str] = []  # the training table's categories
+        self._codes: dict[str, int] = {}
+        self._kind: pl.DataType = pl.String()
+        self.first_gap: Cell | None = None  # the first missing cell in a row that is not empty
+        self.first_break: Cell | None = None  # the first cell with a line break in it
+
+    def read(self, part: Table) -> Labels:
+        """Returns the code of each row's cell."""
+        self._kind = part.column(self.column).dtype
+        cells = part.text(self.column, is_whole=False)
+        spellings, known = cells.unique(maintain_order=True), self._codes
+        places = cells.cast(pl.Enum(spellings)).to_physical().to_numpy()
+        missing = set(spellings.filter(self._missing.flags(spellings))) - set(self.never_missing)
+        numbers = [NO_CODE if c in missing else known.setdefault(c, len(known)) for c in spellings]
+        codes = np.array(numbers, np.int32).take(places)
+        if not self.first_gap and (gaps := (codes == NO_CODE) & ~part.is_empty).any():
+            self.first_gap = part.cell(int(gaps.argmax()), self.column)
+        if not self.first_break and (breaks := spellings.str.contains(r"[\r\n]").to_numpy()).any():
+            self.first_break = part.cell(int(breaks[places].argmax()), self.column)
+        return codes
+
+    def advice(self, usual: str) -> str:
+        """Words the advice for the first missing value, which may be real: NA is North America."""
+        spelling = self.first_gap.text if self.first_gap else ""
+        is_word = spelling and spelling in self._missing.spellings
+        return f"{usual}, --na '' makes {spelling!r} a value" if is_word else usual
+
+    def spellings(self) -> list[str]:
+        """Lists the cells by their codes. Floats lose their point if all are whole."""
+        if not self._kind.is_float():
+            return list(self._codes)
+        return as_text(pl.Series(list(self._codes), dtype=pl.String).cast(self._kind)).to_list()
+
+
+def distinct(spellings: Sequence[str], file: TableFile, what: str) -> tuple[list[str], Labels]:
+    """Returns the distinct values in order, and each spelling's place among them.
+
+    Spellings such as Cat and cat are a fault, unless --look-alikes merges or keeps them.
+    """
+    look_alikes = file.options.look_alikes
+    names, codes = encode_spellings(spellings, same_value if look_alikes == "keep" else same_look)
+    for spelling, code in zip(spellings, codes.tolist(), strict=True):
+        if look_alikes is None and same_value(spelling) != same_value(names[code]):
+            cause = f"{names[code]!r} and {spelling!r} could be one of the {what}, or two"
+            line = f"{file.name}: {cause}: give --look-alikes merge or --look-alikes keep"
+            file.faults.add(line, "--look-alikes merge", key=(file.name, what))
+    return names, codes
 
 
 class TableCells:
@@ -65,11 +121,12 @@ class TableCells:
         codes = {c: Pile((), np.int32, self._room // len(self.categories)) for c in self.categories}
         for part in self.file.parts():
             values = self.reader.read(part)
-            numbers.append(_narrowed(values[:, : self._d]))
-            missing = np.isnan(values[:, : self._d]).sum(axis=1, dtype=np.int32)
+            own, is_gap = values[:, : self._d], np.isnan(values[:, : self._d])
+            numbers.append(own.astype(np.float32, copy=False) if is_single(own[~is_gap]) else own)
+            missing = is_gap.sum(axis=1, dtype=np.int32)
             for column, reader in self.categories.items():
-                codes[column].append(own := reader.read(part))
-                missing += own == NO_CODE
+                codes[column].append(coded := reader.read(part))
+                missing += coded == NO_CODE
             gaps.append(missing)
             if self.labels is not None:
                 answers.append(self.labels.read(part))
@@ -119,16 +176,8 @@ class TableCells:
         for is_label, remedy in (False, self._to_fill), (True, SKIP):
             if cells := [cell for cell in gaps if cell and (cell.column == self.label) == is_label]:
                 (where, column, _), others = cells[0], [cell.column for cell in cells[1:]]
-                advice = (
-                    readers[column].advice(ADVICE[remedy]) if column in readers else ADVICE[remedy]
-                )
+                usual = ADVICE[remedy]
+                advice = readers[column].advice(usual) if column in readers else usual
                 more = f". The same goes for {listed(others)}" if others else ""
                 line = f"{where}: column {column!r} has no value ({advice}){more}"
                 self.file.faults.add(line, remedy)
-
-
-def _narrowed(values: Values) -> Values:
-    """Converts values to float32, if that holds them exactly."""
-    with np.errstate(under="ignore"):
-        single = values.astype(np.float32, copy=False)
-    return values if (single < values).any() or (single > values).any() else single

@@ -14,14 +14,12 @@ from knn.arrays import Choice, Longs, RangeRows, RowSource, Values, pieces
 from knn.errors import file_error
 from knn.formats.dataset import Origin
 from knn.formats.input import refusing
-from knn.formats.labels import same_value
+from knn.formats.labels import same_look, same_value
 from knn.limits import MAX_CATEGORIES
 from knn.stored import Stored
 from knn.system import log
-from knn.tables.categories import NO_CODE, distinct, meaning_under
-from knn.tables.cells import TableCells
-from knn.tables.faults import option
-from knn.tables.table import counted
+from knn.tables.cells import NO_CODE, TableCells, distinct
+from knn.tables.table import counted, option
 
 UNSEEN = -2  # stands for a category that the training table lacks
 
@@ -129,7 +127,7 @@ class ColumnCoding:
         """Maps each code of a column to its category's index. The last entry is for NO_CODE."""
         keys = list(map(_key, cells.categories[column].spellings()))
         found = [UNSEEN] * len(keys)
-        loosest = meaning_under(cells.file.options.look_alikes)
+        loosest = same_value if cells.file.options.look_alikes == "keep" else same_look
         for meaning in (loosest, same_value, str):  # a closer match replaces a looser one
             places = {meaning(each): place for place, each in enumerate(self.categories[column])}
             found = [places.get(meaning(key), old) for key, old in zip(keys, found, strict=True)]

@@ -1,30 +1,51 @@
-"""Splits delimited text into cells, a block of lines at a time.
+"""Splits delimited text into cells, and finds the separator that fits it best.
 
-Polars splits a block in which every line has all its cells, and quotes stand only around cells. It
-cannot say which line is at fault, and it misreads stray quotes, so any other block goes to Python's
-csv module.
+Polars splits a block of lines in which each has all its cells, and quotes stand only around cells.
+It cannot say which line is at fault, and it misreads stray quotes, so any other block goes to
+Python's csv module.
 """
 
+import csv
 import io
 import re
-from collections.abc import Iterator
-from contextlib import closing
-from itertools import chain
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from knn.arrays import Longs
-from knn.errors import file_error
+from knn.errors import InputError, file_error
 from knn.formats.input import as_text, in_utf8, not_in, refusing
-from knn.limits import LINE_RULE, MAX_BLANK_ROWS, MAX_COLUMNS, MAX_LINE_BYTES
-from knn.tables.header import TextLayout
-from knn.tables.records import BLANKS, SAMPLE_RECORDS, records, single_spaced
+from knn.limits import LINE_RULE, MAX_BLANK_ROWS, MAX_LINE_BYTES
+from knn.tables.spelling import is_number
 
-TITLE_LINES = 10_000  # the most lines that are searched for the header
-SAMPLE_BYTES = 256 << 10
 FEED = ord("\n")
+
+SEPARATORS = "\t;,|"  # the earlier wins a tie, since the later is likelier to be inside cells
+BLANKS = " "  # as a separator, any run of spaces and tabs
+SAMPLE_RECORDS = 50
+
+
+class TextLayout(NamedTuple):
+    separator: str
+    titles: list[str]  # the columns' names; without a header, 0, 1, 2 and so on
+    first_line: int  # where the rows of data begin
+    named: bool = True
+    is_ambiguous: bool = False  # the header is 0, 1, 2, which these rows could hold too
+
+
+class Record(NamedTuple):
+    line: int  # where it starts
+    cells: list[str]
+    height: int = 1  # in lines
+
+    @property
+    def is_comment(self) -> bool:
+        return self.cells[0].startswith("#")
 
 
 class RowBlock(NamedTuple):
@@ -60,24 +81,28 @@ class Lines:
         return text
 
 
-def first_lines(lines: Lines) -> list[str]:
-    """Reads enough lines to find the separator and the header in."""
-    found: list[str] = []
-    filled = size = 0
-    with closing(lines):
-        while filled <= SAMPLE_RECORDS and len(found) < TITLE_LINES:
-            if (size > SAMPLE_BYTES and len(found) > 2) or not (line := lines.read()):
-                break
-            found.append(line)
-            if max(map(line.count, ",;\t|")) >= MAX_COLUMNS:
-                cause = f"there are more than {MAX_COLUMNS:,} columns"
-                raise file_error(lines.name, len(found), cause)
-            if re.match(r"(?i)@relation\s", line):
-                raise file_error(lines.name, None, "this file is ARFF: save it as CSV")
-            size += len(line)
-            # A line with a quote is not counted, since a quoted cell may run over many.
-            filled += '"' not in line and line.strip(" \t,;|\n") != ""
-    return found
+def records(lines: Iterable[str], separator: str, name: str, first: int = 1) -> Iterator[Record]:
+    """Splits lines with Python's csv module, which tolerates stray quotes and counts lines."""
+    csv.field_size_limit(MAX_LINE_BYTES)
+    lines = map(single_spaced, lines) if separator == BLANKS else lines
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    done = 0
+    try:
+        for cells in reader:
+            yield Record(first + done, cells, reader.line_num - done)
+            done = reader.line_num
+    except csv.Error as error:
+        raise file_error(name, first + done, "a quoted cell does not end with its quote") from error
+
+
+def single_spaced(text: str) -> str:
+    """Puts one space between the cells of whole lines. Runs that may be inside quotes stay."""
+    if text[:1] != " " and not any(run in text for run in ("\t", "  ", " \n", "\n ")):
+        return text
+    return "\n".join(
+        line.replace("\t", " ").strip() if '"' in line else " ".join(line.split())
+        for line in text.split("\n")
+    )
 
 
 def blocks(lines: Lines, layout: TextLayout, size: int) -> Iterator[RowBlock]:
@@ -162,3 +187,63 @@ def _block(frame: pl.DataFrame, lines: Longs, blank: Longs) -> RowBlock:
 
 def _schema(width: int) -> pl.Schema:
     return pl.Schema({str(place): pl.String() for place in range(width)})
+
+
+class Sample(NamedTuple):
+    """A file's first records that are not blank, as one separator splits them."""
+
+    separator: str
+    records: list[Record]
+
+    @property
+    def body(self) -> list[Record]:
+        """Returns the records that are least likely to be titles."""
+        return self.records[len(self.records) // 2 :]
+
+    @property
+    def fit(self) -> tuple[int, int]:
+        """Counts the rows of the body that agree on their width, and the numbers in those."""
+        width, agreeing = usual_width(self.body)
+        rows = (record.cells for record in self.body if len(record.cells) == width)
+        return agreeing, sum(sum(map(is_number, cells[:100])) for cells in rows)
+
+
+def samples(lines: list[str], name: str) -> Iterator[Sample]:
+    """Splits the lines by each separator that they may have, the likeliest first."""
+    if hint := re.match(r'"?sep=([ -~\t])"?\n', lines[0] if lines else ""):
+        yield Sample(hint[1], _sample(lines, hint[1], name).records[1:])
+        return
+    found = [_sample(lines, separator, name) for separator in SEPARATORS]
+    best = max(found, key=lambda sample: usual_width(sample.records)[1])
+    if not usual_width(best.records)[1]:  # one column, or rows that disagree: the first decides
+        best = next((s for s in found if s.records and len(s.records[0].cells) > 1), best)
+    spaced = _sample(lines, BLANKS, name)
+    if all(spaced.fit) and spaced.fit > best.fit:
+        yield spaced
+    yield best
+
+
+def one_column(lines: list[str], name: str) -> Sample | None:
+    """Returns the lines unsplit if they are numbers below one name, even with commas in them."""
+    sample = _sample(lines, SEPARATORS[0], name)
+    for record in reversed(sample.records):
+        if len(record.cells) > 1 or not is_number(record.cells[0]):
+            is_name = len(record.cells) == 1 and not re.search("^#|[;,|]", record.cells[0])
+            return sample if is_name and record is not sample.records[-1] else None
+    return None
+
+
+def usual_width(sample: list[Record]) -> tuple[int, int]:
+    """Returns the commonest number of cells, and how many rows have it (0 for a single cell)."""
+    widths = Counter(len(record.cells) for record in sample)
+    width = max(widths, key=lambda width: (widths[width], width), default=1)
+    return width, widths[width] if width > 1 else 0
+
+
+def _sample(lines: list[str], separator: str, name: str) -> Sample:
+    sample = Sample(separator, [])
+    with suppress(InputError):  # another separator may still fit
+        filled = (r for r in records(lines, separator, name) if any(map(str.strip, r.cells)))
+        for record in islice(filled, SAMPLE_RECORDS):
+            sample.records.append(record)
+    return sample

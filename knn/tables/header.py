@@ -1,17 +1,31 @@
 """Finds which line of a text table names its columns, if any does, and where its rows begin."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from itertools import chain, compress, pairwise
 from typing import NamedTuple
 
 from knn.checks.columns import folded
 from knn.errors import file_error
-from knn.tables.dates import is_moment
-from knn.tables.faults import TableFaults
-from knn.tables.records import BLANKS, Record, Sample, one_column, samples, usual_width
-from knn.tables.spelling import is_amount, is_number, plain_values
+from knn.limits import MAX_COLUMNS
+from knn.tables.delimited import (
+    BLANKS,
+    SAMPLE_RECORDS,
+    Lines,
+    Record,
+    Sample,
+    TextLayout,
+    one_column,
+    samples,
+    usual_width,
+)
+from knn.tables.spelling import is_amount, is_moment, is_number, plain_values
+from knn.tables.table import TableFaults
 
+TITLE_LINES = 10_000  # the most lines that are searched for the header
+SAMPLE_BYTES = 256 << 10
 RISING_NAMES = 10  # this many rising numbers in a row may be names, such as years or wavelengths
 ROWS_TO_JUDGE_SIZE = 3  # are needed to judge the usual size of the numbers
 HEADER_OR_DATA = "give --no-header, or --header if it names the columns"
@@ -27,16 +41,9 @@ class Hints(NamedTuple):
     values: Collection[str] = ()  # the training table's categories, which are no names
 
 
-class TextLayout(NamedTuple):
-    separator: str
-    titles: list[str]  # the columns' names; without a header, 0, 1, 2 and so on
-    first_line: int  # where the rows of data begin
-    named: bool = True
-    is_ambiguous: bool = False  # the header is 0, 1, 2, which these rows could hold too
-
-
-def find_layout(lines: list[str], name: str, hints: Hints, faults: TableFaults) -> TextLayout:
+def find_layout(source: Lines, hints: Hints, faults: TableFaults) -> TextLayout:
     """Finds a file's layout from its first lines. If that is unclear, adds a fault and guesses."""
+    lines, name = _first_lines(source), source.name
     alone = None if hints.present is False else one_column(lines, name)
     for sample in [alone] if alone else samples(lines, name):
         top = _FirstRecords(sample, lines, hints)
@@ -59,6 +66,26 @@ def find_layout(lines: list[str], name: str, hints: Hints, faults: TableFaults) 
     line = f"{name}:{header.line}: {cause}: {HEADER_OR_DATA}"
     faults.add(line, "--header" if is_header else "--no-header")
     return top.below(header) if is_header else top.without_header()
+
+
+def _first_lines(lines: Lines) -> list[str]:
+    """Reads enough lines to find the separator and the header in."""
+    found: list[str] = []
+    filled = size = 0
+    with closing(lines):
+        while filled <= SAMPLE_RECORDS and len(found) < TITLE_LINES:
+            if (size > SAMPLE_BYTES and len(found) > 2) or not (line := lines.read()):
+                break
+            found.append(line)
+            if max(map(line.count, ",;\t|")) >= MAX_COLUMNS:
+                cause = f"there are more than {MAX_COLUMNS:,} columns"
+                raise file_error(lines.name, len(found), cause)
+            if re.match(r"(?i)@relation\s", line):
+                raise file_error(lines.name, None, "this file is ARFF: save it as CSV")
+            size += len(line)
+            # A line with a quote is not counted, since a quoted cell may run over many.
+            filled += '"' not in line and line.strip(" \t,;|\n") != ""
+    return found
 
 
 class _FirstRecords:

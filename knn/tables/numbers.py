@@ -1,22 +1,112 @@
-"""Reads a table's columns as numbers, however they are spelled."""
+"""Reads a table's columns as numbers, by the file's conventions for decimals and dates."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import polars as pl
 
 from knn.arrays import LARGEST_FLOAT, Doubles, Flags, Values
 from knn.checks.digits import LARGE
-from knn.tables import dates, digits, spelling
-from knn.tables.conventions import Conventions
-from knn.tables.faults import option
-from knn.tables.reader import TableFile
-from knn.tables.spelling import MARKED, PLAIN, UNIT, as_numbers, is_number, stacked
-from knn.tables.table import Cell, Table
+from knn.tables import spelling
+from knn.tables.delimited import BLANKS
+from knn.tables.reader import MARK_NAMES, TableFile
+from knn.tables.spelling import DAY_FIRST, MARKED, MONTH_FIRST, PLAIN, UNIT, is_number, stacked
+from knn.tables.table import Cell, Table, option
+
+# A cell counts for the first pattern that it matches. A name with a question mark is ambiguous.
+MARKS = {f"{mark}?": rf"^[-+]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$" for mark in ".,"} | MARKED
+_DATE = r"^(?:{})[-/.](?:{})[-/.](?:\d{{4}}|\d\d)\b".format
+_MONTH, _DAY = r"0?\d|1[0-2]", r"1[3-9]|[23]\d"
+ORDERS = {
+    "either": "|".join(_DATE(f"0?{month}", f"0?{month}") for month in range(1, 13)),
+    "?": _DATE(_MONTH, _MONTH),
+    DAY_FIRST: _DATE(_DAY, _MONTH),
+    MONTH_FIRST: _DATE(_MONTH, _DAY),
+}
 
 FEW_WORDS = 3  # up to this many words among numbers may be typos, or mean a missing value
 WITH_UNIT = r"^[-+]?[0-9][0-9.,]*\s*[^0-9\s.,:/-]{1,6}$"
+
+
+class Conventions:
+    """Says if 1,200 is twelve hundred in a file, and if 01/02/2024 is in January in a column.
+
+    The first cell that can be read in only one way decides. If there is none, the `other` table
+    (the queries for the points, and the reverse) may decide. `columns` maps each numeric column of
+    the training table to its name in this file.
+    """
+
+    def __init__(self, file: TableFile, columns: Mapping[str, str]) -> None:
+        self._file, self._columns = file, columns
+        self.other: Conventions | None = None
+        layout = file.layout
+        self._separator = layout.separator if layout and len(layout.titles) > 1 else None
+        self._orders: dict[str, str] = {}
+
+    def decimal_mark(self) -> str:
+        """Returns the decimal mark. If that is ambiguous, adds a fault and returns the likelier."""
+        if mark := self._file.decimal_mark or self._own_mark():
+            return mark
+        if not self._marks:
+            return "."
+        is_alike = self.other and len({self._separator, self.other._separator} - {None}) < 2
+        if self.other and is_alike and (mark := self.other._own_mark()):
+            return mark
+        name, cell = next(iter(self._marks.items()))
+        thousands, decimals = ("point", "comma") if name == ",?" else ("comma", "point")
+        cause = f"give --decimal {thousands} for thousands, or --decimal {decimals} for decimals"
+        likelier = thousands if self._separator == ";" else "point"
+        self._file.faults.add(f"{cell}, which is ambiguous: {cause}", f"--decimal {likelier}")
+        return MARK_NAMES[likelier]
+
+    def date_order(self, column: str) -> str:
+        """Returns the order of day and month. If it cannot be told, that is a fault."""
+        if column not in self._orders:
+            found = self._dates(column)
+            theirs = self.other._dates(column) if self.other and "?" in found else {}
+            orders = [each for each in (*found, *theirs) if each in (DAY_FIRST, MONTH_FIRST)]
+            if "?" in found and not orders:
+                cause = "which may have the day or the month first (write dates as 2024-01-31)"
+                self._file.faults.add(f"{found['?']}, {cause}", option("--ignore", column))
+            self._orders[column] = orders[0] if orders else DAY_FIRST
+        return self._orders[column]
+
+    def _own_mark(self) -> str | None:
+        """Returns the mark that this file shows by itself, if it shows one."""
+        if shown := MARKED.keys() & self._marks.keys():
+            return shown.pop()
+        # Commas or blanks between the cells go with a decimal point, and so do dollars and pounds.
+        comma = self._marks.get(",?")
+        is_usual = re.match(r"[-(]?[$£]", comma.text) if comma else ".?" in self._marks
+        return "." if self._separator in (",", BLANKS) and is_usual else None
+
+    @cached_property
+    def _marks(self) -> dict[str, Cell]:
+        return self._first_matches(list(self._columns.values()), MARKS, list(MARKED))
+
+    def _dates(self, column: str) -> dict[str, Cell]:
+        own = [self._columns[column]] if column in self._columns else []
+        return self._first_matches(own, ORDERS, [DAY_FIRST, MONTH_FIRST])
+
+    def _first_matches(
+        self, columns: Sequence[str], patterns: Mapping[str, str], decisive: Sequence[str]
+    ) -> dict[str, Cell]:
+        """Finds a cell for each pattern, reading only until one of the `decisive` has matched."""
+        found: dict[str, Cell] = {}
+        columns = [each for each in columns if self._file.top.column(each).dtype == pl.String]
+        for part in chain([self._file.top], self._file.parts()) if columns else ():
+            cells = spelling.tidied(stacked(part.cells(columns)))
+            for name, pattern in patterns.items():
+                if (matches := cells.str.contains(pattern)).any():
+                    place, row = divmod(matches.arg_true()[0], len(part))
+                    found.setdefault(name, part.cell(row, columns[place]))
+                    if name in decisive:
+                        return found
+                    cells = cells.set(matches, "")
+        return found
 
 
 class NumberReader:
@@ -55,10 +145,10 @@ class NumberReader:
             matrix[is_bad] = 0
             sizes = np.fmax.reduce(abs(matrix))
         precise = matrix
-        for j in digits.columns_at_risk(matrix, sizes):
+        for j in spelling.columns_at_risk(matrix, sizes):
             if spelling.RESCALED.isdisjoint(self._units.get(j, ())):
                 cells, mark = frame.to_series(j), self._mark or "."
-                exact = digits.exact_column(cells, matrix[:, j], mark, self._file.name)
+                exact = spelling.exact_column(cells, matrix[:, j], mark, self._file.name)
                 if exact is not None:
                     precise = precise.astype(np.longdouble, copy=False)
                     precise[:, j] = exact
@@ -97,7 +187,7 @@ class NumberReader:
             texts = [name for name in texts if name in has_nan]
         if texts:
             cells, places = stacked(frame[texts]), list(map(frame.get_column_index, texts))
-            numbers = as_numbers(cells, self._mark or ".")
+            numbers = spelling.as_numbers(cells, self._mark or ".")
             numbers[self._file.missing.flags(cells, numbers)] = np.nan
             has_unit = cells.str.contains(UNIT).fill_null(False).to_numpy() | np.isinf(numbers)
             numbers, has_unit = numbers.reshape(len(texts), -1), has_unit.reshape(len(texts), -1)
@@ -110,10 +200,10 @@ class NumberReader:
     def _note_units(self, part: Table, j: int, cells: pl.Series, values: Doubles) -> None:
         """Records a column's units. In `values`, replaces the infinity of each date by its days."""
         units, is_other = cells.str.extract(f"({UNIT})"), np.isinf(values)
-        if cells.filter(is_other).str.contains(dates.MOMENT).any():
-            has_order = cells.str.contains(dates.YEAR_LAST).any()
-            order = self.conventions.date_order(self._names[j]) if has_order else dates.DAY_FIRST
-            days, kinds = dates.as_days(cells, order)
+        if cells.filter(is_other).str.contains(spelling.MOMENT).any():
+            has_order = cells.str.contains(spelling.YEAR_LAST).any()
+            order = self.conventions.date_order(self._names[j]) if has_order else DAY_FIRST
+            days, kinds = spelling.as_days(cells, order)
             values[is_other] = days.filter(is_other).fill_null(np.inf).to_numpy()
             units = kinds.zip_with(pl.Series(is_other), units)
         units = units.set(pl.Series(~np.isfinite(values)), None)
@@ -140,7 +230,7 @@ class NumberReader:
             cause = f"is ambiguous (elsewhere {mark!r} marks the decimals)"
         elif is_number(cell.text):
             cause = "is too large for single precision"
-        elif dates.is_moment(cell.text):
+        elif spelling.is_moment(cell.text):
             cause = "is not a valid date or time, or orders day and month unlike those above"
         key = self._file.name, cell.column
         self._file.faults.add(f"{cell}, which {cause}", *options, key=key)
@@ -154,7 +244,7 @@ def _as_numbers_or_text(frame: pl.DataFrame) -> pl.DataFrame:
         if kind.is_nested() or kind == pl.Binary:
             cells = pl.Series(name, [str(kind)] * len(frame))
         elif kind == pl.Duration:
-            cells = frame[name].dt.total_microseconds() / dates.MICROSECONDS_IN_A_DAY
+            cells = frame[name].dt.total_microseconds() / spelling.MICROSECONDS_IN_A_DAY
         elif kind == pl.Time:
             cells = frame[name].dt.to_string("%T%.f")
         else:

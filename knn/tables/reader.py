@@ -1,6 +1,7 @@
 """Opens a table of any format, and gives its rows a part at a time."""
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Literal
@@ -11,18 +12,15 @@ import polars as pl
 from knn.arrays import Longs
 from knn.errors import file_error
 from knn.formats.dataset import TableOptions
-from knn.formats.input import Input, is_binary, open_input, other_format
+from knn.formats.input import Input, is_binary, lasting_path, open_input, other_format
 from knn.formats.vectors import is_vectors, open_vectors
 from knn.limits import MAX_COLUMNS
 from knn.tables import workbook
 from knn.tables.binary import Npy, Parquet
-from knn.tables.delimited import Lines, RowBlock, blocks, first_lines
-from knn.tables.faults import TableFaults
-from knn.tables.header import Hints, TextLayout, find_layout
-from knn.tables.reopened import lasting_path
-from knn.tables.spelling import USUALLY_MISSING, Missing
-from knn.tables.table import Names, Table
-from knn.tables.totals import Totals
+from knn.tables.delimited import Lines, RowBlock, TextLayout, blocks
+from knn.tables.header import Hints, find_layout
+from knn.tables.spelling import USUALLY_MISSING, Missing, is_amount, is_number
+from knn.tables.table import Names, Table, TableFaults
 
 PART_BYTES = 4 << 20  # of the file
 COLUMN_BYTES = 12 << 10  # in a part of a wide table, since each column costs Polars some time
@@ -36,6 +34,10 @@ ADVICE_BY_FORMAT = {
     "HDF5": "name one of its data sets, as in FILE.hdf5:train",
     "a file of vectors": "unpack it",
 }
+TOTAL = re.compile(
+    r"(?i)(grand |sub ?)?(totals?|sums?|averages?|avg\.?|means?|median|σ|∑|summe|gesamt|mittelwert"
+    r"|durchschnitt|totale|totaal|somme|moyenne|suma|promedio|razem|итого|合计|合計)\s?:?"
+)
 MARK_NAMES: dict[str | None, str] = {"point": ".", "comma": ","}
 
 Role = Literal["points", "queries", "labels", "sentences"]  # what a file's rows are
@@ -44,8 +46,7 @@ Role = Literal["points", "queries", "labels", "sentences"]  # what a file's rows
 class TableFile:
     """A table in a file, or on standard input for `-`. The format is detected from the content.
 
-    The header should hold the `expected` names, and none of the `values`, which are the training
-    table's categories. Whatever the user must resolve is added to `faults`.
+    `hints` has the names that its header should hold. What the user must resolve goes to `faults`.
     """
 
     layout: TextLayout | None = None  # of a text file
@@ -55,20 +56,16 @@ class TableFile:
     top: Table  # the first rows
 
     def __init__(
-        self,
-        path: str,
-        options: TableOptions,
-        role: Role,
-        expected: Sequence[str],
-        faults: TableFaults,
-        values: Collection[str] = (),
+        self, path: str, options: TableOptions, role: Role, hints: Hints, faults: TableFaults
     ) -> None:
-        self.options, self.faults, self._values = options, faults, values
+        self.options, self.faults = options, faults
         self._role, self.counts_empty_rows = role, role != "sentences"
         self.decimal_mark = MARK_NAMES.get(options.decimal)  # if it is known
         self.is_point_cloud = path.lower().endswith((".xyz", ".xyz.gz"))
         self.guesses_header = options.header is None and not self.is_point_cloud
         self.missing = Missing((), set())
+        self.known_values: set[str] = set()  # the points' labels and categories, in lower case
+        self._counts: dict[tuple[int, str], int] = {}  # of words like Total, by column
         if is_vectors(path):
             self.name = path
             self._open_binary(Npy(path, path, self._part_bytes, open_vectors(path)))
@@ -90,16 +87,14 @@ class TableFile:
         else:
             self.is_typed, self._encoding = is_workbook, source.encoding(options.encoding)
             self.missing = Missing(options.na or USUALLY_MISSING, self.faults.missing_spellings)
-            self.open_text(options.header, expected)
+            self.open_text(hints._replace(present=options.header))
 
-    def open_text(self, has_header: bool | None, expected: Sequence[str] = ()) -> None:
+    def open_text(self, hints: Hints) -> None:
         """Finds a text file's separator and header, and reads its first rows."""
         is_labelled = self._role in ("points", "sentences") and self.options.label_column
         needs_names = is_labelled and not self.is_point_cloud
-        hints = Hints(has_header, expected, not needs_names, self.missing.spellings, self._values)
-        layout = find_layout(first_lines(self._lines()), self.name, hints, self.faults)
-        self.layout = layout
-        self.totals = Totals(self._blocks, self.missing)
+        hints = hints._replace(optional=not needs_names, missing=self.missing.spellings)
+        layout = self.layout = find_layout(self._lines(), hints, self.faults)
         size = min(self._part_bytes(len(layout.titles)), LEAST_PART_BYTES)
         first = next((each for each in self._blocks(size) if len(each.lines)), None)
         first = first or next(self._blocks(size))
@@ -135,7 +130,9 @@ class TableFile:
         for block in self._blocks() if self.options.memory else _read_ahead(self._blocks()):
             frame = pl.concat([held, block.frame]) if held.height else block.frame
             lines = np.concatenate([held_lines, block.lines])
-            end = self.totals.start(frame) if drops_totals else len(lines)
+            end = len(lines)
+            while drops_totals and end and self._is_total(frame.row(end - 1)):
+                end -= 1
             frame, held, (lines, held_lines) = frame[:end], frame[end:], np.split(lines, [end])
             if self.counts_empty_rows:  # in one column, a blank line is an empty row too
                 empty = np.concatenate([empty, block.empty])
@@ -147,6 +144,27 @@ class TableFile:
         self.total_lines = held_lines.tolist()
         if self._role == "queries" and len(empty) == 1 and not held.height:
             yield self._table(held, held_lines, empty)
+
+    def _is_total(self, row: Iterable[str | None]) -> bool:
+        """Says whether a row's only words are names like Total, which its columns have just once.
+
+        That is checked because `average` may be a grade, and `Total,70,oil` a company.
+        """
+        cells = {place: cell.strip() for place, cell in enumerate(row) if cell}
+        words = {place: cell.lower() for place, cell in cells.items() if self._is_word(cell)}
+        if not words or not all(map(TOTAL.fullmatch, words.values())):
+            return False
+        for place, word in words.items() - self._counts.keys():
+            column = (block.frame[:, place].str.strip_chars() for block in self._blocks())
+            counts = ((part.str.to_lowercase() == word).sum() for part in column)
+            self._counts[place, word] = int(sum(counts))
+        is_new = self.known_values.isdisjoint(words.values())
+        return is_new and all(self._counts[each] == 1 for each in words.items())
+
+    def _is_word(self, cell: str) -> bool:
+        is_filler = cell in self.missing.spellings or cell in (workbook.NO_VALUE, "all", "All")
+        has_letters = re.search(r"[^\W\d]|∑", cell) is not None
+        return has_letters and not (is_filler or is_number(cell) or is_amount(cell))
 
     def _table(self, frame: pl.DataFrame, lines: Longs, empty: Longs) -> Table:
         """Makes a part of a text file, with a row of nulls for each of the `empty` lines."""

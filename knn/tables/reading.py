@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from knn.arrays import Choice, RowSource
+from knn.arrays import Choice, Labels, RowSource, Values
 from knn.errors import file_error
 from knn.formats.dataset import Dataset, Method, Origin, TableOptions
 from knn.stored import Stored
@@ -14,10 +14,10 @@ from knn.tables.answers import Answers, answers_of, from_own_file
 from knn.tables.cells import TableCells
 from knn.tables.coding import ColumnCoding, saved_coding
 from knn.tables.columns import check_counters, choose, match
-from knn.tables.faults import TableFaults, option
-from knn.tables.header import HEADER_OR_DATA
+from knn.tables.header import HEADER_OR_DATA, Hints
 from knn.tables.reader import TableFile
 from knn.tables.spelling import do_units_agree, is_number
+from knn.tables.table import TableFaults, option
 
 
 class Tables:
@@ -33,8 +33,9 @@ class Tables:
         """Reads the points and the queries."""
         options, method, label = self._options, self._method, self._options.label_column
         with self._faults:
-            words = [column for column in options.named_columns if not is_number(column)]
-            table = TableFile(training, options, "points", words, self._faults)
+            named = label, options.id, *options.ignored, *options.categorical, *options.coordinates
+            words = [column for column in named if column is not None and not is_number(column)]
+            table = TableFile(training, options, "points", Hints(names=words), self._faults)
             self.coding, notes = choose(table, method.metric.takes_places)
             samples = (table.top.text(column).unique() for column in self.coding.categories)
             queries = self._open_queries(new, samples)
@@ -74,8 +75,7 @@ class Tables:
             if queries := self._open_queries(new, coding.categories.values()):
                 self._check_options(None, queries.file)
             self._read_queries(queries, [], is_typed=False)
-        answers = Answers.none(origin.total or len(saved.points))
-        dataset = self._joined(name, saved.points, answers, origin, queries)
+        dataset = self._joined(name, saved.points, Answers(), origin, queries)
         return dataset._replace(scale=saved.scale, in_place=saved.points)
 
     def _open_queries(
@@ -85,8 +85,8 @@ class Tables:
         if path is None:
             return None
         expected = self.coding.columns if self.coding.named else []
-        values = set(chain.from_iterable(categories))
-        file = TableFile(path, self._options, "queries", expected, self._faults, values)
+        hints = Hints(names=expected, values=set(chain.from_iterable(categories)))
+        file = TableFile(path, self._options, "queries", hints, self._faults)
         own, id_column = match(file, self.coding)
         id_column = id_column if self._with_ids else None
         return TableCells(file, own, self.coding.categories, self._method, id_column)
@@ -116,8 +116,8 @@ class Tables:
             return
         for column, reader in queries.categories.items():
             reader.never_missing = self.coding.categories[column]
-        if (file := queries.file).layout:
-            file.totals.known_values.update(classes, *self.coding.categories.values())
+        file = queries.file
+        file.known_values = set(map(str.lower, chain(classes, *self.coding.categories.values())))
         queries.read()
         for column, unit in queries.units.items():
             theirs = self.coding.units.get(column, unit)
@@ -126,26 +126,24 @@ class Tables:
                 self._faults.add(line, option("--ignore", column))
 
     def _joined(
-        self,
-        name: str,
-        points: RowSource,
-        answers: Answers,
-        origin: Origin,
-        asked: TableCells | None,
+        self, name: str, points: RowSource, answers: Answers, origin: Origin, new: TableCells | None
     ) -> Dataset:
+        """Codes the queries, and makes the dataset."""
         queries: RowSource = np.empty((0, points.shape[1]))
-        theirs = asked.origin() if asked else Origin()
-        if asked:
-            asked.warn_of_changes(theirs, "gave no answer to")
-            queries = self.coding.coordinates(asked, theirs.kept)
-            self.coding.warn_of_unseen(asked)
+        theirs = new.origin() if new else Origin()
+        if new:
+            new.warn_of_changes(theirs, "gave no answer to")
+            queries = self.coding.coordinates(new, theirs.kept)
+            self.coding.warn_of_unseen(new)
 
-        def rows(place: slice) -> Choice:
-            return place if origin.kept is None else origin.kept[place]
+        def labelled(first: int, last: int) -> tuple[Values, Labels]:
+            if answers.labels is None:
+                return points[first:last], np.broadcast_to(np.int32(0), last - first)
+            rows: Choice = slice(first, last) if origin.kept is None else origin.kept[first:last]
+            return points[first:last], answers.labels[rows]
 
         return Dataset(
-            name, len(points), points.shape[1], len(queries), None,
-            lambda first, last: (points[first:last], answers.labels[rows(slice(first, last))]),
+            name, len(points), points.shape[1], len(queries), None, labelled,
             lambda first, last: queries[first:last],
             classes=answers.classes, targets=answers.targets, of_points=origin, of_queries=theirs,
             numeric=len(self.coding.numeric),

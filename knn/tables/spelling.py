@@ -1,12 +1,18 @@
-"""How cells spell numbers and missing values. Python's re and Polars both take these patterns."""
+"""How cells spell numbers, dates and missing values.
+
+Python's re and Polars both take the patterns here.
+"""
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
 
-from knn.arrays import Doubles, Flags
+from knn.arrays import Doubles, Flags, Values
+from knn.checks.digits import EXACT_WHOLE, HAS_LONG_DOUBLE, LARGE, SAFE_DIGITS, TOO_MANY_DIGITS
+from knn.errors import file_error
 
 USUALLY_MISSING = ["NA", "N/A", "n/a", "<NA>", "?", "NaN", "nan", "NAN", "-nan", "NULL", "null"]
 USUALLY_MISSING += ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]
@@ -29,6 +35,23 @@ DATES, TIMES, PERCENT, PLAIN = "dates", "times of day", "%", "plain numbers"  # 
 RESCALED = {DATES, TIMES, PERCENT}  # their values differ from the digits in their cells
 _AMOUNT = re.compile(rf"[-+−(]*\s*(?:{CURRENCY}\s*)?[-+−(]?[0-9.,][0-9.,'’\s]*\)?\s*(?:{UNIT})?\)?")
 _NUMBER = re.compile("|".join([r"[-+]?[0-9]+([eE][-+]?[0-9]+)?", *MARKED.values()]))
+
+_YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
+_YEAR_LAST = r"\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)"
+_NAMED = r"(?:\d\d?\.?[- ][a-z]{3,9}|[a-z]{3,9}\.? \d\d?)[.,]?[- ](?:\d{4}|\d\d)"
+_TIME = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:\s?[ap]m)?"
+_ZONE = r"z|utc|[-+]\d\d(?::?\d\d)?"
+MOMENT = (
+    rf"(?i)^(?:(?P<date>{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED})(?:$|t|,?\s+))?"
+    rf"(?:(?P<time>{_TIME})\s?(?P<zone>{_ZONE})?)?$"
+)
+YEAR_LAST = rf"^{_YEAR_LAST}\b"
+DAY_FIRST, MONTH_FIRST = "%d-%m", "%m-%d"
+TIME_FORMATS = "%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p"
+MICROSECONDS_IN_A_DAY = 86_400e6
+
+FIRST_ROWS = 8
+CLOSE = 2.0**-20  # a column's spread over its size, below which only the last digits vary
 
 
 class Missing:
@@ -123,3 +146,64 @@ def _without_unit(cells: pl.Series) -> pl.Series:
 
 def _with_point(cells: pl.Series, mark: str) -> pl.Series:
     return cells.str.replace_many([",", "."], [".", ","]) if mark == "," else cells
+
+
+def is_moment(cell: str) -> bool:
+    return bool(cell.strip() and re.match(MOMENT, cell.strip()))
+
+
+def as_days(cells: pl.Series, order: str) -> pl.DataFrame:
+    """Returns the columns `days` and `unit`. `days` is null where a cell is no date or time.
+
+    Days count from 1970 in UTC, or from midnight for a time alone.
+    """
+    parts = cells.str.extract_groups(MOMENT).struct.unnest()
+    date = pl.col("date").str.replace_all(r"[-/., ]+", "-")
+    time = pl.col("time").str.replace_all(r"\s", "")
+    openings = order, "%d-%B", "%B-%d"
+    parsed = pl.coalesce(
+        pl.when(date.str.contains(shape)).then(date.str.to_date(form, strict=False))
+        for shape, form in [
+            (r"^\d{4}", "%Y-%m-%d"),
+            *((r"-\d{4}$", f"{opening}-%Y") for opening in openings),
+            *((r"^\D|^\d\d?-.*-\d\d$", f"{opening}-%y") for opening in openings),
+        ]
+    )
+    clock = pl.coalesce(time.str.to_time(form, strict=False) for form in TIME_FORMATS)
+    zone = pl.col("zone").str.replace(":", "").str.pad_end(5, "0").cast(pl.Int64, strict=False)
+    ahead = (zone.sign() * (zone.abs() // 100 * 60 + zone.abs() % 100)).fill_null(0) * 60_000_000
+    within = pl.when(time.is_null()).then(0).otherwise(clock.cast(pl.Int64) // 1000 - ahead)
+    whole = pl.when(date.is_null() & time.is_not_null()).then(0).otherwise(parsed.cast(pl.Int64))
+    unit = pl.when(date.is_null()).then(pl.lit(TIMES)).otherwise(pl.lit(DATES))
+    return parts.select(days=whole + within / MICROSECONDS_IN_A_DAY, unit=unit)
+
+
+def columns_at_risk(matrix: Doubles, sizes: Doubles) -> list[int]:
+    """Lists the columns in which a double's rounding may matter: large or nearly constant ones."""
+    first = matrix[:FIRST_ROWS]
+    is_close = np.ptp(first, axis=0) < CLOSE * abs(first[0])
+    return list(np.flatnonzero((sizes >= LARGE) | is_close).tolist())
+
+
+def exact_column(cells: pl.Series, doubles: Doubles, mark: str, file: str) -> Values | None:
+    """Parses cells such as nanoseconds as long doubles. None means that the `doubles` will do."""
+    if cells.dtype.is_float():
+        return None
+    mark, text = mark if cells.dtype == pl.String else ".", cells.cast(pl.String)
+    is_whole = not text.str.contains("[.,eE]").any() and not (abs(doubles) >= EXACT_WHOLE).any()
+    if is_whole or not (text.str.len_bytes() > SAFE_DIGITS).any():
+        return None
+    text = plainly_spelled(text.str.strip_chars(), mark)
+    digits = text.str.replace_all(r"[eE].*|[^0-9]", "").str.strip_chars_start("0").str.len_bytes()
+    is_long = (digits > SAFE_DIGITS).to_numpy() & np.isfinite(doubles) & (doubles != 0)
+    spelled, rounded = text.filter(is_long).to_list(), doubles[is_long]
+    # A double that was printed with all its digits agrees with them to the last.
+    allowed = 0.6 * 10.0 ** (np.floor(np.log10(abs(rounded))) + 1 - digits.to_numpy()[is_long])
+    if not HAS_LONG_DOUBLE:
+        errors = [float(Decimal(a) - Decimal(b)) for a, b in zip(spelled, rounded, strict=True)]
+        if (np.abs(errors) > allowed).any():
+            raise file_error(file, None, TOO_MANY_DIGITS)
+        return None
+    column = doubles.astype(np.longdouble)
+    column[is_long] = np.array(spelled).astype(np.longdouble)
+    return None if (abs(column[is_long] - rounded) <= allowed).all() else column

@@ -1,7 +1,8 @@
-"""A table's column names, a part of its rows, and helpers for the messages about them."""
+"""A table's column names, a part of its rows, and the messages about what is wrong with them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import shlex
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +17,9 @@ from knn.formats.input import refusing
 from knn.tables.spelling import is_number
 
 NAMES_SHOWN = 8
+
+LINES_SHOWN = 50
+FILL, SKIP = "--missing mean", "--missing skip"
 
 
 class Names:
@@ -153,3 +157,41 @@ def as_text(cells: pl.Series, *, is_whole: bool = True) -> pl.Series:
     elif cells.dtype == pl.Duration:
         cells = cells.dt.to_string()
     return cells.cast(pl.String).str.strip_chars().fill_null("")
+
+
+class TableFaults:
+    """Collects a command's faults. At the end of a `with` block, one error lists them all."""
+
+    def __init__(self) -> None:
+        self._lines: dict[Hashable, str] = {}
+        self._options: dict[Hashable, Sequence[str]] = {}
+        self.missing_spellings: set[str] = set()  # the ones that were seen, such as NA
+
+    def add(self, line: str, *options: str, key: Hashable = None) -> None:
+        """Adds a fault, and the options that resolve it. Each `key` keeps only its first line."""
+        self._lines.setdefault(key or line, line)
+        self._options[key or line] = options
+
+    def __enter__(self) -> "TableFaults":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if not self._lines or not isinstance(error, InputError | None):
+            return
+        lines = list(self._lines.values())
+        if len(lines) > LINES_SHOWN:
+            lines[LINES_SHOWN - 1 :] = [f"and {len(lines) - LINES_SHOWN + 1:,} more such columns"]
+        lines += [str(error)] if error else []
+        options = [each for options in self._options.values() for each in options]
+        if FILL in options:  # it leaves out a row without a label too
+            options = [each for each in options if each != SKIP]
+        if any(each.startswith("--na ") for each in options):  # it replaces the usual spellings
+            options += [option("--na", each) for each in sorted(self.missing_spellings) if each]
+        if options:
+            lines.append(f"to go on, add: {' '.join(dict.fromkeys(options))}")
+        raise InputError("\n".join(lines)) from error
+
+
+def option(name: str, value: str) -> str:
+    """Spells an option as it is typed in a shell."""
+    return f"{name} {shlex.quote(value)}"

@@ -10,7 +10,8 @@ from knn import InputError
 from knn.formats.dataset import Method, TableOptions
 from knn.tables import reader
 from knn.tables.cells import TableCells
-from knn.tables.faults import TableFaults
+from knn.tables.header import Hints
+from knn.tables.table import TableFaults
 
 CLEAN = "x,y,kind\n1.5,-2,007\n3,4.25,Zoë\n"
 SAVED = {
@@ -37,7 +38,7 @@ class read_table:
     """A whole table, as its parts give it."""
 
     def __init__(self, path):
-        self.file = reader.TableFile(path, TableOptions(), "points", [], TableFaults())
+        self.file = reader.TableFile(path, TableOptions(), "points", Hints(), TableFaults())
         self.columns = self.file.names.columns
 
     def numbers(self, columns):
