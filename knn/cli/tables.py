@@ -167,7 +167,7 @@ def read(
     else:
         from knn.formats.vectors import is_vectors
         from knn.tables.reading import Tables
-        from knn.tasks.scaling import with_best_scale
+        from knn.tasks.evaluate import with_best_scale
 
         dataset = Tables(options, method, with_ids=with_ids).dataset(training, new)
         if method.standardise is None and not (method.metric.takes_places or is_vectors(training)):

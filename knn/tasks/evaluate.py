@@ -1,14 +1,17 @@
-"""Predicts each row from all the others, for every k at once, from one search for the largest."""
+"""Predicts each row from all the others, to find the best k, and whether to standardise.
+
+One search for the largest k serves every k.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from knn.arrays import Doubles, Labels
+from codegen.shape import clamp
+from knn.arrays import Doubles, Integers, Labels, Longs, sample_rows
 from knn.errors import file_error
 from knn.formats.dataset import Dataset, Method
 from knn.system.memory import require_memory
@@ -22,6 +25,12 @@ UNEVEN_RATIO = 1.5  # the ratio of the largest class to the smallest from which 
 NO_BETTER = ": no k does better than that"
 WEIGHTED = ", with --weights distance"
 
+SAMPLE_VALUES = 1 << 19
+SAMPLE_ROWS = 300, 2000  # the least and the most, whatever the number of columns
+FEWEST_ROWS = 20  # in a smaller table, no difference is significant
+TRIAL_K = 5
+STANDARD_ERRORS = 1.645  # by which standardising must win: a one-sided test at the 5% level
+
 
 class Confusion(NamedTuple):
     label: int
@@ -29,32 +38,21 @@ class Confusion(NamedTuple):
     rows: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Classification:
     """How well the vote does for k = 1, 2 and so on, under one weighting."""
 
     classes: list[str]
     labels: Labels
-    correct: NDArray[np.int64]  # for each k, the rows that got their own label
-    predicted: NDArray[Any]  # the labels that the best k gives
+    correct: Longs  # for each k, the rows that got their own label
+    predicted: Integers  # the labels that the best k gives
     weighted: bool = False
 
-    @property
-    def accuracies(self) -> Doubles:
-        return self.correct / len(self.labels)
-
-    @property
-    def losses(self) -> Doubles:
-        return 1 - self.accuracies
-
-    @property
-    def best_k(self) -> int:
-        return int(self.correct.argmax()) + 1
-
-    @cached_property
-    def sizes(self) -> NDArray[np.int64]:
-        """Counts the rows of each label."""
-        return np.bincount(self.labels)
+    def __post_init__(self) -> None:
+        self.accuracies = self.correct / len(self.labels)
+        self.losses = 1 - self.accuracies
+        self.best_k = int(self.correct.argmax()) + 1
+        self.sizes = np.bincount(self.labels)  # of the classes, in rows
 
     @cached_property
     def confusions(self) -> list[Confusion]:
@@ -115,14 +113,10 @@ class Regression:
     def summary(self) -> list[str]:
         error, spread = self.losses.min(), self.values.std()
         best = f"best k = {self.best_k}: the RMSE over {len(self.values):,} rows is {error:.6g}"
-        absolute = abs(self.values - self.values.mean()).mean()
-        guess = (
-            f"always guessing the mean gives an RMSE of {spread:.6g} and an MAE of {absolute:.6g}"
-        )
-        return [
-            best + (WEIGHTED if self.weighted else ""),
-            guess + (NO_BETTER if error >= spread else ""),
-        ]
+        mae = abs(self.values - self.values.mean()).mean()
+        guess = f"always guessing the mean gives an RMSE of {spread:.6g} and an MAE of {mae:.6g}"
+        best += WEIGHTED if self.weighted else ""
+        return [best, guess + (NO_BETTER if error >= spread else "")]
 
 
 Evaluation = Classification | Regression
@@ -204,3 +198,36 @@ def _classifications(
         Classification(classes, labels, correct[i], predicted[i, :, k].copy(), weightings[i])
         for i, k in enumerate(correct.argmax(axis=1))
     ]
+
+
+def with_best_scale(dataset: Dataset, method: Method) -> Dataset:
+    """Marks a dataset to be standardised, if that predicts its labels significantly better.
+
+    The result depends on the rows and the metric alone, and not on k, the weights or the device.
+    """
+    if dataset.n < FEWEST_ROWS or dataset.d < 2 or not dataset.numeric:
+        return dataset
+    rows = sample_rows(dataset.n, clamp(SAMPLE_VALUES // dataset.d, *SAMPLE_ROWS))
+    points, labels = dataset.all_points()[rows], dataset.all_labels()[rows]
+    sample = dataset._replace(
+        n=len(rows), q=0, points=lambda first, last: (points[first:last], labels[first:last])
+    )
+    given, scaled = (_errors(sample, method._replace(standardise=each)) for each in (False, True))
+    gains = given - scaled
+    if gains.mean() <= STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains)):
+        return dataset
+    note = "standardised the numbers, which predicts better (--no-standardise keeps them as given)"
+    return dataset._replace(standardise=True, notes=[*dataset.notes, note])
+
+
+def _errors(sample: Dataset, method: Method) -> Doubles:
+    """Returns how far each row's label is from those of its nearest other rows, on average.
+
+    For classes, that is the share of the neighbours that have another label. It varies much less
+    from row to row than the error of a vote or a mean does, so a smaller sample shows a difference.
+    """
+    search = Search(sample, method._replace(memory=None), TRIAL_K, of_points=True)
+    theirs = np.concatenate([found.labels for found in search.found(lambda count: None)])
+    own = search.labels[:, None]
+    errors = abs(sample.values(theirs) - sample.values(own)) if method.regress else theirs != own
+    return np.asarray(errors.mean(axis=1))

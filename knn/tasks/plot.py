@@ -27,7 +27,8 @@ def draw(result: Evaluation, kind: str) -> bytes:
         halves = figure.add_gridspec(1, 2, width_ratios=[4, 5])
         left, right = (figure.add_subfigure(halves[j]).add_subplot() for j in (0, 1))
         if isinstance(result, Regression):
-            _errors(left, result)
+            title = f"Leave-one-out RMSE on {len(result.values):,} rows"
+            _curve(left, result.losses, result.best_k, ".4g", title)
             _scatter(right, result)
         else:
             _accuracies(left, result)
@@ -57,11 +58,6 @@ def _accuracies(axes: Axes, result: Classification) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _errors(axes: Axes, result: Regression) -> None:
-    title = f"Leave-one-out RMSE on {len(result.values):,} rows"
-    _curve(axes, result.losses, result.best_k, ".4g", title)
-
-
 def _scatter(axes: Axes, result: Regression) -> None:
     rows = sample_rows(len(result.values), ROWS_SHOWN)
     axes.scatter(result.values[rows], result.predicted[rows], s=12, alpha=0.5, linewidths=0)
@@ -76,12 +72,8 @@ def _scatter(axes: Axes, result: Regression) -> None:
 def _matrix(axes: Axes, result: Classification) -> None:
     """Draws the confusion matrix. A cell is shaded by its share of the true label's rows."""
     shown = _most_confused(result)
-    counts = np.array(
-        [
-            np.bincount(result.predicted[result.labels == label], minlength=len(result.classes))
-            for label in shown
-        ]
-    )[:, shown]
+    rows = (result.predicted[result.labels == label] for label in shown)
+    counts = np.array([np.bincount(row, minlength=len(result.classes))[shown] for row in rows])
     shades = np.sqrt(counts / result.sizes[shown, None])  # so that rare mistakes still show
     axes.imshow(shades, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     size = min(11, 380 / len(shown) / max(len(str(counts.max())), 3))

@@ -46,21 +46,15 @@ def _by_sorting(labels: Integers, weights: Doubles | None) -> Integers:
     q, k = labels.shape
     if weights is None:
         ordered = np.sort(labels, axis=1)
-    else:
-        ordered, order = _sorted(labels)
-        weights = weights.take(order)
+    else:  # each label carries its index through the sort, which is then stable
+        keys = labels.astype(np.int64) << 32 | np.arange(labels.size).reshape(q, k)
+        keys.sort(axis=1)
+        ordered, weights = keys >> 32, weights.take(keys & 0xFFFFFFFF)
     starts = np.ones((q, k), bool)
     np.not_equal(ordered[:, 1:], ordered[:, :-1], out=starts[:, 1:])
     runs = starts.ravel().cumsum()
     votes = np.bincount(runs, None if weights is None else weights.ravel()).take(runs)
     return np.asarray(ordered[np.arange(q), votes.reshape(q, k).argmax(axis=1)])
-
-
-def _sorted(labels: Integers) -> tuple[Integers, Integers]:
-    """Sorts each row stably. Also returns each label's former index in the flattened array."""
-    keys = labels.astype(np.int64) << 32 | np.arange(labels.size).reshape(labels.shape)
-    keys.sort(axis=1)
-    return keys >> 32, keys & 0xFFFFFFFF
 
 
 def means_for_every_k(values: Doubles, weights: Doubles | None = None) -> Doubles:
@@ -89,22 +83,14 @@ def tally(labels: Integers, span: int, weights: Doubles | None = None) -> NDArra
 def votes_for_every_k(labels: Integers, weights: Doubles | None = None) -> Integers:
     """Returns running votes: column j has what `vote` gives for the first j + 1 neighbours."""
     q, k = labels.shape
-    cells = _ranks(labels) + np.arange(0, q * k, k)[:, None]
-    votes, most = np.zeros(q * k), np.zeros(q)
+    votes, most, are_few = np.zeros(q * k), np.zeros(q), labels.max() < k
     winners, leader = np.empty_like(labels), labels[:, 0]
     for j in range(k):  # only the label that gains a vote can take the lead
-        votes[cells[:, j]] = gained = votes[cells[:, j]] + (1 if weights is None else weights[:, j])
+        # A row has k counters. Unless all labels have their own, each takes its first voter's.
+        own = labels[:, j] if are_few else (labels[:, : j + 1] == labels[:, j, None]).argmax(axis=1)
+        cells = own + np.arange(0, q * k, k)
+        votes[cells] = gained = votes[cells] + (1 if weights is None else weights[:, j])
         leads = (gained > most) | (gained == most) & (labels[:, j] < leader)
         winners[:, j] = leader = np.where(leads, labels[:, j], leader)
         most = np.maximum(most, gained)
     return winners
-
-
-def _ranks(labels: Integers) -> Integers:
-    """Renumbers the labels within each row to be below k, and keeps their order."""
-    if labels.max() < labels.shape[1]:
-        return labels
-    ordered, order = _sorted(labels)
-    ranks = np.zeros(labels.shape, np.int32)
-    ranks.put(order[:, 1:], (ordered[:, 1:] != ordered[:, :-1]).cumsum(axis=1))
-    return ranks
