@@ -68,9 +68,7 @@ def command(points: str, out: str | None, **given: Any) -> None:
     if saved:
         method = _as_saved(saved, points, method, given)
     with_distances = given["distances"] or ending == ".bin"
-    request = Request(
-        points, given["queries"], given["k"], given["radius"], with_distances, *outputs
-    )
+    request = Request(points, given["queries"], given["k"], with_distances, *outputs)
     find_neighbours(request, tables.table_options(given), method, saved)
 
 

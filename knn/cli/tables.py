@@ -137,6 +137,7 @@ def method(given: dict[str, Any], points: str) -> Method:
     return Method(
         Selection(given["device"], is_for_one_job=True), metric, given.get("weights") == "distance",
         given["standardise"], given["kernel"], given.get("memory"), given.get("regress", False),
+        given.get("radius"),
     )  # fmt: skip
 
 

@@ -29,6 +29,7 @@ class Method(NamedTuple):
     kernel: str | None = None
     memory: int | None = None
     regress: bool = False
+    radius: float | None = None
 
 
 class TableOptions(NamedTuple):

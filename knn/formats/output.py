@@ -12,7 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
-from knn.arrays import Doubles, Integers
+from knn.arrays import Integers
 from knn.errors import file_error
 from knn.system.cleanup import on_abort
 from knn.system.files import open_bytes, open_without_waiting
@@ -42,11 +42,6 @@ def label_lines(labels: Integers) -> bytes:
         text[:, column] = digits if column == width - 1 else digits * (rest > 0)
         rest = higher
     return text.tobytes().translate(None, b"\0") if width > 1 else text.tobytes()
-
-
-def number_lines(values: Doubles) -> bytes:
-    """Writes numbers one to a line, without the last digits, which a sum has rounded."""
-    return (b"%.15g\n" * len(values)) % tuple(values.tolist())
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -10,9 +11,9 @@ import numpy as np
 from knn.arrays import Integers, Labels
 from knn.errors import InputError
 from knn.formats.dataset import Dataset, Method
-from knn.formats.output import Output, label_lines, number_lines, open_output
+from knn.formats.output import Output, label_lines, open_output
 from knn.parallel.group import Group
-from knn.tasks import stats
+from knn.runtime.listing import listed_devices
 from knn.tasks.progress import ProgressBar
 from knn.tasks.search import Found, Search
 from knn.tasks.vote import means_for_every_k, vote
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from knn.tasks.listing import Listing, Shares
 
 DEFAULT_K = 5
+STATS_VERSION = 1
 
 
 class Outputs(NamedTuple):
@@ -29,6 +31,47 @@ class Outputs(NamedTuple):
     stats: str | None = None
     probabilities: str | None = None
     inputs: Sequence[str] = ()  # the files that none of these may replace
+
+
+class Run(ExitStack):
+    """One run of a command: its outputs, which change only if it ends well, and its times."""
+
+    def __init__(self, group: Group, inputs: Sequence[str]) -> None:
+        super().__init__()
+        self._group, self._inputs, self._start = group, inputs, time.perf_counter()
+
+    def opened(self, path: str | None) -> Output | None:
+        """Opens an output, if it has a name and this is the rank that writes."""
+        if path is None or self._group.rank > 0:
+            return None
+        return self.enter_context(open_output(path, *self._inputs))
+
+    def seconds_without_compiling(self) -> float:
+        compile_s = sum(device.usage.compile_s for device in listed_devices())
+        return time.perf_counter() - self._start - compile_s
+
+    def stats(self, search: Search, parse_s: float) -> bytes:
+        """Returns `--stats` for all ranks: the sums of device times, and the longest others."""
+        import json
+
+        group, total_s = self._group, time.perf_counter() - self._start
+        usages = list(chain(*group.gather([device.usage for device in listed_devices()])))
+        used = zip(*group.gather(search.executor.used), strict=True)
+        devices, kernels, tiers = (list(dict.fromkeys(chain(*by_rank))) for by_rank in used)
+        record = {
+            "version": STATS_VERSION,
+            "device": " + ".join(devices) or "none",
+            "kernel": " + ".join(kernels) or "none",
+            "specialised": tiers == [True],
+            "cache": "miss" if any(usage.compiled for usage in usages) else "hit",
+            "parse_s": max(group.gather(parse_s)),
+            "compile_s": sum(usage.compile_s for usage in usages),
+            "kernel_s": sum(usage.kernel_s for usage in usages),
+            "transfer_s": sum(usage.transfer_s for usage in usages),
+            "total_s": max(group.gather(total_s)),
+            **({"ranks": group.size, "split": search.split} if search.split else {}),
+        }
+        return json.dumps(record, indent=2).encode() + b"\n"
 
 
 def classify(
@@ -40,20 +83,14 @@ def classify(
     start_search: Callable[[Dataset, Method, int], Search] = Search,
 ) -> None:
     """Writes a label per query. No file changes unless all of it succeeds."""
-    start = time.perf_counter()
-    with ExitStack() as last, ExitStack() as results:
-
-        def opened(path: str | None, stack: ExitStack) -> Output | None:
-            wanted = path is not None and group.rank == 0
-            return stack.enter_context(open_output(str(path), *paths.inputs)) if wanted else None
-
+    with Run(group, paths.inputs) as run:
         with group.step():
-            report = opened(paths.stats, last)
+            report = run.opened(paths.stats)
             names = paths.labels, paths.neighbours, paths.probabilities
-            outputs = [opened(path, results) for path in names if path is not None]
+            outputs = [run.opened(path) for path in names if path is not None]
             dataset = read()
         search = start_search(dataset, method, k or dataset.k or DEFAULT_K)
-        parse_s = stats.seconds_without_compiling(start)
+        parse_s = run.seconds_without_compiling()
 
         with group.step():
             writers = _writers(paths, dataset, method, search.labels, group)
@@ -70,14 +107,11 @@ def classify(
             for output, writer in files:
                 if output:
                     output.write(writer.end())
-            results.close()
-
-        if paths.stats is not None:
-            text = stats.report(group, search, parse_s, time.perf_counter() - start)
-            with group.step():
-                if report:
-                    report.write(text)
-                last.close()
+        stats = b"" if paths.stats is None else run.stats(search, parse_s)
+        with group.step():
+            if report:
+                report.write(stats)
+            run.close()
 
 
 def _writers(
@@ -116,7 +150,9 @@ class _Answers:
         weights, origin = found.weights(self._method), self._dataset.of_queries
         if self._method.regress:
             means = means_for_every_k(self._dataset.values(found.labels), weights)[:, -1]
-            yield number_lines(origin.spread(found.first, means, np.nan)).replace(b"nan", b"")
+            values = origin.spread(found.first, means, np.nan).tolist()
+            # The sum has rounded the digits beyond these.
+            yield ((b"%.15g\n" * len(values)) % tuple(values)).replace(b"nan", b"")
         else:
             yield self._spelled(origin.spread(found.first, vote(found.labels, weights), -1))
 

@@ -30,8 +30,7 @@ from knn.search.neighbours import Neighbours, checked_k
 from knn.search.prepared import PreparedSearch
 from knn.stored import Stored, scaled
 from knn.system import log
-from knn.tasks.loading import Loader
-from knn.tasks.search import Found, Search
+from knn.tasks.search import Found, Loader, Search
 
 # Splitting the points saves a rank their copy and most of a tree's build, but not its searches.
 POINTS_PER_QUERY_BYTE = 4

@@ -1,8 +1,6 @@
 """The pipeline of `knn-search`: read, search, list."""
 
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -12,24 +10,20 @@ from knn.errors import InputError, file_error
 from knn.formats.dataset import Dataset, Method, TableOptions
 from knn.formats.index_file import store
 from knn.formats.input import ending_of, file_of
-from knn.formats.output import open_output
 from knn.formats.spool import Pile
 from knn.formats.vectors import OF_ROWS, is_vectors, open_vectors, rows_bytes, rows_header
 from knn.intake import checked_points
 from knn.parallel.group import Group
 from knn.plan.batch import OnProgress
-from knn.search.nearest import nearest
 from knn.search.radius import in_batches
 from knn.stored import Stored
 from knn.tables.coding import ColumnCoding
 from knn.tables.reading import Tables
-from knn.tasks import stats
-from knn.tasks.classify import DEFAULT_K
+from knn.tasks.classify import DEFAULT_K, Run
 from knn.tasks.listing import Listing
-from knn.tasks.loading import Loader
 from knn.tasks.places import in_radians, searched_radius, written_distances
 from knn.tasks.progress import ProgressBar
-from knn.tasks.search import Found, Search
+from knn.tasks.search import Loader, Search
 
 HELD_DISTANCE_BYTES = 256 << 20  # beyond this, distances wait in a temporary file
 
@@ -38,7 +32,6 @@ class Request(NamedTuple):
     points: str
     queries: str | None  # None searches for each point among the others
     k: int | None
-    radius: float | None
     with_distances: bool  # whether a file of ground truth gets them, after its rows
     out: str | None
     save: str | None = None
@@ -52,13 +45,9 @@ def find_neighbours(
 
     `saved` is what POINTS holds, if it is an index.
     """
-    start = time.perf_counter()
     inputs = [file_of(path) for path in (request.points, request.queries) if path is not None]
-    with ExitStack() as stack:
-        report, index, output = (
-            None if path is None else stack.enter_context(open_output(path, *inputs))
-            for path in (request.stats, request.save, request.out)
-        )
+    with Run(Group(), inputs) as run:
+        report, index, output = map(run.opened, (request.stats, request.save, request.out))
         dataset, coding = _read(request, options, method, saved)
         if index:
             stored = Loader(dataset, method).stored(dataset.all_points())
@@ -66,14 +55,14 @@ def find_neighbours(
         if not output:
             return
         search = _search(request, dataset, method)
-        parse_s = stats.seconds_without_compiling(start)
+        parse_s = run.seconds_without_compiling()
         content = _matrix if ending_of(str(request.out)) in OF_ROWS else _table
         with ProgressBar(dataset.q if request.queries else dataset.n) as bar:
             for piece in content(search, dataset, method, request, bar.advance):
                 bar.clear()  # OUT may be the same terminal
                 output.write(piece)
         if report:
-            report.write(stats.report(Group(), search, parse_s, time.perf_counter() - start))
+            report.write(run.stats(search, parse_s))
 
 
 def _read(
@@ -111,8 +100,9 @@ def _search(request: Request, dataset: Dataset, method: Method) -> Search:
     if not (others := dataset.n - of_points):
         raise file_error(dataset.name, None, "there is only one row, so it has no neighbours")
     k = request.k or DEFAULT_K
-    k = k if request.k and request.radius is None else min(k, others)
-    return Search(dataset, method, k, of_points=of_points)
+    k = k if request.k and method.radius is None else min(k, others)
+    radius = searched_radius(method.radius, method.metric)
+    return Search(dataset, method._replace(radius=radius), k, of_points=of_points)
 
 
 def _table(
@@ -120,14 +110,13 @@ def _table(
 ) -> Iterator[bytes]:
     """Yields the bytes of a table with a line for each neighbour."""
     listing = Listing(str(request.out), dataset, method, with_labels=False)
-    radius = searched_radius(request.radius, method.metric)
-    prepared, queries = search.index, search.index.begin(search.queries)
     yield listing.header()
-    if radius is None or request.k:
-        for place, found in nearest(prepared, queries, search.k, radius, on_progress):
-            yield from listing.of(Found(place.start, found, np.broadcast_to(0, found.rows.shape)))
+    if search.radius is None or request.k:
+        for found in search.found(on_progress):
+            yield from listing.of(found)
     else:
-        for first, distances, rows, offsets in in_batches(prepared, queries, radius):
+        queries = search.index.begin(search.queries)
+        for first, distances, rows, offsets in in_batches(search.index, queries, search.radius):
             yield from listing.lines(listing.columns(first, np.diff(offsets), rows, distances))
             on_progress(len(offsets) - 1)
     yield listing.end()
@@ -138,18 +127,16 @@ def _matrix(
 ) -> Iterator[bytes]:
     """Yields the bytes of a q × k matrix of rows, padded with -1, and perhaps of distances."""
     path, asked, metric, k = str(request.out), dataset.of_queries, method.metric, search.k
-    radius = searched_radius(request.radius, metric)
     later = Pile((k,), np.float32, HELD_DISTANCE_BYTES if method.memory is None else 0)
     yield rows_header(path, asked.total or (dataset.q if request.queries else dataset.n), k)
     yield rows_bytes(path, np.full((asked.leading_gap, k), -1))
     if request.with_distances:
         later.append(np.full((asked.leading_gap, k), metric.nowhere, np.float32))
-    prepared, queries = search.index, search.index.begin(search.queries)
-    for place, (distances, rows) in nearest(prepared, queries, k, radius, on_progress):
+    for first, (distances, rows), _ in search.found(on_progress):
         in_file = np.where(rows < 0, -1, dataset.of_points.rows(rows))
-        yield rows_bytes(path, asked.spread(place.start, in_file, -1))
+        yield rows_bytes(path, asked.spread(first, in_file, -1))
         if request.with_distances:
             written = written_distances(np.where(rows < 0, metric.nowhere, distances), metric)
-            later.append(asked.spread(place.start, written, metric.nowhere))
+            later.append(asked.spread(first, written, metric.nowhere))
     kept = later.rows()
     yield from (kept[piece].astype("<f4").tobytes() for piece in pieces(k, 0, len(kept)))

@@ -145,7 +145,7 @@ def test_a_first_run_builds_its_likely_kernel_beside_the_parser(tmp_path, device
     (tmp_path / "in").write_text(f"{n} 3 1 90000 5\n" + "0 1 2 3\n" * n + "1 2 3\n" * 90000)
     code = f"""
 from knn.runtime.cache import entries
-from knn.tasks.loading import Loader
+from knn.tasks.search import Loader
 from tests.support.searching import classify_job
 Loader.points = lambda *_: print([entry.label for entry in entries("{tmp_path}/cache")]) or exit()
 classify_job("{tmp_path}/in", "/dev/null")
