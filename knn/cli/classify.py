@@ -52,9 +52,8 @@ def command(source: str, destination: str, mpi: bool, split: str | None, **given
     outputs = destination, given["neighbours"], given["stats"] or None, probabilities
     tables.refuse_unsupported_endings(given["neighbours"], probabilities)
     if probabilities is not None and (mpi or given["regress"]):
-        raise click.UsageError(
-            f"--probabilities does not go with {'--mpi' if mpi else '--regress'}."
-        )
+        other = "--mpi" if mpi else "--regress"
+        raise click.UsageError(f"--probabilities does not go with {other}.")
     inputs = tables.distinct_files([source, train, given["labels"]], [*outputs])
     if split and not mpi:
         raise click.UsageError("--split needs --mpi.")

@@ -16,7 +16,7 @@ from codegen.family import Kernel
 from codegen.program import TemplateError
 from codegen.shape import Shape
 from codegen.target import TARGETS
-from knn.cli import check, job, options, shapes, tune
+from knn.cli import jobs, options, shapes, tune
 from knn.errors import BuildError, DeviceError, KnnError
 from knn.limits import MAX_DIMENSIONS, MAX_NEIGHBOURS
 from knn.metrics import metric_named
@@ -120,10 +120,8 @@ def command(context: click.Context, /, metric: str, **given: Any) -> None:
     kernel = kernel or table.brute_force(shape, target)
     if target.kind == kernel.kind == "cpu" and not (given["target"] or given["kernel"]):
         click.echo("knn-gen: this is a CPU's kernel; for a GPU's, add --target nvidia", err=True)
-    is_named_target = given["target"] is not None
-    variant = (
-        kernel.default(shape, target) if is_named_target else preferred(kernel, shape, devices.best)
-    )
+    is_named = given["target"] is not None
+    variant = kernel.default(shape, target) if is_named else preferred(kernel, shape, devices.best)
     click.echo(whole_program(kernel.name, variant, chosen.note), nl=False)
 
 
@@ -134,8 +132,8 @@ def _ptx(kernel: Kernel, shape: Shape, card: AbsentCard) -> str:
     return card.programs.get_uncached(WholeProgram(source)).decode()
 
 
-for module in (check, job, tune):
-    command.add_command(module.command)
+for subcommand in jobs.job, jobs.check, tune.command:
+    command.add_command(subcommand)
 
 
 @command.command()
@@ -171,27 +169,21 @@ def devices() -> None:
 @ptx_option(help="Build for cards of this architecture, such as sm_86. It needs no card.")
 @shapes.metric_option
 @options.power
-def warm(
-    d: list[int] | None,
-    k: list[int] | None,
-    device: str | None,
-    ptx: AbsentCard | None,
-    metric: str,
-    p: float | None,
-) -> None:
+def warm(d: list[int] | None, k: list[int] | None, ptx: AbsentCard | None, **given: Any) -> None:
     """Build the general tier, which serves every shape, and specialise the kernels for these."""
     if (d is None) != (k is None):
         raise click.UsageError("Give both --d and --k, or neither.")
     if d and k and len(d) * len(k) > MOST_SHAPES:
         raise click.UsageError(f"That is more than {MOST_SHAPES:,} shapes.")
-    if ptx and device:
+    if ptx and given["device"]:
         raise click.UsageError("Give --ptx or --device, and not both.")
-    chosen = metric_named(metric, p)
+    chosen = metric_named(given["metric"], given["p"])
     wanted = [shapes.searched(chosen, *pair) for pair in product(d or (), k or ())]
     if ptx:
         builds = iter([precompile.for_absent_card(wanted, ptx, _with_progress, chosen)])
     else:
-        builds = precompile.for_shapes(wanted, None, Selection(device), _with_progress, chosen)
+        selection = Selection(given["device"])
+        builds = precompile.for_shapes(wanted, None, selection, _with_progress, chosen)
     for built in builds:
         count, folder = len(built.binaries), os.path.dirname(built.binaries[0])
         click.echo(f"{count} programs ({built.new} new) for {built.device} in {folder}")

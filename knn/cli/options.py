@@ -38,9 +38,8 @@ def _text_encoding(name: str) -> str:
     try:
         return io.TextIOWrapper(io.BytesIO(), name).encoding
     except LookupError:
-        raise InputError(
-            f"there is no encoding {name!r}; examples are cp1250 and shift_jis"
-        ) from None
+        cause = f"there is no encoding {name!r}; examples are cp1250 and shift_jis"
+        raise InputError(cause) from None
 
 
 header = click.option(

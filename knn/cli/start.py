@@ -79,8 +79,6 @@ def _parse_and_run(program: str, command: Any, words: list[str]) -> int:
         if "\n" in (message := error.format_message()) and message.startswith("Usage:"):
             return _fail(message, 2)  # a group that was given no command shows its help
         return _fail(f"{program}: {' '.join(message.split())} See `{program} --help`.", 2)
-    except click.ClickException as error:
-        return _fail(f"{program}: {error}", 1)
     return 0
 
 

@@ -17,16 +17,7 @@ from knn.runtime.devices import Selection
 
 Command = Callable[..., None]
 
-UNSUPPORTED_OUTPUT_ENDINGS = (
-    *VECTOR_ENDINGS,
-    ".bin",
-    ".npy",
-    ".npz",
-    ".hdf5",
-    ".h5",
-    ".xlsx",
-    ".xls",
-)
+OTHER_ENDINGS = *VECTOR_ENDINGS, ".bin", ".npy", ".npz", ".hdf5", ".h5", ".xlsx", ".xls"
 STREAMS = ("-", "/dev/stdout", "/dev/stderr", "/dev/null")
 
 
@@ -39,23 +30,15 @@ def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], 
     return decorate
 
 
+def _columns(name: str, purpose: str) -> Callable[[Command], Command]:
+    return click.option(name, metavar="COLUMN", multiple=True, help=f"{purpose}; repeatable.")
+
+
 coordinates = _together(
     click.option("--id", metavar="COLUMN", help="A column that names rows, and is no coordinate."),
-    click.option(
-        "--ignore", metavar="COLUMN", multiple=True, help="Leave out a column; repeatable."
-    ),
-    click.option(
-        "--coordinate",
-        metavar="COLUMN",
-        multiple=True,
-        help="Measure a column although it looks like ids or names; repeatable.",
-    ),
-    click.option(
-        "--categorical",
-        metavar="COLUMN",
-        multiple=True,
-        help="Take a column's values for categories, even if they are numbers; repeatable.",
-    ),
+    _columns("--ignore", "Leave out a column"),
+    _columns("--coordinate", "Measure a column although it looks like ids or names"),
+    _columns("--categorical", "Take a column's values for categories, even if they are numbers"),
     click.option(
         "--missing",
         type=click.Choice(["mean", "skip"]),
@@ -102,9 +85,7 @@ labelled = _together(
 
 
 def table_options(given: dict[str, Any]) -> TableOptions:
-    names = "label", "labels", "id", "ignore", "categorical", "missing", "header", "encoding"
-    more = "coordinate", "decimal", "na", "look_alikes", "no_totals", "vote", "sheet", "memory"
-    return TableOptions._make(map(given.get, (*names, *more)))
+    return TableOptions._make(map(given.get, TableOptions._fields))
 
 
 def labelled_options(given: dict[str, Any]) -> TableOptions | None:
@@ -114,7 +95,7 @@ def labelled_options(given: dict[str, Any]) -> TableOptions | None:
     chosen = table_options(given)
     if chosen._replace(encoding=None, vote=False, memory=None) == TableOptions():
         return None
-    if chosen.label is None and chosen.labels_file is None:
+    if chosen.label is None and chosen.labels is None:
         raise click.UsageError("A table needs --label COLUMN.")
     return chosen
 
@@ -127,10 +108,8 @@ def method(given: dict[str, Any], points: str) -> Method:
 
         name = metric_of(points)
     try:
-        if name is None:
-            metric: Metric = Euclidean() if p is None else Minkowski(p)
-        else:
-            metric = metric_named(name, p)
+        usual = Euclidean if p is None else Minkowski
+        metric = usual(p) if name is None else metric_named(name, p)
     except InputError as error:
         raise click.UsageError(f"{error}.") from error
     check_metric(metric, given)
@@ -194,7 +173,6 @@ def distinct_files(inputs: list[str | None], outputs: list[str | None]) -> list[
 def refuse_unsupported_endings(*paths: str | None) -> None:
     """Refuses a table of results whose name promises a format that it would not have."""
     for path in filter(None, paths):
-        if (ending := ending_of(path)) in UNSUPPORTED_OUTPUT_ENDINGS:
-            raise click.UsageError(
-                f"{path} cannot be written as {ending}: name it .csv or .parquet."
-            )
+        if (ending := ending_of(path)) in OTHER_ENDINGS:
+            cause = f"{path} cannot be written as {ending}: name it .csv or .parquet."
+            raise click.UsageError(cause)

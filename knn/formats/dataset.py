@@ -33,17 +33,17 @@ class Method(NamedTuple):
 
 
 class TableOptions(NamedTuple):
-    """How tables are read, and which of their columns are not plain coordinates."""
+    """The options for reading tables, under the names that they have on the command line."""
 
     label: str | None = None
-    labels_file: str | None = None  # in place of a column
+    labels: str | None = None  # a file, in place of a column
     id: str | None = None
-    ignored: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     missing: str | None = None  # mean or skip
     header: bool | None = None
     encoding: str | None = None
-    coordinates: tuple[str, ...] = ()  # even if they look like ids
+    coordinate: tuple[str, ...] = ()  # even if they look like ids
     decimal: str | None = None  # point or comma
     na: tuple[str, ...] = ()
     look_alikes: str | None = None  # merge or keep
@@ -55,7 +55,7 @@ class TableOptions(NamedTuple):
     @property
     def label_column(self) -> str | None:
         """Returns --label, unless that names a column in the file of labels."""
-        return None if self.labels_file else self.label
+        return None if self.labels else self.label
 
 
 class Origin(NamedTuple):

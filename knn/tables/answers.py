@@ -54,7 +54,7 @@ def from_own_file(points: TableCells, method: Method) -> Answers:
     options, label = points.file.options, points.file.options.label
     hints = Hints(names=[] if label is None or is_number(label) else [label])
     # Its row count will show whether it has a header, so faults about that are discarded.
-    file = TableFile(str(options.labels_file), options, "labels", hints, TableFaults())
+    file = TableFile(str(options.labels), options, "labels", hints, TableFaults())
     if label is None and len([column for column in file.names.columns if column]) != 1:
         raise file_error(file.name, None, "there are several columns: name one with --label")
     if file.layout and len(file.names.columns) == 1:

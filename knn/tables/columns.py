@@ -50,10 +50,10 @@ def choose(table: TableFile, places: bool) -> tuple[ColumnCoding, list[str]]:
     """
     names, options = table.names, table.options
     labels = [] if options.label_column is None else [names.find(options.label_column)]
-    set_aside = [options.id or "", *options.ignored]
+    set_aside = [options.id or "", *options.ignore]
     unused = {*labels, *(column for name in set_aside for column in names.matches(name))}
     categorical = set(map(names.find, options.categorical))
-    wanted = categorical | set(map(names.find, options.coordinates))
+    wanted = categorical | set(map(names.find, options.coordinate))
     for column in wanted & unused:
         cause = f"is named by {'--categorical' if column in categorical else '--coordinate'}"
         cause += ", but also by --label, --id or --ignore"
@@ -89,7 +89,7 @@ def check_counters(cells: TableCells, coding: ColumnCoding) -> None:
     names, options = cells.file.names, cells.file.options
     if cells.n < MANY_ROWS or len(coding.columns) < 2 or not (cells.file.layout or names.named):
         return
-    meant = {*map(names.find, options.coordinates), *(c for v in names.lists.values() for c in v)}
+    meant = {*map(names.find, options.coordinate), *(c for v in names.lists.values() for c in v)}
     first, second = cells.numbers[:2]
     for j in np.flatnonzero(np.isin(first, (0, 1)) & (second == first + 1)).tolist():
         parts = (cells.numbers[piece][:, j] for piece in pieces(len(first), 0, cells.n))

@@ -33,7 +33,7 @@ class Tables:
         """Reads the points and the queries."""
         options, method, label = self._options, self._method, self._options.label_column
         with self._faults:
-            named = label, options.id, *options.ignored, *options.categorical, *options.coordinates
+            named = label, options.id, *options.ignore, *options.categorical, *options.coordinate
             words = [column for column in named if column is not None and not is_number(column)]
             table = TableFile(training, options, "points", Hints(names=words), self._faults)
             self.coding, notes = choose(table, method.metric.takes_places)
@@ -52,7 +52,7 @@ class Tables:
             if not cells.n:
                 raise file_error(table.name, None, "there are no rows to learn from")
             check_counters(cells, self.coding)
-            answers = from_own_file(cells, method) if options.labels_file else answers_of(cells)
+            answers = from_own_file(cells, method) if options.labels else answers_of(cells)
             origin = cells.origin(answers.present)
             self.coding = self.coding.learnt(cells, origin.kept)
             self._read_queries(queries, answers.classes or [], table.is_typed)
@@ -96,7 +96,7 @@ class Tables:
         options, files = self._options, [file for file in (table, asked) if file]
         if options.na and not any(file.layout for file in files):
             raise file_error(files[0].name, None, "--na is only for text files and workbooks")
-        set_aside = [name for name in (options.id, *options.ignored) if name is not None]
+        set_aside = [name for name in (options.id, *options.ignore) if name is not None]
         absent = [name for name in set_aside if not any(f.names.matches(name) for f in files)]
         if table and absent:
             raise file_error(table.name, None, table.names.lacks(absent))

@@ -68,7 +68,7 @@ def find_neighbours(
 def _read(
     request: Request, options: TableOptions, method: Method, saved: Stored | None
 ) -> tuple[Dataset, ColumnCoding]:
-    is_whole = not (options.ignored or options.categorical or options.id or options.missing)
+    is_whole = not (options.ignore or options.categorical or options.id or options.missing)
     if saved is None and is_vectors(request.points) and is_whole and not method.metric.takes_places:
         saved = _in_place(request.points, method)
     tables = Tables(options, method, with_ids=True)

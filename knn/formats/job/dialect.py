@@ -3,7 +3,6 @@
 import codecs
 import re
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +11,7 @@ WHITE_SPACE = b" \t\n\r\v\f"
 LINE_END = re.compile(rb"[\r\n]")
 
 # Patterns of comments, by their sign. A pattern that begins with its sign is much faster.
-_COMMENTS = {
+COMMENTS = {
     b"#": (rb'"#(?<![^\s,;|]..)[^\r\n]*', rb"#(?<![^\s,;|].)[^\r\n]*"),
     b"/": (rb"//(?<![^\s,;|]..)[^\r\n]*",),
     b"%": (rb"(?<![^\r\n])[ \t]*%[^\r\n]*",),
@@ -23,21 +22,12 @@ _WIDE_BLANK = rb"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|\xe3\x80\x80"
 _PROTECTED = b"\xff"  # a comma inside quotes; never a byte of UTF-8
 
 
-class Dialect(NamedTuple):
-    separator: bytes  # b" " stands for blanks and tabs alone
-    mark: bytes = b"."  # the decimal mark
-
-    def spaced(self, clean: bytes) -> bytes:
-        """Replaces the separators in cleaned text by spaces."""
-        return clean.translate(bytes.maketrans(self.separator + _PROTECTED, b" ,"))
-
-
 def cleaned(text: bytes) -> bytes:
     """Blanks out the comments and quotes in whole lines. Line ends keep their offsets."""
     if not text.isascii():
         text = re.sub(rb"(?<![^\r\n])" + codecs.BOM_UTF8, _blanks, text)  # in joined files
         text = re.sub(_WIDE_BLANK, _blanks, text.replace(_PROTECTED, b"\xfe"))
-    for sign, patterns in _COMMENTS.items():
+    for sign, patterns in COMMENTS.items():
         for pattern in patterns if sign in text else ():
             text = re.sub(pattern, _blanks, text)
     if b'"' not in text:
@@ -45,9 +35,9 @@ def cleaned(text: bytes) -> bytes:
     return text.replace(b'"', b" ") if _plainly_quoted(text) else re.sub(_QUOTED, _unquoted, text)
 
 
-def has_comment(text: bytes) -> bool:
-    """Whether the text may have a comment."""
-    return any(sign in text for sign in _COMMENTS)
+def spaced(clean: bytes, separator: bytes) -> bytes:
+    """Replaces the separators in cleaned text by spaces."""
+    return clean.translate(bytes.maketrans(separator + _PROTECTED, b" ,"))
 
 
 def separator_of(line: bytes) -> bytes:

@@ -17,7 +17,7 @@ from knn.formats.job.host_reader import TextPart
 from knn.formats.job.numbers import MarkError
 from knn.formats.job.outline import (
     HEADER_RULE,
-    check_header,
+    find_header,
     line_start,
     parts_of,
     read_outline,
@@ -76,7 +76,7 @@ class JobFile:
             line_start(self._text, start + (stop - start) * i // shares, start, stop)
             for i in (share, share + 1)
         )
-        separator = None if self._outline.lined else self._outline.dialect.separator
+        separator = None if self._outline.lined else self._outline.separator
         surveys = [np.empty((0, 2), np.int64)]
         for begin, end in spans(self._text, first, last, self.mapped_bytes):
             ends = [part[1] for part in parts_of(self._text, begin, end, PART_BYTES, separator)]
@@ -182,4 +182,4 @@ class JobFile:
 
 def open_job(path: str, devices: "Selection", encoding: str | None = None) -> JobFile:
     """Opens a file, or standard input for `-`."""
-    return JobFile(load_text(path, check_header, encoding), devices)
+    return JobFile(load_text(path, find_header, encoding), devices)

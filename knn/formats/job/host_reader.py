@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knn.errors import InputError
-from knn.formats.job import numbers
+from knn.formats.job import dialect, numbers
 from knn.formats.job.dialect import WHITE_SPACE, are_among, cleaned, tokens_in
 from knn.formats.job.outline import Outline
 from knn.formats.job.records import Records
@@ -22,9 +22,9 @@ class TextPart:
 
     def __init__(self, text: Text, outline: Outline, start: int, stop: int) -> None:
         self._text, self._start, self._is_lined = text, start, outline.lined
-        self._header, (self._separator, self._mark) = outline.header, outline.dialect
+        self._header, self._separator, self._mark = outline.header, outline.separator, outline.mark
         self._clean = cleaned(text.data[start:stop])
-        self._spaced = outline.dialect.spaced(self._clean)
+        self._spaced = dialect.spaced(self._clean, self._separator)
         self._begins, self._ends = tokens_in(self._spaced, WHITE_SPACE)
 
     def __len__(self) -> int:

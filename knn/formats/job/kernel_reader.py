@@ -59,7 +59,7 @@ class KernelReader:
         start = int(offsets[0]) & -4096  # a device uses aligned memory in place
         text = np.frombuffer(self._data, np.uint8)[start : offsets[-1]]
         inputs = {**inputs, "text": text, "offsets": (offsets - start).astype(np.int32)}
-        header, (separator, mark) = outline.header, outline.dialect
+        header, separator, mark = outline.header, outline.separator, outline.mark
         for device in self._devices:
             try:
                 buffers = {name: device.upload(array) for name, array in inputs.items()}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from knn import limits
 from knn.errors import file_error
-from knn.formats.job.dialect import LINE_END, Dialect, cleaned, has_comment, separator_of
+from knn.formats.job.dialect import COMMENTS, LINE_END, cleaned, separator_of, spaced
 from knn.formats.job.numbers import NumberError, number, shown
 from knn.formats.job.text import Text
 
@@ -23,6 +23,7 @@ MAX_PREAMBLE_BYTES = 1 << 20  # above the header
 GLANCE_BYTES = 1 << 16  # enough to tell how a line, or most files, are written
 
 _BEGINS_WITH_NUMBER = re.compile(rb"[\s,;|]*[-+]?\.?\d[-+.\deE\xff]*(?![^\s,;|])")
+_COULD_BE_GROUPED = re.compile(rb"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 class Header(NamedTuple):
@@ -60,7 +61,8 @@ class Header(NamedTuple):
 
 class Outline(NamedTuple):
     header: Header
-    dialect: Dialect
+    separator: bytes  # b" " stands for blanks and tabs alone
+    mark: bytes  # the decimal mark
     lined: bool  # whether each record has a line, or the file is a stream of numbers
     header_start: int
     header_width: int  # values on the line where the header begins
@@ -70,19 +72,12 @@ class Outline(NamedTuple):
 
 def read_outline(text: Text, *, glance: bool = True) -> Outline:
     """Reads the header and the dialect. With `glance`, only the first lines decide the mark."""
-    header_start, tokens, width, start = _find_header(text)
-    header = _header(text, header_start, tokens, width)
+    header, header_start, width, start = find_header(text)
     stop = len(text.data) - (text.data[-1:] == b"\x1a")  # DOS's end of file
-    lined = width == len(tokens)
+    lined = width == len(header)
     separator = separator_of(_first_filled_line(text, start if lined else header_start, stop))
     mark = _decimal_mark(text, separator, start, stop, glance)
-    return Outline(header, Dialect(separator, mark), lined, header_start, width, start, stop)
-
-
-def check_header(text: Text) -> Header:
-    """Reads and checks just the header, for which the beginning of the text is enough."""
-    header_start, tokens, width, _ = _find_header(text)
-    return _header(text, header_start, tokens, width)
+    return Outline(header, separator, mark, lined, header_start, width, start, stop)
 
 
 def line_start(text: Text, offset: int, start: int, stop: int) -> int:
@@ -116,7 +111,8 @@ def parts_of(
             cut = re.compile(rb"[ \t%b](?=[-+.\d])" % separator)
             found = cut.search(text.data, first + size, min(last, first + limits.MAX_LINE_BYTES))
             part = text.data[first : found.end()] if found else b""
-            if not found or has_comment(part) or (b'"' in part and part.count(b'"') % 2):
+            has_comment = any(sign in part for sign in COMMENTS)
+            if not found or has_comment or (b'"' in part and part.count(b'"') % 2):
                 break
             yield first, (first := found.end())
         if last - first > size + limits.MAX_LINE_BYTES:
@@ -143,8 +139,8 @@ def _lines(text: Text, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
         start = line_start(text, first + len(line) + 1, first, stop)
 
 
-def _find_header(text: Text) -> tuple[int, list[bytes], int, int]:
-    """Returns where the header begins, its tokens, its first line's width, and where it ends."""
+def find_header(text: Text) -> tuple[Header, int, int, int]:
+    """Returns the checked header, where it begins, its first line's width, and where it ends."""
     tokens: list[bytes] = []
     header_start = width = 0
     for offset, line in _lines(text, 0, min(len(text.data), MAX_PREAMBLE_BYTES + GLANCE_BYTES)):
@@ -154,14 +150,14 @@ def _find_header(text: Text) -> tuple[int, list[bytes], int, int]:
             raise text.fault(offset, BINARY)
         if not tokens and not _BEGINS_WITH_NUMBER.match(line):
             continue
-        found = list(re.finditer(rb"\S+", Dialect(separator_of(line)).spaced(line)))
+        found = list(re.finditer(rb"\S+", spaced(line, separator_of(line))))
         if not tokens:
             header_start, width = offset, len(found)
         for match in found:
             tokens.append(match[0])
             if len(tokens) == len(HEADER_RANGES):
                 end = len(line) if width == len(tokens) else match.end()
-                return header_start, tokens, width, offset + end
+                return _header(text, header_start, tokens, width), header_start, width, offset + end
     if tokens:
         raise text.fault(header_start, HEADER_RULE)
     if not cleaned(text.data[:MAX_PREAMBLE_BYTES]).strip():
@@ -180,7 +176,7 @@ def _header(text: Text, offset: int, tokens: list[bytes], width: int) -> Header:
             value = number(token, b"," if b"," in token else b".")
         except NumberError:
             value = 0.5
-        if value % 1 or _could_be_grouped(token):
+        if value % 1 or _COULD_BE_GROUPED.fullmatch(token):
             raise text.fault(offset, f"{HEADER_RULE}, but {name} is {shown(token)}")
         if not least <= value <= most:
             cause = f"{name} must be from {least} to {most:,}, not {shown(token)[1:-1]}"
@@ -192,19 +188,15 @@ def _header(text: Text, offset: int, tokens: list[bytes], width: int) -> Header:
     return header
 
 
-def _could_be_grouped(token: bytes) -> bool:
-    return re.fullmatch(rb"[-+]?[1-9]\d{0,2},\d{3}", token) is not None
-
-
 def _decimal_mark(text: Text, separator: bytes, start: int, stop: int, glance: bool) -> bytes:
     """Finds the records' first decimal mark. A comma that may group thousands proves nothing."""
     ambiguous = None
     for first, last in parts_of(text, start, stop, GLANCE_BYTES, separator):
-        part = Dialect(separator).spaced(cleaned(text.data[first:last]))
+        part = spaced(cleaned(text.data[first:last]), separator)
         point = part.find(b".")
         before_point = part if point < 0 else part[:point].rstrip(b"0123456789,")
         for match in re.finditer(rb"(?<!\S)[^\s,]*,\S*", before_point if b"," in part else b""):
-            if separator == b";" or not _could_be_grouped(match[0]):
+            if separator == b";" or not _COULD_BE_GROUPED.fullmatch(match[0]):
                 return b","
             ambiguous = ambiguous or (first + match.start(), match[0])
         if point >= 0 or (glance and not ambiguous):

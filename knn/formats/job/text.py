@@ -24,10 +24,7 @@ class Text:
         self.data = data
 
     def fault(self, offset: int, cause: str) -> InputError:
-        return file_error(self.name, self.line_at(offset), cause)
-
-    def line_at(self, offset: int) -> int:
-        """Returns the number of the line that holds a byte. LF, CRLF and CR each end a line."""
+        """Returns an error with the line that holds a byte. LF, CRLF and CR each end a line."""
         codes = np.frombuffer(self.data, np.uint8)
         line = 1
         for start in range(0, offset, SCANNED_BYTES):
@@ -37,7 +34,7 @@ class Text:
                 following = codes[start + 1 : stop + 1]
                 returns = codes[start : start + len(following)] == ord("\r")
                 line += int(np.count_nonzero(returns & (following != ord("\n"))))
-        return line
+        return file_error(self.name, line, cause)
 
     def release(self, start: int, stop: int) -> None:
         """Lets the system take back the memory of a part that has been read."""

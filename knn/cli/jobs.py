@@ -1,4 +1,4 @@
-"""The command `knn-gen check`, which judges a program's output for a job file."""
+"""The commands `knn-gen job` and `knn-gen check`, which make a job file and judge its answer."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -8,24 +8,55 @@ import click
 import numpy as np
 
 from codegen.shape import ceil_div, clamp
+from knn.cli import options
 from knn.errors import file_error
 from knn.formats.input import as_text, name_of, open_input
 from knn.formats.job.file import open_job
+from knn.formats.job.outline import HEADER_RANGES, Header
+from knn.formats.job.writer import job_text
+from knn.formats.output import open_output
 from knn.limits import MAX_NUMBER_CHARACTERS
 from knn.runtime.devices import Selection
 from knn.system.cores import cores
+from knn.tasks import synthetic
 from knn.tasks.judge import Judge, Wrong
 from knn.tasks.progress import ProgressBar
+
+RANGES = {name: click.IntRange(*ends) for name, ends in HEADER_RANGES.items()}
 
 SHOWN = 10  # wrong lines
 LABEL = re.compile(r"\s*\+?([0-9]{1,18})\s*")
 
 
-@click.command("check")
+@click.command()
+@click.argument("out")
+@click.option("--n", type=RANGES["n"], metavar="N", required=True, help="Training points.")
+@click.option("--q", type=RANGES["q"], metavar="Q", required=True, help="Queries.")
+@options.d(required=True, help="Dimensions.")
+@options.k(required=True, help="Neighbours.")
+@click.option("--labels", type=RANGES["l"], metavar="L", default=10, show_default=True)
+@click.option(
+    "--data", type=click.Choice(list(synthetic.KINDS)), default="uniform", show_default=True
+)
+@click.option("--seed", type=click.IntRange(0), metavar="S", default=0, show_default=True)
+def job(out: str, n: int, q: int, d: int, k: int, labels: int, data: str, seed: int) -> None:
+    """Write a job with random points and labels. OUT may be `-`."""
+    if k > n:
+        raise click.UsageError(f"--k is {k:,}, but there are only {n:,} points.")
+    blocks = synthetic.blocks(data, np.random.default_rng(seed), n + q, d)
+    rng = np.random.default_rng(seed + 1)
+    texts = job_text(Header(n, d, labels, q, k), blocks, lambda size: rng.integers(0, labels, size))
+    with open_output(out) as output, ProgressBar(n + q + 1, "lines") as progress:
+        for text in texts:
+            output.write(text)
+            progress.advance(text.count(b"\n"))
+
+
+@click.command()
 @click.argument("source", metavar="IN")
 @click.argument("answer", metavar="OUT")
 @click.pass_context
-def command(context: click.Context, source: str, answer: str) -> None:
+def check(context: click.Context, source: str, answer: str) -> None:
     """Judge any program's output for a job, in float64 and without the kernels.
 
     Any choice among neighbours that tie within rounding is right. The status is 0 if every
@@ -33,10 +64,10 @@ def command(context: click.Context, source: str, answer: str) -> None:
     """
     if source == answer == "-":
         raise click.UsageError("Only one of IN and OUT can be standard input.")
-    job = open_job(source, Selection().without_devices())
-    q, name = job.header.q, name_of(answer)
+    file = open_job(source, Selection().without_devices())
+    q, name = file.header.q, name_of(answer)
     given = np.array(_labels(answer, q), np.int64)
-    judge, queries = Judge(*job.points(), job.header.k), job.queries()
+    judge, queries = Judge(*file.points(), file.header.k), file.queries()
     size = clamp(ceil_div(q, cores()), 1, judge.batch)
     order = queries[:, judge.axis].argsort()
 
