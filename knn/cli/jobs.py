@@ -13,7 +13,6 @@ from knn.errors import file_error
 from knn.formats.input import as_text, name_of, open_input
 from knn.formats.job.file import open_job
 from knn.formats.job.outline import HEADER_RANGES, Header
-from knn.formats.job.writer import job_text
 from knn.formats.output import open_output
 from knn.limits import MAX_NUMBER_CHARACTERS
 from knn.runtime.devices import Selection
@@ -45,7 +44,8 @@ def job(out: str, n: int, q: int, d: int, k: int, labels: int, data: str, seed: 
         raise click.UsageError(f"--k is {k:,}, but there are only {n:,} points.")
     blocks = synthetic.blocks(data, np.random.default_rng(seed), n + q, d)
     rng = np.random.default_rng(seed + 1)
-    texts = job_text(Header(n, d, labels, q, k), blocks, lambda size: rng.integers(0, labels, size))
+    header = Header(n, d, labels, q, k)
+    texts = synthetic.job_text(header, blocks, lambda size: rng.integers(0, labels, size))
     with open_output(out) as output, ProgressBar(n + q + 1, "lines") as progress:
         for text in texts:
             output.write(text)

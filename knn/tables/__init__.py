@@ -1,4 +1,4 @@
-"""Reads users' tables as datasets, and writes results that carry their text."""
+"""Reads users' tables as datasets."""
 
 from importlib.util import find_spec
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -85,7 +86,8 @@ class TableFile:
             together = 1 if options.memory else PARQUET_PARTS
             self._open_binary(Parquet(self._path, self.name, self._part_bytes, together))
         else:
-            self.is_typed, self._encoding = is_workbook, source.encoding(options.encoding)
+            self.is_typed = is_workbook
+            self._lines = partial(Lines, self._path, source.encoding(options.encoding), self.name)
             self.missing = Missing(options.na or USUALLY_MISSING, self.faults.missing_spellings)
             self.open_text(hints._replace(present=options.header))
 
@@ -176,9 +178,6 @@ class TableFile:
             frame = pl.concat([frame, frame.clear(len(empty))])[order]
             part = Table(self.names, frame, lines[order], is_empty=is_empty)
         return workbook.with_formulas_noted(part) if self.is_typed else part
-
-    def _lines(self) -> Lines:
-        return Lines(self._path, self._encoding, self.name)
 
     def _blocks(self, size: int = 0) -> Iterator[RowBlock]:
         assert self.layout

@@ -121,6 +121,7 @@ def _writers(
     yield _Answers(paths.labels, dataset, method)
     if paths.neighbours is None and paths.probabilities is None:
         return
+    import knn.tables  # noqa: F401
     from knn.tasks.listing import Listing, Shares
 
     if paths.neighbours is not None:
@@ -139,7 +140,7 @@ class _Answers:
         self._dataset, self._method = dataset, method
         self._spelled: Callable[[Integers], bytes] = label_lines
         if dataset.classes:
-            from knn.tables.output import spelled_lines
+            from knn.tasks.listing import spelled_lines
 
             self._spelled = spelled_lines(path, [*dataset.classes, ""])  # so that -1 is no label
 

@@ -1,14 +1,15 @@
-"""Random rows for test jobs and benchmarks. They come in blocks, so any number fits in memory."""
+"""Random rows and job files, for tests and benchmarks. They come in blocks, so any number fits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 from codegen.shape import ceil_div
-from knn.arrays import Floats
+from knn.arrays import Floats, Integers
 from knn.errors import InputError
+from knn.formats.job.outline import Header
 
 BLOCK_VALUES = 1 << 16
 LONGEST_EMBEDDING = 4096  # dimensions; making the basis takes d³ steps
@@ -83,3 +84,20 @@ KINDS = {
 def blocks(kind: str, rng: Generator, count: int, d: int) -> Iterator[Floats]:
     draw, size = KINDS[kind](rng, d), ceil_div(BLOCK_VALUES, d)
     return (draw(min(size, count - first)).astype(np.float32) for first in range(0, count, size))
+
+
+def job_text(
+    header: Header, blocks: Iterable[Floats], labels: Callable[[int], Integers]
+) -> Iterator[bytes]:
+    """Yields a job's text. `blocks` has the points and then the queries; `labels` makes labels.
+
+    Coordinates get nine digits, so they read back unchanged.
+    """
+    yield b"%d %d %d %d %d\n" % header
+    query_line = b" ".join([b"%.9g"] * header.d) + b"\n"
+    point_line, points_left = b"%d " + query_line, header.n
+    for rows in blocks:
+        points, queries = rows[:points_left], rows[points_left:]
+        points_left -= len(points)
+        values = np.append(np.column_stack([labels(len(points)), points]), queries)
+        yield (point_line * len(points) + query_line * len(queries)) % tuple(values.tolist())

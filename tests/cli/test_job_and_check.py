@@ -12,8 +12,8 @@ import knn
 from bench import jobs
 from knn.cli.gen import command
 from knn.formats.job.outline import Header
-from knn.formats.job.writer import job_text
 from knn.tasks import judge, synthetic
+from knn.tasks.synthetic import job_text
 from tests.support.faults import EXAMPLE, NO_DRIVERS
 from tests.support.programs import ROOT
 from tests.support.searching import classify_job

@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from knn import InputError
-from knn.tables.output import cells
+from knn.tasks.listing import cells
 from tests.support.commands import read_csv
 from tests.support.programs import ROOT
 
@@ -48,7 +48,7 @@ def test_the_program_matches_columns_by_name(run, tmp_path):
 )
 def test_options_agree_with_scikit_learn(knn, options, arguments, monkeypatch):
     monkeypatch.setattr("knn.plan.budget.BATCH_BYTES", 1000)
-    monkeypatch.setattr("knn.tables.output.LINES_AT_ONCE", 7)
+    monkeypatch.setattr("knn.tasks.listing.LINES_AT_ONCE", 7)
     rows, labels = load_wine(return_X_y=True)
     rows = np.column_stack([rows, np.full(len(rows), 0.1)])  # a column that never varies
     points, labels, queries = rows[::2], labels[::2], rows[1::2]

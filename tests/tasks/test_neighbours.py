@@ -42,7 +42,7 @@ def expected(distances, k=None, radius=np.inf):
 @pytest.mark.parametrize(("k", "radius"), [(3, None), (None, 0.2), (3, 0.1), (900, 0.1)])
 def test_neighbours_are_those_of_float64(commands, monkeypatch, has_queries, k, radius):
     monkeypatch.setattr("knn.search.radius.SMALL_CALL_QUERIES", 7)
-    monkeypatch.setattr("knn.tables.output.LINES_AT_ONCE", 400)
+    monkeypatch.setattr("knn.tasks.listing.LINES_AT_ONCE", 400)
     points, queries = np.random.default_rng(0).random((2, 200, 3))
     points[1] = points[0]
     np.save("x.npy", points), np.savetxt("q", queries[:90])

@@ -2,7 +2,6 @@
 
 import codecs
 import re
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +51,8 @@ def separator_of(line: bytes) -> bytes:
 
 
 def are_among(text: bytes, characters: bytes) -> NDArray[np.bool_]:
-    return np.frombuffer(text.translate(_table_of(characters)), np.bool_)
+    table = bytes(code in characters for code in range(256))
+    return np.frombuffer(text.translate(table), np.bool_)
 
 
 def tokens_in(text: bytes, gaps: bytes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -60,11 +60,6 @@ def tokens_in(text: bytes, gaps: bytes) -> tuple[NDArray[np.intp], NDArray[np.in
     outside = are_among(gaps[:1] + text + gaps[:1], gaps)
     edges = np.flatnonzero(outside[1:] != outside[:-1])
     return edges[::2], edges[1::2]
-
-
-@cache
-def _table_of(characters: bytes) -> bytes:
-    return bytes(code in characters for code in range(256))
 
 
 def _plainly_quoted(text: bytes) -> bool:

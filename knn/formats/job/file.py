@@ -15,15 +15,7 @@ from knn.arrays import Floats, Labels, Longs
 from knn.errors import InputError
 from knn.formats.job.host_reader import TextPart
 from knn.formats.job.numbers import MarkError
-from knn.formats.job.outline import (
-    HEADER_RULE,
-    find_header,
-    line_start,
-    parts_of,
-    read_outline,
-    spans,
-)
-from knn.formats.job.records import Records
+from knn.formats.job.outline import HEADER_RULE, Records, find_header, read_outline
 from knn.formats.job.text import Text, load_text
 from knn.system.memory import require_memory
 
@@ -73,13 +65,13 @@ class JobFile:
         """Counts the values in one of `shares` equal ranges of the file, and touches no other."""
         start, stop = self._outline.start, self._outline.stop
         first, last = (
-            line_start(self._text, start + (stop - start) * i // shares, start, stop)
+            self._text.line_start(start + (stop - start) * i // shares, start, stop)
             for i in (share, share + 1)
         )
         separator = None if self._outline.lined else self._outline.separator
         surveys = [np.empty((0, 2), np.int64)]
-        for begin, end in spans(self._text, first, last, self.mapped_bytes):
-            ends = [part[1] for part in parts_of(self._text, begin, end, PART_BYTES, separator)]
+        for begin, end in self._text.spans(first, last, self.mapped_bytes):
+            ends = [part[1] for part in self._text.parts(begin, end, PART_BYTES, separator)]
             offsets = np.array([begin, *ends], np.int64)
             surveys += [self._count(offsets[run]) for run in self._runs(offsets)]
             if last - first > self.mapped_bytes:

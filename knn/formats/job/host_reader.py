@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from knn.errors import InputError
 from knn.formats.job import dialect, numbers
 from knn.formats.job.dialect import WHITE_SPACE, are_among, cleaned, tokens_in
-from knn.formats.job.outline import Outline
-from knn.formats.job.records import Records
+from knn.formats.job.outline import Outline, Records
 from knn.formats.job.text import Text
 from knn.limits import MAX_NUMBER_CHARACTERS
 

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from codegen.parser import Parser
 from knn.arrays import Flags, Longs
 from knn.errors import DeviceError
-from knn.formats.job.outline import Outline
-from knn.formats.job.records import Records
+from knn.formats.job.outline import Outline, Records
 from knn.formats.job.text import Text
 from knn.runtime.device import Device
 from knn.runtime.devices import Selection

@@ -1,14 +1,17 @@
-"""Reads the top of a job file: the header, and how the records below it are written."""
+"""Reads the top of a job file, which says how its values are written and where each belongs."""
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from knn import limits
+from knn.arrays import ALIGNMENT, Doubles, Floats, Labels, aligned_empty
 from knn.errors import file_error
-from knn.formats.job.dialect import COMMENTS, LINE_END, cleaned, separator_of, spaced
+from knn.formats.job.dialect import LINE_END, cleaned, separator_of, spaced
 from knn.formats.job.numbers import NumberError, number, shown
-from knn.formats.job.text import Text
+from knn.formats.job.text import GLANCE_BYTES, Text
 
 HEADER_RULE = "the header must be five whole numbers, n d l q k"
 BINARY = "this is binary data, and a job is text"
@@ -20,7 +23,6 @@ HEADER_RANGES = {
     "k": (1, limits.MAX_NEIGHBOURS),
 }
 MAX_PREAMBLE_BYTES = 1 << 20  # above the header
-GLANCE_BYTES = 1 << 16  # enough to tell how a line, or most files, are written
 
 _BEGINS_WITH_NUMBER = re.compile(rb"[\s,;|]*[-+]?\.?\d[-+.\deE\xff]*(?![^\s,;|])")
 _COULD_BE_GROUPED = re.compile(rb"[-+]?[1-9]\d{0,2},\d{3}")
@@ -59,6 +61,37 @@ class Header(NamedTuple):
         return divmod(value - self.n, self.d)
 
 
+class Records:
+    """Room for the values first..last-1 of a job. They need not begin or end with a record.
+
+    The coordinates of the record number `aligned` are aligned for a kernel's vector loads.
+    """
+
+    def __init__(self, header: Header, first: int, last: int, aligned: int) -> None:
+        self.header = header
+        self._first_label, self._first_coordinate = header.before(first)
+        labels, coordinates = header.before(last)
+        padding = (self._first_coordinate - aligned * header.d) % (ALIGNMENT // 4)
+        size = padding + coordinates - self._first_coordinate
+        self._coordinates = aligned_empty((size,), np.float32)[padding:]
+        self._labels = np.empty(labels - self._first_label, np.int32)
+
+    def between(self, first: int, last: int) -> tuple[Floats, Labels]:
+        """The coordinates and the labels among the values first..last-1, as flat views."""
+        labels, coordinates = zip(self.header.before(first), self.header.before(last), strict=True)
+        return (
+            self._coordinates[slice(*(i - self._first_coordinate for i in coordinates))],
+            self._labels[slice(*(i - self._first_label for i in labels))],
+        )
+
+    def store(self, first: int, values: Doubles) -> None:
+        """Stores consecutive valid values, from the job's value number `first`."""
+        coordinates, labels = self.between(first, first + len(values))
+        places = self.header.label_places(first)
+        labels[:] = values[places]
+        coordinates[:] = np.delete(values, places)
+
+
 class Outline(NamedTuple):
     header: Header
     separator: bytes  # b" " stands for blanks and tabs alone
@@ -80,49 +113,9 @@ def read_outline(text: Text, *, glance: bool = True) -> Outline:
     return Outline(header, separator, mark, lined, header_start, width, start, stop)
 
 
-def line_start(text: Text, offset: int, start: int, stop: int) -> int:
-    """Finds the first start of a line from `offset` on, within start..stop-1."""
-    if offset <= start:
-        return start
-    for first in range(offset - 1, stop, GLANCE_BYTES):
-        last = min(first + GLANCE_BYTES, stop)
-        feed = text.data.find(b"\n", first, last)
-        back = text.data.find(b"\r", first, last if feed < 0 else feed)
-        if feed >= 0 or back >= 0:
-            return (feed if back < 0 else back) + 1
-    return stop
-
-
-def spans(text: Text, start: int, stop: int, size: int) -> Iterator[tuple[int, int]]:
-    """Cuts a range after line ends, into parts of `size` bytes or a little more."""
-    while start < stop:
-        yield start, (start := line_start(text, start + size, start, stop))
-
-
-def parts_of(
-    text: Text, start: int, stop: int, size: int, separator: bytes | None
-) -> Iterator[tuple[int, int]]:
-    """Cuts a range like `spans`, and refuses a line that is too long.
-
-    Given a `separator`, it also cuts inside a long line, unless that has a comment.
-    """
-    for first, last in spans(text, start, stop, size):
-        while separator and last - first > 2 * size:
-            cut = re.compile(rb"[ \t%b](?=[-+.\d])" % separator)
-            found = cut.search(text.data, first + size, min(last, first + limits.MAX_LINE_BYTES))
-            part = text.data[first : found.end()] if found else b""
-            has_comment = any(sign in part for sign in COMMENTS)
-            if not found or has_comment or (b'"' in part and part.count(b'"') % 2):
-                break
-            yield first, (first := found.end())
-        if last - first > size + limits.MAX_LINE_BYTES:
-            raise text.fault(first + size, limits.LINE_RULE)
-        yield first, last
-
-
 def _first_filled_line(text: Text, start: int, stop: int) -> bytes:
     """Returns the cleaned beginning of the first line that has a value."""
-    for first, last in spans(text, start, stop, GLANCE_BYTES):
+    for first, last in text.spans(start, stop, GLANCE_BYTES):
         part = cleaned(text.data[first : min(last, first + 2 * GLANCE_BYTES)])
         if rest := len(part.lstrip(b" \t,;|\r\n")):
             begin = max(part.rfind(end, 0, -rest) for end in (b"\r", b"\n")) + 1
@@ -136,7 +129,7 @@ def _lines(text: Text, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
     while found := filled.search(text.data, start, stop):
         first, line = found.start(), found[0]
         yield first, cleaned(line)
-        start = line_start(text, first + len(line) + 1, first, stop)
+        start = text.line_start(first + len(line) + 1, first, stop)
 
 
 def find_header(text: Text) -> tuple[Header, int, int, int]:
@@ -191,7 +184,7 @@ def _header(text: Text, offset: int, tokens: list[bytes], width: int) -> Header:
 def _decimal_mark(text: Text, separator: bytes, start: int, stop: int, glance: bool) -> bytes:
     """Finds the records' first decimal mark. A comma that may group thousands proves nothing."""
     ambiguous = None
-    for first, last in parts_of(text, start, stop, GLANCE_BYTES, separator):
+    for first, last in text.parts(start, stop, GLANCE_BYTES, separator):
         part = spaced(cleaned(text.data[first:last]), separator)
         point = part.find(b".")
         before_point = part if point < 0 else part[:point].rstrip(b"0123456789,")

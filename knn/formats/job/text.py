@@ -2,6 +2,7 @@
 
 import errno
 import mmap
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,10 @@ import numpy as np
 
 from knn.errors import InputError, file_error
 from knn.formats.input import PIECE_BYTES, Input, as_text, in_utf8, not_in, open_input, other_format
+from knn.formats.job.dialect import COMMENTS
+from knn.limits import LINE_RULE, MAX_LINE_BYTES
 
+GLANCE_BYTES = 1 << 16  # enough to tell how a line, or most files, are written
 SCANNED_BYTES = 1 << 17  # compared at a time, so that they stay in cache
 HELD_BYTES = 64 << 20  # of a stream; a longer one goes to a temporary file
 
@@ -35,6 +39,43 @@ class Text:
                 returns = codes[start : start + len(following)] == ord("\r")
                 line += int(np.count_nonzero(returns & (following != ord("\n"))))
         return file_error(self.name, line, cause)
+
+    def line_start(self, offset: int, start: int, stop: int) -> int:
+        """Finds the first start of a line from `offset` on, within start..stop-1."""
+        if offset <= start:
+            return start
+        for first in range(offset - 1, stop, GLANCE_BYTES):
+            last = min(first + GLANCE_BYTES, stop)
+            feed = self.data.find(b"\n", first, last)
+            back = self.data.find(b"\r", first, last if feed < 0 else feed)
+            if feed >= 0 or back >= 0:
+                return (feed if back < 0 else back) + 1
+        return stop
+
+    def spans(self, start: int, stop: int, size: int) -> Iterator[tuple[int, int]]:
+        """Cuts a range after line ends, into parts of `size` bytes or a little more."""
+        while start < stop:
+            yield start, (start := self.line_start(start + size, start, stop))
+
+    def parts(
+        self, start: int, stop: int, size: int, separator: bytes | None
+    ) -> Iterator[tuple[int, int]]:
+        """Cuts a range like `spans`, and refuses a line that is too long.
+
+        Given a `separator`, it also cuts inside a long line, unless that has a comment.
+        """
+        for first, last in self.spans(start, stop, size):
+            while separator and last - first > 2 * size:
+                cut = re.compile(rb"[ \t%b](?=[-+.\d])" % separator)
+                found = cut.search(self.data, first + size, min(last, first + MAX_LINE_BYTES))
+                part = self.data[first : found.end()] if found else b""
+                has_comment = any(sign in part for sign in COMMENTS)
+                if not found or has_comment or (b'"' in part and part.count(b'"') % 2):
+                    break
+                yield first, (first := found.end())
+            if last - first > size + MAX_LINE_BYTES:
+                raise self.fault(first + size, LINE_RULE)
+            yield first, last
 
     def release(self, start: int, stop: int) -> None:
         """Lets the system take back the memory of a part that has been read."""
