@@ -1,14 +1,16 @@
-"""`knn-gen`: show and build kernels, make and judge jobs, and look after devices and the cache."""
+"""`knn-gen`: show, build and tune the kernels for a shape. knn.cli.tools has its other commands."""
 
 import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields, replace
 from functools import partial
 from itertools import product
 from typing import Any
 
 import click
+import numpy as np
 
 from codegen import kernels as table
 from codegen.emit import WholeProgram, whole_program
@@ -16,25 +18,27 @@ from codegen.family import Kernel
 from codegen.program import TemplateError
 from codegen.shape import Shape
 from codegen.target import TARGETS
-from knn.cli import jobs, options, shapes, tune
-from knn.errors import BuildError, DeviceError, KnnError
+from knn.cli import options, tools
+from knn.errors import BuildError, DeviceError, InputError, KnnError
 from knn.limits import MAX_DIMENSIONS, MAX_NEIGHBOURS
-from knn.metrics import metric_named
+from knn.metrics import metric_classes, metric_named
+from knn.metrics.base import Metric
 from knn.metrics.minkowski import Euclidean
-from knn.plan import precompile
+from knn.plan import precompile, tuner
 from knn.plan.planner import kernel_named
 from knn.plan.tuned import preferred
-from knn.runtime import cache as binaries
-from knn.runtime import health
 from knn.runtime.cuda.ptx import AbsentCard
 from knn.runtime.devices import Selection
-from knn.runtime.folders import cache_folders, own_folder
-from knn.runtime.listing import all_devices
+from knn.search import variants
 from knn.tasks.progress import ProgressBar
 
 MOST_SHAPES = 10_000  # hours of building, and more than the cache holds
+ON_NUMBERS = [name for name, kind in metric_classes().items() if not kind.takes_bits]
 
 ptx_option = partial(click.option, "--ptx", metavar="ARCH", type=AbsentCard)
+metric_option = click.option(
+    "--metric", type=click.Choice(ON_NUMBERS), default=Euclidean.name, show_default=True
+)
 
 
 class Numbers(click.ParamType):  # type: ignore[type-arg]
@@ -82,7 +86,7 @@ class Commands(click.Group):
 @options.kernel
 @click.option("--target", type=click.Choice(list(TARGETS)), help="Emit for this kind of device.")
 @options.device
-@shapes.metric_option
+@metric_option
 @options.power
 @options.version
 @click.pass_context
@@ -102,9 +106,11 @@ def command(context: click.Context, /, metric: str, **given: Any) -> None:
         raise click.UsageError("--target goes with --emit, and in place of --device.")
     if given["ptx"] and (given["device"] or given["emit"]):
         raise click.UsageError("--ptx goes with neither --emit nor --device.")
-    shaped = shapes.measured if given["emit"] or given["ptx"] else shapes.searched
-    chosen = metric_named(metric, given["p"])
-    shape = shaped(chosen, given["d"], given["k"])
+    chosen, is_printed = metric_named(metric, given["p"]), given["emit"] or given["ptx"]
+    if is_printed and not chosen.is_distance:
+        raise InputError(f"{chosen.name} has no program of its own: it runs as Euclidean searches")
+    shape = _searched(chosen, given["d"], given["k"])
+    shape = replace(shape, k=given["k"]) if is_printed else shape  # a search may ask for more
     kernel = kernel_named(given["kernel"], shape.power)
     if card := given["ptx"]:
         click.echo(_ptx(kernel or table.brute_force(shape, card.target), shape, card), nl=False)
@@ -125,6 +131,10 @@ def command(context: click.Context, /, metric: str, **given: Any) -> None:
     click.echo(whole_program(kernel.name, variant, chosen.note), nl=False)
 
 
+for tool in tools.job, tools.check, tools.kernels, tools.devices, tools.cache:
+    command.add_command(tool)
+
+
 def _ptx(kernel: Kernel, shape: Shape, card: AbsentCard) -> str:
     if kernel.kind != "gpu":
         raise click.UsageError(f"{kernel.name} is a CPU's kernel, and --ptx prints a GPU's.")
@@ -132,42 +142,12 @@ def _ptx(kernel: Kernel, shape: Shape, card: AbsentCard) -> str:
     return card.programs.get_uncached(WholeProgram(source)).decode()
 
 
-for subcommand in jobs.job, jobs.check, tune.command:
-    command.add_command(subcommand)
-
-
-@command.command()
-def kernels() -> None:
-    """List the search kernels.
-
-    Each is written for one kind of device, but gives the same answer on any. A GPU's
-    kernel does not run on `native`.
-    """
-    _table([(kernel.name, kernel.kind, kernel.summary) for kernel in table.kernels()])
-
-
-@command.command()
-def devices() -> None:
-    """List the devices, best first, and try each."""
-    faults = [health.fault(device) for device in all_devices()]
-    for number, (device, fault) in enumerate(zip(all_devices(), faults, strict=True)):
-        size = f"{device.cores} compute units, {device.memory / 2**30:.1f} GiB"
-        described = f"{device.name}  ({size}, {device.platform} {device.driver})"
-        click.echo(f"{number}  {device.target.kind}  {described}")
-        if fault:
-            click.echo(f"   unusable: {fault}\n   to do: {health.remedy(fault)}")
-    for fault in health.driver_faults():
-        click.echo(f"-  {fault}")
-    if all(faults):
-        raise DeviceError(Selection("auto").why_none)
-
-
 @command.command()
 @click.option("--d", type=Numbers(MAX_DIMENSIONS), help="Dimensions, as in 3..30.")
 @click.option("--k", type=Numbers(MAX_NEIGHBOURS), help="Neighbours, as in 3,5,7.")
 @options.device
 @ptx_option(help="Build for cards of this architecture, such as sm_86. It needs no card.")
-@shapes.metric_option
+@metric_option
 @options.power
 def warm(d: list[int] | None, k: list[int] | None, ptx: AbsentCard | None, **given: Any) -> None:
     """Build the general tier, which serves every shape, and specialise the kernels for these."""
@@ -178,7 +158,7 @@ def warm(d: list[int] | None, k: list[int] | None, ptx: AbsentCard | None, **giv
     if ptx and given["device"]:
         raise click.UsageError("Give --ptx or --device, and not both.")
     chosen = metric_named(given["metric"], given["p"])
-    wanted = [shapes.searched(chosen, *pair) for pair in product(d or (), k or ())]
+    wanted = [_searched(chosen, *pair) for pair in product(d or (), k or ())]
     if ptx:
         builds = iter([precompile.for_absent_card(wanted, ptx, _with_progress, chosen)])
     else:
@@ -189,29 +169,56 @@ def warm(d: list[int] | None, k: list[int] | None, ptx: AbsentCard | None, **giv
         click.echo(f"{count} programs ({built.new} new) for {built.device} in {folder}")
 
 
-@command.command()
-@click.argument("action", type=click.Choice(["list", "clear"]), default="list")
-def cache(action: str) -> None:
-    """List the cached binaries, or clear the user's own."""
-    if action == "clear":
-        click.echo(f"removed {binaries.clear()} binaries from {own_folder()}")
-        return
-    capacity = binaries.CAPACITY_BYTES >> 20
-    for folder in cache_folders():
-        here = binaries.entries(folder)
-        size = sum(len(entry.binary) for entry in here) / 2**20
-        room = f"of {capacity} MiB" if folder == own_folder() else "MiB, read-only"
-        click.echo(f"{folder}: {len(here)} binaries, {size:.1f} {room}")
-        _table([(f"  {e.label}", f"{len(e.binary) >> 10:>5} KiB", e.device) for e in here])
-
-
 @contextmanager
 def _with_progress(total: int) -> Iterator[Callable[[], object]]:
     with ProgressBar(total, "programs") as progress:
         yield lambda: progress.advance(1)
 
 
-def _table(rows: list[tuple[str, str, str]]) -> None:
-    width = max((len(row[0]) for row in rows), default=0)
-    for name, *rest in rows:
-        click.echo("  ".join((name.ljust(width), *rest)))
+@command.command()
+@options.d(required=True, help="Dimensions.")
+@options.k(required=True, help="Neighbours.")
+@options.kernel
+@options.device
+@metric_option
+@options.power
+def tune(
+    d: int, k: int, kernel: str | None, device: str | None, metric: str, p: float | None
+) -> None:
+    """Find the fastest parameters for D and K on this device.
+
+    Every candidate is built, checked against the reference and timed. One that is clearly
+    faster than the default is stored in the cache, and `knn` then uses it. Without --kernel,
+    all the kernels that `knn` may choose for this shape are tuned.
+    """
+    shape = _searched(metric_named(metric, p), d, k)
+    named = kernel_named(kernel, shape.power)
+    chosen = Selection(device).for_kernel(named).best
+    for each in [named] if named else table.contenders(shape, chosen.target):
+        if (count := len(tuner.candidates(each, shape, chosen))) == 1 and not named:
+            continue
+        with ProgressBar(count * (1 + tuner.ROUNDS), f"runs of {each.name}") as bar:
+            search, step = partial(variants.timed, chosen), partial(bar.advance, 1)
+            outcome = tuner.tune(each, shape, chosen, search, step)
+        click.echo(f"{each.name} on {chosen.name}, {outcome.n:,} points by {outcome.q:,} queries:")
+        _show(outcome)
+
+
+def _show(outcome: tuner.Outcome) -> None:
+    default, tried = outcome.trials[0], [trial.variant for trial in outcome.trials]
+    # Only the parameters in which the candidates differ are shown.
+    names = [f.name for f in fields(tried[0]) if len({getattr(v, f.name) for v in tried}) > 1]
+    labels = [" ".join(f"{name}={getattr(each, name)}" for name in names) for each in tried]
+    for label, trial in zip(labels, outcome.trials, strict=True):
+        result = f"failed: {trial.fault}" if trial.fault else f"{1000 * trial.median:8.2f} ms"
+        notes = "  default" if trial is default else ""
+        notes += "  chosen" if trial is outcome.winner else ""
+        padded = label.ljust(max(map(len, labels))) or "the only candidate"
+        click.echo(f"  {padded}  {result}{notes}")
+    click.echo(f"  stored in {outcome.path}")
+
+
+def _searched(metric: Metric, d: int, k: int) -> Shape:
+    """Returns the shape that a search of float32 rows first asks the kernels for."""
+    metric.check(np.empty((0, d), np.float32), "points")
+    return Shape(metric.columns(d), metric.width(d, k, metric.converts), metric.formula)

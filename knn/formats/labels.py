@@ -12,16 +12,12 @@ from knn.arrays import Labels
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,4})?", re.ASCII)
 
 
-def _composed(label: str) -> str:
-    return unicodedata.normalize("NFC", label)
-
-
 def same_value(label: str) -> object:
     """Returns a key that is equal for 1 and 1.0, and for both spellings of é, but not 007 and 7."""
     number = label.replace(",", ".") if re.fullmatch(r"-?\d+,(\d\d?|\d{4,})", label) else label
     if NUMBER.fullmatch(number) and not re.match(r"[-+]?0\d", number):
         return Decimal(number)
-    return _composed(label)
+    return unicodedata.normalize("NFC", label)
 
 
 def same_look(label: str) -> object:
@@ -39,7 +35,7 @@ def encode_spellings(
     """
     distinct = sorted(set(labels), key=lambda label: (len(label), label))
     shortest = {meaning(label): label for label in reversed(distinct)}
-    names = sorted(shortest.values(), key=_composed)
+    names = sorted(shortest.values(), key=lambda label: unicodedata.normalize("NFC", label))
     if all(map(NUMBER.fullmatch, names)):
         names.sort(key=Decimal)
     places = {name: place for place, name in enumerate(names)}

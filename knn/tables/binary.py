@@ -44,7 +44,8 @@ class Parquet:
             if length
         }
         titles = (column for title in self._schema for column in lists.get(title, [title]))
-        self.names = Names(name, ((title, j) for j, title in enumerate(titles)), lists=lists)
+        self.names = Names(name, ((title, j) for j, title in enumerate(titles)), named=True)
+        self.names.lists = lists
 
     def parts(self, most_rows: int = sys.maxsize) -> Iterator[Table]:
         step = min(self._step, most_rows)
@@ -82,13 +83,10 @@ class Parquet:
 
 
 class Npy:
-    """A .npy file, or the `vectors` that another file holds."""
+    """An array in a file. `load` gives it anew for each part, which releases the pages before."""
 
-    def __init__(
-        self, path: str, name: str, part_bytes: PartBytes, vectors: RowSource | None = None
-    ) -> None:
-        self._path, self._name, self._vectors = path, name, vectors
-        array = self._mapped()
+    def __init__(self, load: Callable[[], RowSource], name: str, part_bytes: PartBytes) -> None:
+        self._load, self._name, array = load, name, load()
         fields = array[:0].dtype.names if array.shape else None
         if len(array.shape) not in ((1,) if fields else (1, 2)):
             raise file_error(name, None, f"an array of shape {array.shape} is not a table")
@@ -99,7 +97,7 @@ class Npy:
 
     def parts(self, most_rows: int = sys.maxsize) -> Iterator[Table]:
         for first in range(0, max(self._n, 1), step := min(self._step, most_rows)):
-            rows = self._mapped()[first : first + step]  # mapping the file anew releases its pages
+            rows = self._load()[first : first + step]
             if fields := rows.dtype.names:
                 columns = [rows[field] for field in fields]
             else:
@@ -112,9 +110,8 @@ class Npy:
             native = {str(j): c.astype(c.dtype.newbyteorder("=")) for j, c in enumerate(columns)}
             yield Table(self.names, pl.DataFrame(native), first + 1 + np.arange(len(rows)))
 
-    def _mapped(self) -> RowSource:
-        if self._vectors is not None:
-            return self._vectors
-        # NumPy's header parser raises many kinds of error.
-        with refusing(self._name, "a damaged .npy file, or one of Python objects", Exception):
-            return np.asarray(np.load(self._path, "r", allow_pickle=False))
+
+def mapped_npy(path: str, name: str) -> RowSource:
+    # NumPy's header parser raises many kinds of error.
+    with refusing(name, "a damaged .npy file, or one of Python objects", Exception):
+        return np.asarray(np.load(path, "r", allow_pickle=False))

@@ -17,7 +17,7 @@ from knn.formats.input import Input, is_binary, lasting_path, open_input, other_
 from knn.formats.vectors import is_vectors, open_vectors
 from knn.limits import MAX_COLUMNS
 from knn.tables import workbook
-from knn.tables.binary import Npy, Parquet
+from knn.tables.binary import Npy, Parquet, mapped_npy
 from knn.tables.delimited import Lines, RowBlock, TextLayout, blocks
 from knn.tables.header import Hints, find_layout
 from knn.tables.spelling import USUALLY_MISSING, Missing, is_amount, is_number
@@ -68,8 +68,8 @@ class TableFile:
         self.known_values: set[str] = set()  # the points' labels and categories, in lower case
         self._counts: dict[tuple[int, str], int] = {}  # of words like Total, by column
         if is_vectors(path):
-            self.name = path
-            self._open_binary(Npy(path, path, self._part_bytes, open_vectors(path)))
+            self.name, vectors = path, open_vectors(path)
+            self._open_binary(Npy(lambda: vectors, path, self._part_bytes))
             return
         with open_input(path) as source:
             if is_workbook := source.head.startswith(b"PK\x03\x04"):
@@ -79,15 +79,16 @@ class TableFile:
             is_parquet = source.head.startswith(b"PAR1") and b"\0" in source.head
             if not (is_npy or is_parquet):
                 _require_text(source, options.encoding)
-            self.name, self._path = source.name, lasting_path(source, self)
+            self.name, path = source.name, lasting_path(source, self)
         if is_npy:
-            self._open_binary(Npy(self._path, self.name, self._part_bytes))
+            load = partial(mapped_npy, path, self.name)
+            self._open_binary(Npy(load, self.name, self._part_bytes))
         elif is_parquet:
             together = 1 if options.memory else PARQUET_PARTS
-            self._open_binary(Parquet(self._path, self.name, self._part_bytes, together))
+            self._open_binary(Parquet(path, self.name, self._part_bytes, together))
         else:
             self.is_typed = is_workbook
-            self._lines = partial(Lines, self._path, source.encoding(options.encoding), self.name)
+            self._lines = partial(Lines, path, source.encoding(options.encoding), self.name)
             self.missing = Missing(options.na or USUALLY_MISSING, self.faults.missing_spellings)
             self.open_text(hints._replace(present=options.header))
 

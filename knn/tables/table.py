@@ -23,18 +23,13 @@ FILL, SKIP = "--missing mean", "--missing skip"
 
 
 class Names:
-    """A file's column names and their positions. `lists` has the columns made from each list."""
+    """A file's column names and their positions."""
 
     def __init__(
-        self,
-        file: str,
-        places: Iterable[tuple[str, int]],
-        *,
-        named: bool = True,
-        lists: dict[str, list[str]] | None = None,
-        is_text: bool = False,
+        self, file: str, places: Iterable[tuple[str, int]], *, named: bool, is_text: bool = False
     ) -> None:
-        self.file, self.lists, self.is_text = file, lists or {}, is_text
+        self.file, self.is_text = file, is_text
+        self.lists: dict[str, list[str]] = {}  # the columns that were made from each list
         self.named = named  # or else the columns are called 0, 1, 2 and so on
         self._advice = "; if the first row is data, give --no-header" if is_text and named else ""
         self.places: dict[str, int] = {}

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from knn.errors import DeviceError, InputError
+from knn.formats.job import dialect, kernel_reader
 from knn.formats.job import file as job
-from knn.formats.job import kernel_reader, numbers
 from knn.formats.job.host_reader import TextPart
 from knn.runtime import cards
 from knn.runtime.listing import NATIVE
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("device")
 every_form = pytest.mark.parametrize("form", readers.FORMS)
 both_kinds = pytest.mark.parametrize("form", ["avx2", "gpu"])
 
-LIMIT = numbers.FLOAT32_OVERFLOW
+LIMIT = dialect.FLOAT32_OVERFLOW
 doubles = st.floats(-LIMIT, LIMIT, exclude_min=True, exclude_max=True) | st.floats(-1e4, 1e4)
 spellings = st.one_of(
     st.builds(str.__mod__, st.sampled_from(["%f", "%g", "%.9g", "%.18e", "%r"]), doubles),

@@ -13,8 +13,8 @@ import numpy as np
 
 from knn.arrays import Floats, Labels, Longs
 from knn.errors import InputError
+from knn.formats.job.dialect import MarkError
 from knn.formats.job.host_reader import TextPart
-from knn.formats.job.numbers import MarkError
 from knn.formats.job.outline import HEADER_RULE, Records, find_header, read_outline
 from knn.formats.job.text import Text, load_text
 from knn.system.memory import require_memory

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knn.errors import InputError
-from knn.formats.job import dialect, numbers
+from knn.formats.job import dialect
 from knn.formats.job.dialect import WHITE_SPACE, are_among, cleaned, tokens_in
 from knn.formats.job.outline import Outline, Records
 from knn.formats.job.text import Text
@@ -61,16 +61,16 @@ class TextPart:
             if separator != b" ":
                 between = self._in_gaps(separator)
                 for token in np.flatnonzero((between != 1) & ~opens_line)[:1]:
-                    lacking = "a value" if between[token] else numbers.shown(separator)
+                    lacking = "a value" if between[token] else dialect.shown(separator)
                     yield int(token), f"{lacking} is missing between two others on this line"
         if len(self) > room:
             yield room, self._excess(self._spaced[self._begins[room] : self._ends[room]])
 
     def _excess(self, token: bytes) -> str:
         try:
-            numbers.number(token, self._mark)
-        except numbers.NumberError:
-            return f"{numbers.shown(token)} follows the last query; begin a remark with #"
+            dialect.number(token, self._mark)
+        except dialect.NumberError:
+            return f"{dialect.shown(token)} follows the last query; begin a remark with #"
         return f"more queries than the header's q = {self._header.q:,}"
 
     def _wrong_width(self, first: int, width: int, value: int) -> str:
@@ -78,8 +78,8 @@ class TextPart:
         line = self._spaced[self._begins[first] : self._ends[first + width - 1]]
         try:
             for token in line.split(maxsplit=header.d + 1)[: header.d + 1]:
-                numbers.number(token, self._mark)
-        except numbers.NumberError as error:
+                dialect.number(token, self._mark)
+        except dialect.NumberError as error:
             return str(error)  # such as column names, which say more than their count
         record, _ = header.place(value)
         if record < header.n:
@@ -99,7 +99,7 @@ class TextPart:
                 tokens = spaced.replace(b",", b".").split()
                 values = np.fromiter(map(float, tokens), np.float64, count)
                 found = values[labels]
-                if (np.abs(values) < numbers.FLOAT32_OVERFLOW).all() and (
+                if (np.abs(values) < dialect.FLOAT32_OVERFLOW).all() and (
                     (found >= 0) & (found < header.labels) & (found == np.floor(found))
                 ).all():
                     return values
@@ -108,9 +108,9 @@ class TextPart:
         for index, token in enumerate(spaced.split()):
             try:
                 if index in label_places:
-                    values[index] = numbers.label(token, mark, header.labels)
+                    values[index] = dialect.label(token, mark, header.labels)
                 else:
-                    values[index] = numbers.coordinate(token, mark)
-            except numbers.NumberError as error:
+                    values[index] = dialect.coordinate(token, mark)
+            except dialect.NumberError as error:
                 raise self._fault(index, str(error)) from error
         return values

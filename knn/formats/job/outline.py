@@ -9,8 +9,15 @@ import numpy as np
 from knn import limits
 from knn.arrays import ALIGNMENT, Doubles, Floats, Labels, aligned_empty
 from knn.errors import file_error
-from knn.formats.job.dialect import LINE_END, cleaned, separator_of, spaced
-from knn.formats.job.numbers import NumberError, number, shown
+from knn.formats.job.dialect import (
+    LINE_END,
+    NumberError,
+    cleaned,
+    number,
+    separator_of,
+    shown,
+    spaced,
+)
 from knn.formats.job.text import GLANCE_BYTES, Text
 
 HEADER_RULE = "the header must be five whole numbers, n d l q k"

@@ -1,4 +1,4 @@
-"""The commands `knn-gen job` and `knn-gen check`, which make a job file and judge its answer."""
+"""The commands of `knn-gen` that build nothing: those for jobs, devices, and the cache."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -7,15 +7,20 @@ from itertools import islice
 import click
 import numpy as np
 
+from codegen import kernels as table
 from codegen.shape import ceil_div, clamp
 from knn.cli import options
-from knn.errors import file_error
+from knn.errors import DeviceError, file_error
 from knn.formats.input import as_text, name_of, open_input
 from knn.formats.job.file import open_job
 from knn.formats.job.outline import HEADER_RANGES, Header
 from knn.formats.output import open_output
 from knn.limits import MAX_NUMBER_CHARACTERS
+from knn.runtime import cache as binaries
+from knn.runtime import health
 from knn.runtime.devices import Selection
+from knn.runtime.folders import cache_folders, own_folder
+from knn.runtime.listing import all_devices
 from knn.system.cores import cores
 from knn.tasks import synthetic
 from knn.tasks.judge import Judge, Wrong
@@ -103,3 +108,51 @@ def _labels(path: str, q: int) -> list[int]:
         if any(map(str.strip, lines)):
             raise file_error(source.name, q + 1, f"more lines than the job's {q:,} queries")
     return labels
+
+
+@click.command()
+def kernels() -> None:
+    """List the search kernels.
+
+    Each is written for one kind of device, but gives the same answer on any. A GPU's
+    kernel does not run on `native`.
+    """
+    _table([(kernel.name, kernel.kind, kernel.summary) for kernel in table.kernels()])
+
+
+@click.command()
+def devices() -> None:
+    """List the devices, best first, and try each."""
+    faults = [health.fault(device) for device in all_devices()]
+    for number, (device, fault) in enumerate(zip(all_devices(), faults, strict=True)):
+        size = f"{device.cores} compute units, {device.memory / 2**30:.1f} GiB"
+        described = f"{device.name}  ({size}, {device.platform} {device.driver})"
+        click.echo(f"{number}  {device.target.kind}  {described}")
+        if fault:
+            click.echo(f"   unusable: {fault}\n   to do: {health.remedy(fault)}")
+    for fault in health.driver_faults():
+        click.echo(f"-  {fault}")
+    if all(faults):
+        raise DeviceError(Selection("auto").why_none)
+
+
+@click.command()
+@click.argument("action", type=click.Choice(["list", "clear"]), default="list")
+def cache(action: str) -> None:
+    """List the cached binaries, or clear the user's own."""
+    if action == "clear":
+        click.echo(f"removed {binaries.clear()} binaries from {own_folder()}")
+        return
+    capacity = binaries.CAPACITY_BYTES >> 20
+    for folder in cache_folders():
+        here = binaries.entries(folder)
+        size = sum(len(entry.binary) for entry in here) / 2**20
+        room = f"of {capacity} MiB" if folder == own_folder() else "MiB, read-only"
+        click.echo(f"{folder}: {len(here)} binaries, {size:.1f} {room}")
+        _table([(f"  {e.label}", f"{len(e.binary) >> 10:>5} KiB", e.device) for e in here])
+
+
+def _table(rows: list[tuple[str, str, str]]) -> None:
+    width = max((len(row[0]) for row in rows), default=0)
+    for name, *rest in rows:
+        click.echo("  ".join((name.ljust(width), *rest)))
