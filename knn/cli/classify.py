@@ -20,18 +20,12 @@ from knn.tasks.classify import Outputs, classify
 @options.memory
 @options.mpi
 @options.split
-@click.option("--stats", metavar="FILE", help="Write the device, the kernel and times as JSON.")
-@click.option("--train", metavar="FILE", help="A table of training points. IN is then a table too.")
+@options.stats
+@options.file("--train", help="A table of training points. IN is then a table too.")
 @tables.labelled
-@click.option(
-    "--k", type=click.IntRange(1), metavar="K", help="Neighbours that vote. [default: IN's, or 5]"
-)
-@click.option(
-    "--neighbours", "--neighbors", metavar="FILE", help="Write rows and distances as CSV."
-)
-@click.option(
-    "--probabilities", metavar="FILE", help="Write each class's share of each vote as CSV."
-)
+@options.count("--k", help="Neighbours that vote. [default: IN's, or 5]")
+@options.file("--neighbours", "--neighbors", help="Write rows and distances as CSV.")
+@options.file("--probabilities", help="Write each class's share of each vote as CSV.")
 @options.verbose
 @options.version
 def command(source: str, destination: str, mpi: bool, split: str | None, **given: Any) -> None:

@@ -18,10 +18,8 @@ PICTURES = ("png", "svg", "pdf")
 
 @click.command(context_settings=options.SETTINGS)
 @click.argument("source", metavar="FILE")
-@click.option(
-    "--max-k", type=click.IntRange(1), default=30, metavar="K", help="Try up to K. [default: 30]"
-)
-@click.option("--plot", metavar="FILE", help="Draw the curve, and the mistakes of the best k.")
+@options.count("--max-k", default=30, help="Try up to K. [default: 30]")
+@options.file("--plot", help="Draw the curve, and the mistakes of the best k.")
 @tables.labelled
 @options.kernel
 @options.device

@@ -90,6 +90,9 @@ kernel = click.option(
 )
 d = partial(click.option, "--d", type=click.IntRange(1, MAX_DIMENSIONS), metavar="D")
 k = partial(click.option, "--k", type=click.IntRange(1, MAX_NEIGHBOURS), metavar="K")
+count = partial(click.option, type=click.IntRange(1), metavar="K")  # of neighbours
+file = partial(click.option, metavar="FILE")
+stats = file("--stats", help="Write the device, the kernel and times as JSON.")
 power = click.option("--p", type=float, help="The power of the metric minkowski.")
 verbose = click.option(
     "-v",

@@ -17,10 +17,8 @@ from knn.stored import Stored
 @click.command(context_settings=options.SETTINGS)
 @click.argument("points")
 @click.argument("out", required=False)
-@click.option("--queries", metavar="FILE", help="A table of queries. [default: POINTS' own rows]")
-@click.option(
-    "--k", type=click.IntRange(1), metavar="K", help="Neighbours of each query. [default: 5]"
-)
+@options.file("--queries", help="A table of queries. [default: POINTS' own rows]")
+@options.count("--k", help="Neighbours of each query. [default: 5]")
 @click.option(
     "--radius",
     type=click.FloatRange(0),
@@ -33,7 +31,7 @@ from knn.stored import Stored
 @options.kernel
 @options.device
 @options.memory
-@click.option("--stats", metavar="FILE", help="Write the device, the kernel and times as JSON.")
+@options.stats
 @options.verbose
 @options.version
 def command(points: str, out: str | None, **given: Any) -> None:

@@ -45,6 +45,8 @@ def _run(program: str, module: str) -> int:
         gc.freeze()
         gc.enable()
         status = command(*words) if is_plain else _parse_and_run(program, command, words)
+        if sys.stdout:
+            sys.stdout.flush()
     except BrokenPipeError:
         return CLOSED_PIPE
     except KnnError as error:
@@ -55,13 +57,6 @@ def _run(program: str, module: str) -> int:
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"{program}: {where}{error.strerror or error}", 1)
-    try:
-        if sys.stdout:
-            sys.stdout.flush()
-    except BrokenPipeError:
-        return CLOSED_PIPE
-    except OSError as error:
-        return _fail(f"{program}: standard output: {error.strerror}", 1)
     return status
 
 

@@ -153,11 +153,7 @@ def read(
         if method.standardise is None and not (method.metric.takes_places or is_vectors(training)):
             dataset = with_best_scale(dataset, method)
         dataset.tell()
-    if method.metric.takes_places:
-        from knn.tasks.places import in_radians
-
-        return in_radians(dataset)
-    return dataset
+    return dataset.in_radians() if method.metric.takes_places else dataset
 
 
 def distinct_files(inputs: list[str | None], outputs: list[str | None]) -> list[str]:

@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from codegen.power import INFINITY
 from knn.arrays import Doubles, Flags, Integers, Labels, Longs, RangeRows, RowSource, Values
+from knn.errors import file_error
 from knn.formats.job.file import JobFile, open_job
+from knn.limits import POLE_DEGREES
 from knn.metrics.base import Metric
 from knn.metrics.minkowski import Euclidean
 from knn.runtime.devices import Selection
@@ -18,9 +21,11 @@ if TYPE_CHECKING:
 
     from knn.stored import Scale
 
+EARTH_KILOMETRES = 6371.0088  # the mean radius
+
 
 class Method(NamedTuple):
-    """How and where to search, as the options say."""
+    """How and where to search, as the options say. Places are searched in radians, not in km."""
 
     devices: Selection
     metric: Metric = Euclidean()
@@ -30,6 +35,22 @@ class Method(NamedTuple):
     memory: int | None = None
     regress: bool = False
     radius: float | None = None
+
+    def written_distances(self, distances: Values) -> Values:
+        """Converts distances to the user's unit. Beyond float32's range they become inf or 0."""
+        with np.errstate(over="ignore", under="ignore"):
+            if self.metric.takes_places:
+                distances = distances.astype(np.float64) * EARTH_KILOMETRES
+            return distances.astype(np.float32)
+
+    def searched_radius(self) -> float | None:
+        """Converts the radius to the search's unit, so that no written distance exceeds it."""
+        if (radius := self.radius) is None or not (self.metric.takes_places and radius >= 0):
+            return radius
+        with np.errstate(over="ignore", under="ignore"):
+            bits = np.float32(radius / EARTH_KILOMETRES).view(np.int32)
+            nearby = (bits + np.arange(-4, 5, dtype=np.int32)).clip(0, INFINITY).view(np.float32)
+            return float(nearby[self.written_distances(nearby) <= np.float32(radius)].max())
 
 
 class TableOptions(NamedTuple):
@@ -121,6 +142,31 @@ class Dataset(NamedTuple):
         if self.targets is None:
             return labels.astype(np.float64)
         return self.targets[labels.astype(np.int64).ravel()].reshape(labels.shape)
+
+    def in_radians(self) -> "Dataset":
+        """Converts places from degrees to radians. Reading a latitude beyond 90 is an error.
+
+        Points that lie in place are those of a saved index, which has radians already.
+        """
+        if self.d != 2:
+            cause = f"a place needs 2 coordinates, latitude and longitude, not {self.d}"
+            raise file_error(self.name, None, cause)
+
+        def turned(degrees: Values, first: int, what: str) -> Doubles:
+            if (beyond := abs(degrees[:, 0]) > POLE_DEGREES).any():
+                row = int(beyond.argmax())
+                cause = f"{what} {first + row + 1:,} has the latitude {degrees[row, 0]:g}"
+                raise file_error(self.name, None, f"{cause}, which is beyond {POLE_DEGREES}")
+            return np.asarray(np.radians(degrees.astype(np.float64)))
+
+        def points(first: int, last: int) -> tuple[Values, Labels]:
+            degrees, labels = self.points(first, last)
+            return turned(degrees, first, "point"), labels
+
+        return self._replace(
+            points=points if self.in_place is None else self.points,
+            queries=lambda first, last: turned(self.queries(first, last), first, "query"),
+        )
 
     def all_points(self) -> RowSource:
         """Returns points that are read whenever they are asked for, by one thread at a time."""

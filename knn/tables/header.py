@@ -148,10 +148,8 @@ class _FirstRecords:
     def is_series_or_data(self, record: Record) -> bool:
         """Says whether a record's numeric columns hold rising numbers, which may be years."""
         cells = self._in_numeric_columns(record)
-        is_plain = all(map(is_number, cells)) and not (
-            _count_up_from(cells, 0) or record.is_comment
-        )
-        return is_plain and self._is_series(record)
+        is_plain = all(map(is_number, cells)) and not _count_up_from(cells, 0)
+        return is_plain and not record.is_comment and self._is_series(record)
 
     def has_known_category(self, record: Record) -> bool:
         """Says whether a record looks like data because it holds a known category.
@@ -181,12 +179,8 @@ class _FirstRecords:
             return not any(_rises(row, RISING_NAMES) for row in self._rows[-1:])
         rows = [row.cells for row in self.records[1:]] if record is self.records[0] else []
         first, below = plain_values(record.cells), plain_values(chain(*rows))
-        are_whole = all(value.is_integer() for value in first)
-        return (
-            are_whole
-            and len(rows) >= ROWS_TO_JUDGE_SIZE
-            and first[0] > 5 * max(map(abs, below or first))
-        )
+        is_far = len(rows) >= ROWS_TO_JUDGE_SIZE and first[0] > 5 * max(map(abs, below or first))
+        return is_far and all(value.is_integer() for value in first)
 
     def is_ambiguous_count(self, header: Record) -> bool:
         """Says whether a header of 0, 1, 2, as pandas writes it, could also be a row of data."""

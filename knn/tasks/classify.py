@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from knn.arrays import Integers, Labels
+from knn.arrays import Integers
 from knn.errors import InputError
 from knn.formats.dataset import Dataset, Method
 from knn.formats.output import Output, label_lines, open_output
@@ -93,8 +93,7 @@ def classify(
         parse_s = run.seconds_without_compiling()
 
         with group.step():
-            writers = _writers(paths, dataset, method, search.labels, group)
-            files = list(zip(outputs, writers, strict=True))
+            files = list(zip(outputs, _writers(paths, search, group), strict=True))
             for output, writer in files:
                 if output:
                     output.write(writer.header())
@@ -115,22 +114,22 @@ def classify(
 
 
 def _writers(
-    paths: Outputs, dataset: Dataset, method: Method, labels: Labels, group: Group
+    paths: Outputs, search: Search, group: Group
 ) -> Iterator["_Answers | Listing | Shares"]:
     """Yields what formats each of the files: its header, its lines for a batch, and its end."""
-    yield _Answers(paths.labels, dataset, method)
+    yield _Answers(paths.labels, search.dataset, search.method)
     if paths.neighbours is None and paths.probabilities is None:
         return
-    import knn.tables  # noqa: F401
+    import knn.tables  # noqa: F401  (it says so if Polars is missing)
     from knn.tasks.listing import Listing, Shares
 
     if paths.neighbours is not None:
-        listing = Listing(paths.neighbours, dataset, method, with_labels=True)
+        listing = Listing(paths.neighbours, search, with_labels=True)
         if listing.is_parquet and group.size > 1:
             raise InputError("with --mpi, the neighbours are written only as CSV")
         yield listing
     if paths.probabilities is not None:
-        yield Shares(paths.probabilities, dataset, method, labels)
+        yield Shares(paths.probabilities, search)
 
 
 class _Answers:

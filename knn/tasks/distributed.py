@@ -42,7 +42,7 @@ class DistributedSearch(Search):
     def __init__(
         self, dataset: Dataset, method: Method, k: int, ranks: Ranks, split: str | None
     ) -> None:
-        self._dataset, self._metric, self.k, self._ranks = dataset, method.metric, k, ranks
+        self.dataset, self.method, self.k, self._ranks = dataset, method, k, ranks
         memory, n = method.memory or host_memory() // ranks.ranks_on_node, dataset.n
         with ranks.step():
             checked_k(k, n)
@@ -79,11 +79,11 @@ class DistributedSearch(Search):
             if ranks.rank == 0:
                 on_progress(count * sharers)
 
-        for first, last in even_parts(0, self._dataset.q, self._batch * sharers):
+        for first, last in even_parts(0, self.dataset.q, self._batch * sharers):
             begin, end = ranks.share(first, last)
-            later = (self._dataset.q - last) // sharers
+            later = (self.dataset.q - last) // sharers
             with ranks.step():
-                queries = self._dataset.queries(begin, end)
+                queries = self.dataset.queries(begin, end)
             search = self._among_all if by_queries else self._among_own
             yield Found(begin, *search(queries, watch, later))
 
@@ -106,7 +106,7 @@ class DistributedSearch(Search):
         width = whole.snapshot.width(self.k)
         with ranks.step():
             queries = scaled(queries, self._scale)[:]
-            self._metric.check(queries, "queries")
+            self.method.metric.check(queries, "queries")
             placed = whole.snapshot.transform.apply(queries)
         everyones = np.concatenate(ranks.gather(placed))
         with ranks.step():
@@ -117,7 +117,7 @@ class DistributedSearch(Search):
                 rest = later + q - place.stop
                 keys[place] = own.keys(everyones[place], most, later=rest, on_progress=on_progress)
             labels = self.labels[rows_of(keys)]
-        keys, labels = self._merged(keys + ranks.share(0, self._dataset.n)[0], labels, width)
+        keys, labels = self._merged(keys + ranks.share(0, self.dataset.n)[0], labels, width)
         with ranks.step():
             before = rows_of(keys)[:, : self.k].copy()
             found = _joined(
@@ -125,7 +125,7 @@ class DistributedSearch(Search):
             )
             labels, changed = labels[:, : self.k], found.rows != before
             if changed.any():
-                labels[changed] = self._dataset.all_labels()[found.rows[changed]]
+                labels[changed] = self.dataset.all_labels()[found.rows[changed]]
         return found, labels
 
     def _merged(self, keys: Keys, labels: Labels, width: int) -> tuple[Keys, Labels]:
@@ -140,12 +140,12 @@ class DistributedSearch(Search):
 
     def _agree_on_the_file(self, devices: Selection) -> None:
         """Has each rank count the values in its part of a job file, and shares the counts."""
-        ranks, job, survey = self._ranks, self._dataset.job, None
+        ranks, job, survey = self._ranks, self.dataset.job, None
         with ranks.step():
             if job:
                 job.devices = devices
                 survey = job.survey(ranks.rank, ranks.size)
-        own = job.header if job else self._dataset[1:4]
+        own = job.header if job else self.dataset[1:4]
         sizes, surveys = zip(*ranks.gather((own, survey)), strict=True)
         with ranks.step():
             if own != sizes[0]:
@@ -154,9 +154,9 @@ class DistributedSearch(Search):
                 job.adopt(surveys)
 
     def _best_split(self, devices: Selection) -> str:
-        if not self._metric.is_distance:  # every candidate would be read from the file again
+        if not self.method.metric.is_distance:  # every candidate would be read from the file again
             return "queries"
-        n, d, q = self._dataset[1:4]
+        n, d, q = self.dataset[1:4]
         budgets = [Budget.of(device, None, point_bytes(d)) for device in devices.working[:1]]
         fits = self._loader.holds(n) and all(budget.holds(n) for budget in budgets)
         if not all(self._ranks.gather(fits)):
@@ -174,10 +174,10 @@ class DistributedSearch(Search):
 
         The second only refines near-ties. It reads the few points that it needs from the file.
         """
-        ranks, n, metric = self._ranks, self._dataset.n, self._metric
+        ranks, n, metric = self._ranks, self.dataset.n, self.method.metric
         rows, (first, last) = sample_rows(n, SAMPLE_POINTS), ranks.share(0, n)
         with ranks.step():
-            stored = self._loader.stored(self._dataset.all_points())
+            stored = self._loader.stored(self.dataset.all_points())
             self._scale = stored.scale
             points, every = scaled(points, self._scale), scaled(stored.points, self._scale)
             metric.check(points, "points")
@@ -201,9 +201,9 @@ class DistributedSearch(Search):
         """Gives every rank all the points. Each in turn broadcasts what it has read, in pieces."""
         ranks = self._ranks
         with ranks.step():
-            points, labels = self._loader.room_for(self._dataset.n)
+            points, labels = self._loader.room_for(self.dataset.n)
         for sender in range(ranks.size):
-            base, stop = ranks.share(0, self._dataset.n, sender)
+            base, stop = ranks.share(0, self.dataset.n, sender)
             for first, last in ranks.world.bcast(list(self._loader.spans(base, stop)), sender):
                 place = slice(first - base, last - base)
                 piece = (own[place], self.labels[place]) if sender == ranks.rank else None

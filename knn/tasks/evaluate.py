@@ -129,7 +129,7 @@ def evaluate(
     if (n := dataset.n) < 2:
         raise file_error(dataset.name, None, "there is only one row, so it cannot be left out")
     search = Search(dataset, method, min(most, n - 1), of_points=True)
-    return (_regressions if method.regress else _classifications)(dataset, search, weightings)
+    return (_regressions if method.regress else _classifications)(search, weightings)
 
 
 def best_of(results: Sequence[Evaluation]) -> Evaluation:
@@ -164,13 +164,13 @@ def _voters(
                     yield place, rows, labels, inverse_distances(distances) if weighted else None
 
 
-def _regressions(dataset: Dataset, search: Search, weightings: Sequence[bool]) -> list[Regression]:
-    values, n, most = dataset.values(search.labels), dataset.n, search.k
+def _regressions(search: Search, weightings: Sequence[bool]) -> list[Regression]:
+    values, n, most = search.dataset.values(search.labels), search.dataset.n, search.k
     require_memory(4 * len(weightings) * n * most, f"trying every k up to {most:,}")
     halves = np.empty((len(weightings), n, most), np.float32)  # the errors, for --plot
     squared, absolute = np.zeros((2, len(weightings), most))
     for i, rows, labels, weights in _voters(search, weightings):
-        errors = means_for_every_k(dataset.values(labels), weights) - values[rows, None]
+        errors = means_for_every_k(search.dataset.values(labels), weights) - values[rows, None]
         squared[i] += np.square(errors).sum(axis=0) / n
         absolute[i] += abs(errors).sum(axis=0) / n
         halves[i, rows] = errors / 2  # the full error could overflow float32
@@ -181,14 +181,12 @@ def _regressions(dataset: Dataset, search: Search, weightings: Sequence[bool]) -
     ]
 
 
-def _classifications(
-    dataset: Dataset, search: Search, weightings: Sequence[bool]
-) -> list[Classification]:
+def _classifications(search: Search, weightings: Sequence[bool]) -> list[Classification]:
     used = np.unique(search.labels)  # a job file's labels may be few, and far apart
     labels = used.searchsorted(search.labels).astype(np.int32)
-    spelled = dataset.classes.__getitem__ if dataset.classes else str
+    spelled = search.dataset.classes.__getitem__ if search.dataset.classes else str
     search.labels, classes, most = labels, list(map(spelled, used.tolist())), search.k
-    dtype, shape = np.min_scalar_type(len(classes)), (len(weightings), dataset.n, most)
+    dtype, shape = np.min_scalar_type(len(classes)), (len(weightings), len(labels), most)
     require_memory(int(np.prod(shape)) * dtype.itemsize, f"trying every k up to {most:,}")
     predicted, correct = np.empty(shape, dtype), np.zeros((len(weightings), most), np.int64)
     for i, rows, voters, weights in _voters(search, weightings):

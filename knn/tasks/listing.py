@@ -1,7 +1,4 @@
-"""Writes results that carry users' own text: labels, lists of neighbours, and shares of votes.
-
-It needs Polars. Importing knn.tables first gives a clear error where that is missing.
-"""
+"""Writes results with Polars: labels that are text, lists of neighbours, and shares of votes."""
 
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,21 +8,18 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from knn.arrays import Distances, Doubles, Integers, Labels, Longs, pieces
+from knn.arrays import Distances, Doubles, Integers, Longs, pieces
 from knn.errors import InputError
-from knn.formats.dataset import Dataset, Method
-from knn.tasks.places import written_distances
-from knn.tasks.search import Found
+from knn.tasks.search import Found, Search
 from knn.tasks.vote import tally, vote
 
 FORMULA = r"(?s)^[-+=@＝＋－＠]."  # what a spreadsheet would run; a sign alone is harmless
 NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?$"
 NEEDS_QUOTES = r'[",;\t\r\n]'  # whichever separator the reader expects
 LINES_AT_ONCE = 1 << 18
+MOST_CLASSES = 10_000  # each is a column of the shares
 
 Columns = Mapping[str, NDArray[Any]]
-
-MOST_CLASSES = 10_000  # each is a column of the shares
 
 
 def cells(texts: pl.Series) -> pl.Series:
@@ -96,8 +90,9 @@ class ResultTable:
 class Listing(ResultTable):
     """A table with a line for each neighbour, and the row numbers of the user's files."""
 
-    def __init__(self, path: str, dataset: Dataset, method: Method, *, with_labels: bool) -> None:
-        self._dataset, self._method, self._with_labels = dataset, method, with_labels
+    def __init__(self, path: str, search: Search, *, with_labels: bool) -> None:
+        dataset = self._dataset = search.dataset
+        self._method, self._with_labels = search.method, with_labels
         none = np.empty(0, np.int32)
         ids = {"query_id": dataset.of_queries.ids, "row_id": dataset.of_points.ids}
         empty = self.columns(0, np.empty(0, np.int64), none, np.empty(0), none)
@@ -122,7 +117,7 @@ class Listing(ResultTable):
             "query": queries.repeat(counts),
             "rank": np.arange(1, len(rows) + 1) - (counts.cumsum() - counts).repeat(counts),
             "row": dataset.of_points.rows(rows).astype(np.int64),
-            "distance": written_distances(distances, self._method.metric),
+            "distance": self._method.written_distances(distances),
         }
         if self._with_labels:
             columns["label"] = dataset.values(labels) if self._method.regress else labels
@@ -132,9 +127,9 @@ class Listing(ResultTable):
 class Shares(ResultTable):
     """What `--probabilities` writes: each query's label, and each class's share of its vote."""
 
-    def __init__(self, path: str, dataset: Dataset, method: Method, labels: Labels) -> None:
-        """`labels` are the labels of all the training points."""
-        self._origin, self._method, self._used = dataset.of_queries, method, np.unique(labels)
+    def __init__(self, path: str, search: Search) -> None:
+        dataset, self._method = search.dataset, search.method
+        self._origin, self._used = dataset.of_queries, np.unique(search.labels)
         if len(self._used) > MOST_CLASSES:
             raise InputError(f"--probabilities takes at most {MOST_CLASSES:,} classes")
         self._titles: list[str] = []

@@ -21,7 +21,6 @@ from knn.tables.coding import ColumnCoding
 from knn.tables.reading import Tables
 from knn.tasks.classify import DEFAULT_K, Run
 from knn.tasks.listing import Listing
-from knn.tasks.places import in_radians, searched_radius, written_distances
 from knn.tasks.progress import ProgressBar
 from knn.tasks.search import Loader, Search
 
@@ -58,7 +57,7 @@ def find_neighbours(
         parse_s = run.seconds_without_compiling()
         content = _matrix if ending_of(str(request.out)) in OF_ROWS else _table
         with ProgressBar(dataset.q if request.queries else dataset.n) as bar:
-            for piece in content(search, dataset, method, request, bar.advance):
+            for piece in content(search, request, bar.advance):
                 bar.clear()  # OUT may be the same terminal
                 output.write(piece)
         if report:
@@ -78,7 +77,7 @@ def _read(
     else:
         dataset = tables.beside(saved, request.points, request.queries)
     if method.metric.takes_places:
-        dataset = in_radians(dataset)
+        dataset = dataset.in_radians()
     if request.queries is None:
         dataset = dataset._replace(of_queries=dataset.of_points)
     return dataset, tables.coding
@@ -101,15 +100,12 @@ def _search(request: Request, dataset: Dataset, method: Method) -> Search:
         raise file_error(dataset.name, None, "there is only one row, so it has no neighbours")
     k = request.k or DEFAULT_K
     k = k if request.k and method.radius is None else min(k, others)
-    radius = searched_radius(method.radius, method.metric)
-    return Search(dataset, method._replace(radius=radius), k, of_points=of_points)
+    return Search(dataset, method, k, of_points=of_points)
 
 
-def _table(
-    search: Search, dataset: Dataset, method: Method, request: Request, on_progress: OnProgress
-) -> Iterator[bytes]:
+def _table(search: Search, request: Request, on_progress: OnProgress) -> Iterator[bytes]:
     """Yields the bytes of a table with a line for each neighbour."""
-    listing = Listing(str(request.out), dataset, method, with_labels=False)
+    listing = Listing(str(request.out), search, with_labels=False)
     yield listing.header()
     if search.radius is None or request.k:
         for found in search.found(on_progress):
@@ -122,11 +118,10 @@ def _table(
     yield listing.end()
 
 
-def _matrix(
-    search: Search, dataset: Dataset, method: Method, request: Request, on_progress: OnProgress
-) -> Iterator[bytes]:
+def _matrix(search: Search, request: Request, on_progress: OnProgress) -> Iterator[bytes]:
     """Yields the bytes of a q × k matrix of rows, padded with -1, and perhaps of distances."""
-    path, asked, metric, k = str(request.out), dataset.of_queries, method.metric, search.k
+    dataset, method, k = search.dataset, search.method, search.k
+    path, asked, metric = str(request.out), dataset.of_queries, method.metric
     later = Pile((k,), np.float32, HELD_DISTANCE_BYTES if method.memory is None else 0)
     yield rows_header(path, asked.total or (dataset.q if request.queries else dataset.n), k)
     yield rows_bytes(path, np.full((asked.leading_gap, k), -1))
@@ -136,7 +131,7 @@ def _matrix(
         in_file = np.where(rows < 0, -1, dataset.of_points.rows(rows))
         yield rows_bytes(path, asked.spread(first, in_file, -1))
         if request.with_distances:
-            written = written_distances(np.where(rows < 0, metric.nowhere, distances), metric)
+            written = method.written_distances(np.where(rows < 0, metric.nowhere, distances))
             later.append(asked.spread(first, written, metric.nowhere))
     kept = later.rows()
     yield from (kept[piece].astype("<f4").tobytes() for piece in pieces(k, 0, len(kept)))

@@ -127,7 +127,8 @@ class Search:
     def __init__(
         self, dataset: Dataset, method: Method, k: int, *, of_points: bool = False
     ) -> None:
-        self.k, self.radius = checked_k(k, dataset.n, among_others=of_points), method.radius
+        self.dataset, self.method, self.radius = dataset, method, method.searched_radius()
+        self.k = checked_k(k, dataset.n, among_others=of_points)
         shape = Shape(method.metric.columns(dataset.d), k, method.metric.formula)
         sizes = dataset.n, dataset.n if of_points else dataset.q
         kernel = kernel_named(method.kernel, shape.power)
