@@ -1,4 +1,4 @@
-"""The commands of `knn-gen` that build nothing: those for jobs, devices, and the cache."""
+"""The commands of `knn-gen` that make and judge jobs, and list kernels, devices and the cache."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +27,6 @@ from knn.tasks.judge import Judge, Wrong
 from knn.tasks.progress import ProgressBar
 
 RANGES = {name: click.IntRange(*ends) for name, ends in HEADER_RANGES.items()}
-
 SHOWN = 10  # wrong lines
 LABEL = re.compile(r"\s*\+?([0-9]{1,18})\s*")
 

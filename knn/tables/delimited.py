@@ -1,8 +1,8 @@
 """Splits delimited text into cells, and finds the separator that fits it best.
 
-Polars splits a block of lines in which each has all its cells, and quotes stand only around cells.
-It cannot say which line is at fault, and it misreads stray quotes, so any other block goes to
-Python's csv module.
+Polars splits a block in which every line has all its cells, and quotes stand only around cells. It
+cannot say which line is at fault, and it misreads stray quotes, so any other block goes to Python's
+csv module.
 """
 
 import csv
@@ -24,7 +24,6 @@ from knn.limits import LINE_RULE, MAX_BLANK_ROWS, MAX_LINE_BYTES
 from knn.tables.spelling import is_number
 
 FEED = ord("\n")
-
 SEPARATORS = "\t;,|"  # the earlier wins a tie, since the later is likelier to be inside cells
 BLANKS = " "  # as a separator, any run of spaces and tabs
 SAMPLE_RECORDS = 50

@@ -10,17 +10,8 @@ from typing import NamedTuple
 from knn.checks.columns import folded
 from knn.errors import file_error
 from knn.limits import MAX_COLUMNS
-from knn.tables.delimited import (
-    BLANKS,
-    SAMPLE_RECORDS,
-    Lines,
-    Record,
-    Sample,
-    TextLayout,
-    one_column,
-    samples,
-    usual_width,
-)
+from knn.tables import delimited
+from knn.tables.delimited import BLANKS, Lines, Record, Sample, TextLayout, usual_width
 from knn.tables.spelling import is_amount, is_moment, is_number, plain_values
 from knn.tables.table import TableFaults
 
@@ -44,8 +35,8 @@ class Hints(NamedTuple):
 def find_layout(source: Lines, hints: Hints, faults: TableFaults) -> TextLayout:
     """Finds a file's layout from its first lines. If that is unclear, adds a fault and guesses."""
     lines, name = _first_lines(source), source.name
-    alone = None if hints.present is False else one_column(lines, name)
-    for sample in [alone] if alone else samples(lines, name):
+    alone = None if hints.present is False else delimited.one_column(lines, name)
+    for sample in [alone] if alone else delimited.samples(lines, name):
         top = _FirstRecords(sample, lines, hints)
         if sample.separator != BLANKS or hints.present is False or top.explains_its_rows():
             break
@@ -73,7 +64,7 @@ def _first_lines(lines: Lines) -> list[str]:
     found: list[str] = []
     filled = size = 0
     with closing(lines):
-        while filled <= SAMPLE_RECORDS and len(found) < TITLE_LINES:
+        while filled <= delimited.SAMPLE_RECORDS and len(found) < TITLE_LINES:
             if (size > SAMPLE_BYTES and len(found) > 2) or not (line := lines.read()):
                 break
             found.append(line)

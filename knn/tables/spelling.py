@@ -50,7 +50,7 @@ DAY_FIRST, MONTH_FIRST = "%d-%m", "%m-%d"
 TIME_FORMATS = "%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p"
 MICROSECONDS_IN_A_DAY = 86_400e6
 
-FIRST_ROWS = 8
+FIRST_ROWS = 8  # show whether a column is nearly constant
 CLOSE = 2.0**-20  # a column's spread over its size, below which only the last digits vary
 
 

@@ -17,7 +17,6 @@ from knn.formats.input import refusing
 from knn.tables.spelling import is_number
 
 NAMES_SHOWN = 8
-
 LINES_SHOWN = 50
 FILL, SKIP = "--missing mean", "--missing skip"
 

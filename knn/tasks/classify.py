@@ -51,7 +51,7 @@ class Run(ExitStack):
         return time.perf_counter() - self._start - compile_s
 
     def stats(self, search: Search, parse_s: float) -> bytes:
-        """Returns `--stats` for all ranks: the sums of device times, and the longest others."""
+        """Returns `--stats`. It sums the ranks' device times, and takes their longest wall time."""
         import json
 
         group, total_s = self._group, time.perf_counter() - self._start

@@ -25,6 +25,7 @@ UNEVEN_RATIO = 1.5  # the ratio of the largest class to the smallest from which 
 NO_BETTER = ": no k does better than that"
 WEIGHTED = ", with --weights distance"
 
+# These are for choosing the scale, on a sample of the rows.
 SAMPLE_VALUES = 1 << 19
 SAMPLE_ROWS = 300, 2000  # the least and the most, whatever the number of columns
 FEWEST_ROWS = 20  # in a smaller table, no difference is significant

@@ -13,7 +13,6 @@ from bench import jobs
 from knn.cli.gen import command
 from knn.formats.job.outline import Header
 from knn.tasks import judge, synthetic
-from knn.tasks.synthetic import job_text
 from tests.support.faults import EXAMPLE, NO_DRIVERS
 from tests.support.programs import ROOT
 from tests.support.searching import classify_job
@@ -53,7 +52,9 @@ def test_coordinates_are_spelt_as_printf_does():
     bits = rng.integers(0, 0x7F800000, 9000, np.uint32).view(np.float32)
     usual = np.float32(rng.normal(size=50_000) * 10 ** rng.uniform(-5, 7, 50_000))
     values = np.hstack([edges, np.nextafter(edges, np.float32(0)), -edges, bits, usual])
-    text = b"".join(job_text(Header(0, 1, 1, len(values), 1), [values[:, None]], np.zeros))
+    text = b"".join(
+        synthetic.job_text(Header(0, 1, 1, len(values), 1), [values[:, None]], np.zeros)
+    )
     assert text.decode().splitlines()[1:] == [f"{value:.9g}" for value in values.tolist()]
 
 

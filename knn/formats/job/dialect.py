@@ -1,6 +1,6 @@
 """How a job file spells its numbers and separates them, and what in it is no value.
 
-Both readers must agree with this.
+The kernel and the host's reader must both agree with this.
 """
 
 import codecs
