@@ -163,11 +163,6 @@ class Transform:
 class Words(Transform):
     """The transform for bits. Kernels see the words as they are, so nothing needs refining."""
 
-    def __init__(self, metric: Metric, columns: int) -> None:
-        self.metric, self.d, self.exponent, self.centre = metric, columns, 0, None
-        self.rounds, self.tolerance, self.rounding, self.floor = False, 0, 0, 0
-        self.ceiling = self.most_sure = math.inf
-
     def may_round(self, values: Values) -> bool:
         return False
 

@@ -15,6 +15,7 @@ from knn.arrays import (
     Doubles,
     Flags,
     Floats,
+    Integers,
     Keys,
     Longs,
     RowSource,
@@ -28,7 +29,6 @@ from knn.limits import MAX_NEIGHBOURS
 from knn.plan.batch import UNCOUNTED, ResultMode
 from knn.plan.planner import SMALL_CALL_QUERIES
 from knn.search.nearest import refined
-from knn.search.neighbours import Neighbours
 from knn.search.prepared import PreparedSearch
 from knn.search.radius_bounds import RadiusBounds, checked_radii
 from knn.search.refine import search_again
@@ -39,7 +39,6 @@ COUNTED_QUERIES = 64  # whose counts give the length of the first lists
 GROWTH = 4  # of a list whose points cannot be counted ahead
 BYTES_PER_NEIGHBOUR = 28  # its key and distance, and its place in the result
 BATCH_BYTES = 256 << 20  # of lists
-LONG_LIST = 100  # from which on it is quicker to copy lists one by one
 
 
 class Lists(NamedTuple):
@@ -47,7 +46,16 @@ class Lists(NamedTuple):
 
     some: Longs  # the queries' numbers
     sizes: Longs  # how many of each list's points are within the radius
-    found: Neighbours
+    distances: Floats
+    slots: Integers
+
+    def copy_to(self, distances: Floats, slots: Longs, offsets: Longs, piece: slice) -> None:
+        """Puts a piece of the lists in their places in the result."""
+        starts, sizes = offsets[self.some[piece]], self.sizes[piece]
+        is_used = np.arange(self.slots.shape[1]) < sizes[:, None]
+        places = np.arange(sizes.sum()) + (starts + sizes - sizes.cumsum()).repeat(sizes)
+        distances[places] = self.distances[piece][is_used]
+        slots[places] = self.slots[piece][is_used]
 
 
 class RadiusQuery:
@@ -93,9 +101,9 @@ class RadiusQuery:
         offsets = np.concatenate([[0], counts.cumsum()])
         distances, slots = np.empty(total, np.float32), np.empty(total, np.int64)
         while parts:
-            q, k = parts[-1].found.rows.shape
-            copy = partial(_copy, parts.pop(), offsets, distances, slots)
-            each_piece(copy, q, max(k, 1), passes=12)
+            part = parts.pop()
+            copy = partial(part.copy_to, distances, slots, offsets)
+            each_piece(copy, len(part.some), part.slots.shape[1], passes=12)
         return distances, slots, offsets
 
     def _all_counts(self) -> Longs:
@@ -168,7 +176,7 @@ class RadiusQuery:
         is_full = found.rows[:, -1] >= 0 if mode is ResultMode.ALL else sizes == width
         is_full &= width < self._most
         sizes[is_full] = 0
-        return Lists(some, sizes, found), some[is_full]
+        return Lists(some, sizes, found.single_distances, found.rows), some[is_full]
 
     def _possible(self, widths: Longs) -> Longs:
         widths = np.minimum(widths, self._most)
@@ -194,21 +202,6 @@ def in_batches(
         distances, slots, offsets = query.neighbours(None if own is None else own[place])
         yield first, distances, slots, offsets
         first, size = place.stop, clamp(room * size // (len(slots) + 4 * size), 1, 16 * size)
-
-
-def _copy(part: Lists, offsets: Longs, distances: Floats, slots: Longs, piece: slice) -> None:
-    """Puts some of a part's lists in their places in the result."""
-    starts, sizes = offsets[part.some[piece]], part.sizes[piece]
-    found = Neighbours(part.found.distances[piece], part.found.rows[piece])
-    values = found.single_distances
-    if values.shape[1] >= LONG_LIST:
-        for line, (start, size) in enumerate(zip(starts.tolist(), sizes.tolist(), strict=True)):
-            distances[start : start + size] = values[line, :size]
-            slots[start : start + size] = found.rows[line, :size]
-        return
-    is_used = np.arange(values.shape[1]) < sizes[:, None]
-    places = np.arange(sizes.sum()) + (starts + sizes - sizes.cumsum()).repeat(sizes)
-    distances[places], slots[places] = values[is_used], found.rows[is_used]
 
 
 def _with_room(counts: Any) -> Longs:
