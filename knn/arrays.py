@@ -50,17 +50,13 @@ class LazyRows:
     """A RowSource that calls `read` each time that rows are asked for."""
 
     def __init__(self, shape: tuple[int, ...], read: Callable[[Any], Values]) -> None:
-        self.shape = shape
-        self._reader = read
+        self.shape, self._read = shape, read
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, choice: Choice, /) -> Values:
         return self._read(choice)
-
-    def _read(self, choice: Any) -> Values:
-        return self._reader(choice)
 
 
 class RangeRows(LazyRows):

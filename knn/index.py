@@ -168,8 +168,6 @@ class Index:
             more = checked_additions(points, self._form, snapshot.given)
             if snapshot.numbering.slots + len(more) > MAX_POINTS:
                 raise InputError(f"an index holds at most {MAX_POINTS:,} points")
-            if snapshot.numbering.issued == 0 and groups is not None and snapshot.groups is None:
-                snapshot = Snapshot(self._stored(snapshot)._replace(groups=np.empty(0, np.int64)))
             own = checked_groups(groups, snapshot, len(more), "points")
             rows = snapshot.numbering.issued + np.arange(len(more))
             if len(more):

@@ -104,11 +104,9 @@ def _pair(groups: Any, *, has_queries: bool) -> tuple[Any, Any]:
 def _clouds(values: Any, what: str) -> Any:
     """Returns the values as a 3-D array of clouds, or None if they are not 3-D."""
     refuse_masked(values, what)
-    if not isinstance(values, list | tuple):
-        has_clouds = len(getattr(values, "shape", ())) == 3
-        return np.asarray(unwrapped(values, what)) if has_clouds else None
-    if not (values and _depth(values[0]) == 2):
+    if _depth(values) != 3:
         return None
+    values = on_host(values, what)
     try:
         return np.asarray(unwrapped(values, what))
     except ValueError as error:

@@ -109,8 +109,9 @@ class Snapshot:
         later.values = scaled(later.given, self.scale)
         if self.box and not (self.values is self.given and self.box.holds(more)):
             later.values = self.box.wrapped(later.given)
-        if self.groups is not None and groups is not None:
-            later.groups = grown(self.groups, groups[:, None])
+        if groups is not None:  # an empty index gets them with its first points
+            earlier = groups[:0, None] if self.groups is None else self.groups
+            later.groups = grown(earlier, groups[:, None])
         later.is_rounded = self.transform.may_round(later.values[:0])
         if self.has_tiny_values is not None:
             later.has_tiny_values = self.has_tiny_values or self.any_is_tiny(more)

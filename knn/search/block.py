@@ -19,6 +19,7 @@ from knn.plan.tiers import KernelChoice, for_batch
 from knn.points.segment import Segment
 from knn.runtime.device import Device
 from knn.runtime.devices import Selection
+from knn.runtime.keys import HIGHEST_ROW, rows_of
 from knn.search import variants
 from knn.search.resident import Resident
 from knn.system import log
@@ -113,11 +114,11 @@ class Block:
             self._forget_stale_plans(resident, q)
         if not batch.is_continued:
             self._state.used = ladder.stand_in or entry.choice
-        keeps_sentinels = ladder.stand_in or entry.choice.variant.keeps_sentinels
-        has_sentinels = keeps_sentinels and batch.upper_bounds is not None
-        if batch.mode is ResultMode.COUNT or (self.segment.is_plain and not has_sentinels):
+        if batch.mode is ResultMode.COUNT:
             return keys
-        return self.segment.shared_keys(keys)
+        has_sentinels = batch.upper_bounds is not None and HIGHEST_ROW in rows_of(keys)[:, -1]
+        is_ready = self.segment.is_plain and not has_sentinels
+        return keys if is_ready else self.segment.shared_keys(keys)
 
     def _load(self) -> Resident:
         with self._loading:

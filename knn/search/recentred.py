@@ -52,10 +52,8 @@ def recentred(
             return points - taken(centres, cells[choice])
 
         lines = np.flatnonzero(np.isin(homes, cells, kind="table"))
-        points, has_groups = LazyRows((len(slots), d), shifted), cells.min() < cells.max()
-        own, theirs = (cells, homes[lines]) if has_groups else (None, None)
-        around = Snapshot(Stored(points, transform.metric, groups=own), transform)
-        near = PreparedSearch(search.executor, around, groups=theirs)
+        points = Stored(LazyRows((len(slots), d), shifted), transform.metric, groups=cells)
+        near = PreparedSearch(search.executor, Snapshot(points, transform), groups=homes[lines])
         return Recentred(near, lines, queries[lines] - centres[homes[lines]], slots)
 
     parts, values = list[Members](), 0

@@ -15,7 +15,7 @@ from knn.plan.planner import Plan
 from knn.plan.tiers import KernelChoice, for_batch
 from knn.runtime.device import Device
 from knn.runtime.faults import Faults, warn_once
-from knn.runtime.keys import GAVE_UP, HIGHEST_ROW, NO_NEIGHBOUR, rows_of
+from knn.runtime.keys import GAVE_UP, HIGHEST_ROW, NO_NEIGHBOUR
 from knn.search import launchers
 from knn.search.launchers.run import BoundSearch
 from knn.search.resident import Resident
@@ -49,10 +49,7 @@ class Ladder:
             return keys
         rest = batch.part(np.flatnonzero(is_left))._replace(on_progress=no_progress)
         plan = Plan(variant.fallback, "some queries have defeated a bound", named=True)
-        found = self.search(self._choice(plan, rest).variant, rest)
-        if not variant.keeps_sentinels:
-            np.putmask(found, rows_of(found) == HIGHEST_ROW, NO_NEIGHBOUR)
-        keys[is_left] = found
+        keys[is_left] = self.search(self._choice(plan, rest).variant, rest)
         return keys
 
     def _attempt(self, variant: Family, batch: Batch, bound: Search | None) -> Keys | None:
