@@ -102,15 +102,14 @@ class Block:
         if batch.groups is not None:
             batch = batch._replace(ranges=self.segment.ranges(batch.groups))
         kind = batch.shape.k, (q - 1).bit_length(), batch.mode, batch.groups is not None
-        entry = self.plans.get(kind)
-        is_due = entry is None or self._served >= entry.review_at
-        if entry is None or is_due:
-            entry = self.plans[kind] = self._reviewed(entry, batch, resident)
+        entry = old = self.plans.get(kind)
+        if entry is None or self._served >= entry.review_at:
+            entry = self.plans[kind] = self._reviewed(old, batch, resident)
         self._served += q
 
         ladder = variants.Ladder(resident, entry.plan, self._state.selection.faults)
         keys = ladder.search(entry.choice.variant, batch, entry.launch)
-        if is_due and self._stays:
+        if entry is not old and self._stays:
             self._forget_stale_plans(resident, q)
         if not batch.is_continued:
             self._state.used = ladder.stand_in or entry.choice

@@ -49,11 +49,6 @@ def nearest(
 class PeriodicRadiusQuery(RadiusQuery):
     """A radius search in a box, which adds what the queries' images find."""
 
-    @property
-    def _box(self) -> Box:
-        assert self._search.snapshot.box is not None
-        return self._search.snapshot.box
-
     def _all_neighbours(self) -> tuple[Floats, Longs, Longs]:
         distances, slots, offsets = super()._all_neighbours()
         sizes, parts = np.diff(offsets), []
@@ -75,7 +70,7 @@ class PeriodicRadiusQuery(RadiusQuery):
 
     def _all_counts(self) -> Longs:
         """Adds up the images' counts, but lists the few points that two images may both reach."""
-        if 2 * MARGIN * self._radii.max(initial=0) < self._box.lengths.min():
+        if 2 * MARGIN * self._radii.max(initial=0) < _box(self._search).lengths.min():
             return self._counts_of_images()
         counts, subset = np.zeros(len(self._queries), np.int64), self._search.subset
         is_allowed = subset.flags if subset else True
@@ -93,10 +88,10 @@ class PeriodicRadiusQuery(RadiusQuery):
         Two images that differ on an axis are a box's length L apart there. A point within r of both
         is within (r^p - (L / 2)^p)^(1 / p) of the place half a box from the query along that axis.
         """
-        snapshot, radii = self._search.snapshot, self._radii * MARGIN
+        snapshot, box, radii = self._search.snapshot, _box(self._search), self._radii * MARGIN
         flags, power = np.zeros(snapshot.numbering.slots, bool), snapshot.metric.power
-        for axis in np.flatnonzero(self._box.lengths <= 2 * radii.max()):
-            half, opposite = self._box.lengths[axis] / 2, self._queries[:].astype(np.float64)
+        for axis in np.flatnonzero(box.lengths <= 2 * radii.max()):
+            half, opposite = box.lengths[axis] / 2, self._queries[:].astype(np.float64)
             with np.errstate(under="ignore"):
                 shares = (1 - (half / np.maximum(radii, half)) ** power) ** (1 / power)
             if shares.max() > 0.5:
@@ -121,14 +116,18 @@ class PeriodicRadiusQuery(RadiusQuery):
             yield some, RadiusQuery(self._search.part(some), images, self._radii[some])
 
 
+def _box(search: PreparedSearch) -> Box:
+    assert search.snapshot.box is not None
+    return search.snapshot.box
+
+
 def _images(search: PreparedSearch, queries: Values, reaches: Doubles) -> Images:
     """Yields the queries' images that are within reach of the box.
 
     An image that has crossed some axes leads to those that cross one later axis too. The caller may
     lower the reaches as it goes.
     """
-    box, power = search.snapshot.box, search.snapshot.metric.power
-    assert box is not None
+    box, power = _box(search), search.snapshot.metric.power
     lengths, numbers = box.lengths[box.axes], np.arange(len(box.axes))
 
     def across(lines: Longs, crossed: Flags, last_axes: Longs) -> Images:

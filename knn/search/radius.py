@@ -42,7 +42,7 @@ BATCH_BYTES = 256 << 20  # of lists
 
 
 class Lists(NamedTuple):
-    """Some queries' lists. Only the first `sizes` entries of each are within its radius."""
+    """Some queries' lists, which may go on beyond the radius."""
 
     some: Longs  # the queries' numbers
     sizes: Longs  # how many of each list's points are within the radius
