@@ -3,6 +3,7 @@
 import gc
 import math
 import mmap
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -120,7 +121,8 @@ def each_piece(work: Callable[[slice], object], n: int, d: int, passes: int = 1)
         for piece in pieces(d, first, last):
             work(piece)
 
-    if (threads := min(n * d * passes // VALUES_PER_THREAD, MOST_THREADS)) < 2:
+    threads = min(n * d * passes // VALUES_PER_THREAD, MOST_THREADS)
+    if threads < 2 or not threading.main_thread().is_alive():  # no pool starts while Python exits
         return share(0, n)
     from concurrent.futures import ThreadPoolExecutor
 

@@ -12,6 +12,7 @@ import pytest
 import knn
 from knn.store import database
 from tests.store.support import D, contents, on_disk, put, vector_of
+from tests.support.faults import python
 from tests.support.programs import SAMPLES
 
 
@@ -138,3 +139,16 @@ def test_the_sample_of_version_1(path):
     with knn.Store(path) as store:
         vectors = [record.vector.tolist() for record in store.get(["é", "new"])]
         assert vectors == [[3, 4, 0, 0, 0, 0], [float(np.float16(0.1))] * D]
+
+
+def test_a_store_may_be_closed_as_python_exits(path):
+    code = f"""
+import atexit, numpy as np, knn, knn.arrays
+knn.arrays.VALUES_PER_THREAD = 1  # as for a large store
+store = knn.Store({str(path)!r})
+store.upsert(["secret", "other"], np.eye(2, 6))
+store.delete(["secret"])
+atexit.register(store.close)
+"""
+    python(code)
+    assert b"secret" not in on_disk(path) and (path / INDEX).exists()
