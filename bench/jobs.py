@@ -14,7 +14,6 @@ from bench.vectors import FILES
 from codegen.shape import ceil_div
 from examples import fashion_mnist
 from knn.formats.job.outline import Header
-from knn.formats.job.writer import job_text
 from knn.formats.output import open_output
 from knn.tasks import synthetic
 
@@ -98,7 +97,7 @@ class Job:
             blocks = np.split(rows, range(size, len(rows), size))
             labels = partial(np.random.default_rng(1).integers, 0, LABELS)
             with open_output(str(path)) as output:
-                for text in job_text(header, blocks, labels):
+                for text in synthetic.job_text(header, blocks, labels):
                     output.write(text)
         return path
 

@@ -27,7 +27,7 @@ NEEDLESS = {
     "knn.plan.background", "knn.runtime.bound", "knn.plan.subset", "knn.search.radius_bounds",
     "knn.search.products", "knn.points.growing", "knn.search.radius", "knn.search.refine",
     "knn.tables", "knn.formats.labels", "knn.formats.index_file",
-    "knn.tasks.listing", "knn.tasks.places", "knn.tasks.neighbours",
+    "knn.tasks.listing", "knn.tasks.neighbours",
     "knn.formats.vectors", "knn.metrics.box", "h5py",
 }  # fmt: skip
 MODULES = {

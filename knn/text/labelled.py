@@ -4,11 +4,11 @@ from knn.errors import InputError, file_error
 from knn.formats.dataset import TableOptions
 from knn.limits import MAX_TEXT_CHARACTERS
 from knn.system import log
-from knn.tables.categories import CategoryReader, distinct
-from knn.tables.faults import TableFaults
+from knn.tables.cells import CategoryReader, distinct
+from knn.tables.header import Hints
 from knn.tables.reader import TableFile
 from knn.tables.spelling import is_number
-from knn.tables.table import Table
+from knn.tables.table import Table, TableFaults
 from knn.text.words import split_whitespace
 
 USUAL_NAMES = ("text", "sentence")
@@ -27,7 +27,7 @@ def read_labelled(
     words = [column for column in (label, text) if column and not is_number(column)]
     options = TableOptions(label, header=header, encoding=encoding, na=na, look_alikes=look_alikes)
     with TableFaults() as faults:
-        source = TableFile(path, options, "sentences", words, faults)
+        source = TableFile(path, options, "sentences", Hints(names=words), faults)
     table = source.whole()
     label, file = table.names.find(label), table.names.file
     if not len(table):
