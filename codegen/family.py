@@ -35,11 +35,6 @@ class Family(Shaped):
         return 1
 
     @property
-    def keeps_sentinels(self) -> bool:
-        """Whether an empty place in a list may hold the query's sentinel, and not NO_NEIGHBOUR."""
-        return True
-
-    @property
     def sorts(self) -> bool:
         """Whether a query's list of keys is surely in order. If not, the host sorts it."""
         return self.shape.k <= LONGEST_SORTED_LIST

@@ -23,10 +23,6 @@ class Appending(Family):
     """A family that appends points to an unsorted list."""
 
     @property
-    def keeps_sentinels(self) -> bool:
-        return False
-
-    @property
     def sorts(self) -> bool:
         return False
 

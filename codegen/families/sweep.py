@@ -49,10 +49,6 @@ class Sweep(Family):
         return 2 + self.vectors  # six or four, as the registers allow
 
     @property
-    def keeps_sentinels(self) -> bool:
-        return False
-
-    @property
     def query_reach(self) -> int:
         """The largest code of a query. pmaddubsw would saturate on two products of whole bytes."""
         return 64 if self.bits == 8 and self.dot.instruction == "pmaddubsw" else 127
