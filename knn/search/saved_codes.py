@@ -6,6 +6,8 @@ from codegen.kernels import for_saved_codes
 from codegen.planes import PLANE_TILE, plane_shape
 from codegen.shape import EUCLIDEAN, Shape
 from knn.arrays import RangeRows, Values, chosen
+from knn.errors import DeviceError
+from knn.packed import storage_of
 from knn.plan.quantiser import scaled_centre
 from knn.points.segment import Segment
 from knn.points.snapshot import Snapshot
@@ -31,7 +33,10 @@ def with_codes(stored: Stored, devices: list[Device]) -> Stored:
         return stored
     snapshot = Snapshot(stored)
     measures = stored.metric.measures(snapshot.values)
-    segments = [_coded(segment, device) for segment in snapshot.segments_from(measures)]
+    try:
+        segments = [_coded(segment, device) for segment in snapshot.segments_from(measures)]
+    except DeviceError:  # the points are saved whether or not a kernel can be built
+        return stored
     return stored._replace(codes=SavedCodes(measures, segments))
 
 
@@ -39,6 +44,7 @@ def _coded(segment: Segment, device: Device) -> CodedSegment:
     n, d = segment.points.shape
     centre = scaled_centre(segment.points)
     variant = for_saved_codes().general(Shape(d, 1), device.target)
+    device.programs.build([variant, variant.fitted(storage_of(segment.points), lambda dot: dot)])
 
     def encode(tiles: slice) -> Values:
         rows = slice(PLANE_TILE * tiles.start, PLANE_TILE * tiles.stop)

@@ -94,3 +94,13 @@ def test_single_queries_leave_only_their_own_codes():
     for query in rows[:3]:
         index.search(query, K)
     assert index.nbytes < 4.7 * rows.size
+
+
+def test_an_index_is_saved_without_codes_if_no_kernel_can_be_built(tmp_path, monkeypatch):
+    def fail(programs):
+        raise knn.DeviceError("the compiler has failed")
+
+    index = knn.Index(rows := rows_of_many_lengths(), metric="cosine")
+    monkeypatch.setattr(index.executor.shards[0].device.programs, "build", fail)
+    index.save(tmp_path / "index")
+    np.testing.assert_array_equal(knn.Index.load(tmp_path / "index")[:], rows)
