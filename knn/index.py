@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from knn.arrays import SINGLE, Doubles, Floats, Longs, RowSource, Values, chosen, held_bytes
 from knn.checks.arrays import as_points
-from knn.checks.rows import as_distinct_rows, as_rows, as_where
+from knn.checks.rows import as_distinct_rows, as_rows, as_where, checked_radii
 from knn.errors import InputError
 from knn.formats.index_file import read_index, write_index
 from knn.formats.state import as_state, from_state
@@ -26,7 +26,6 @@ from knn.search.nearest import nearest
 from knn.search.neighbours import checked_k
 from knn.search.prepared import PreparedSearch
 from knn.search.radius import RadiusQuery
-from knn.search.radius_bounds import checked_radii
 from knn.search.saved_codes import with_codes
 from knn.stored import Stored, scaled
 from knn.system.forks import new_lock

@@ -1,14 +1,15 @@
-"""Checks the masks, the row numbers and the groups that users pass in."""
+"""Checks the masks, the row numbers, the groups and the radii that users pass in."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from knn.arrays import Longs, Values
+from knn.arrays import Doubles, Longs, Values, to_24_bits
 from knn.checks.arrays import refuse_masked
 from knn.checks.containers import on_host, unwrapped
 from knn.errors import InputError
+from knn.metrics.base import Metric
 
 LARGEST_GROUP = 2**63 - 1  # reserved, so that every group + 1 fits in 64 bits
 
@@ -53,6 +54,19 @@ def as_groups(groups: Any, count: int, what: str) -> Longs:
     if given.size and (given.dtype.kind not in "iub" or int(given.max()) >= LARGEST_GROUP):
         raise InputError(f"groups must be whole numbers below 2^63 - 1, not {given.dtype}")
     return np.broadcast_to(given, count).astype(np.int64)
+
+
+def checked_radii(radius: ArrayLike, count: int, metric: Metric, name: str = "radius") -> Doubles:
+    """Checks one radius, or one for each query, and rounds them as the distances are."""
+    if not metric.is_distance:
+        raise InputError(f"a {name} needs a distance, and {metric.name} is not one")
+    refuse_masked(radius, f"a {name}")
+    radii = np.asarray(on_host(radius, "the radii"))
+    if radii.dtype.kind not in "iuf" or not (radii >= 0).all():
+        raise InputError(f"a {name} must be a number that is not negative")
+    if radii.shape not in ((), (count,)):
+        raise InputError(f"there must be one {name}, or one for each of the {count:,} queries")
+    return to_24_bits(radii.astype(np.float64).reshape(-1))
 
 
 def _numbers(numbers: Values, issued: int, alive: int, name: str) -> Longs:

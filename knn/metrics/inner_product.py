@@ -27,8 +27,7 @@ from knn.arrays import (
     pieces,
     to_24_bits,
 )
-from knn.metrics.base import Metric, NormBucket, Part
-from knn.metrics.formula import is_ordinary, norms
+from knn.metrics.base import Metric, NormBucket, Part, is_ordinary, norms
 from knn.metrics.sphere import ZeroRows, unit_rows
 
 QUERY_LENGTH = 0.75  # t; this makes the queries' coordinates as wide as the points'

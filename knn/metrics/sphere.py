@@ -7,8 +7,7 @@ import numpy as np
 
 from knn.arrays import Distances, Doubles, Floats, Longs, RowSource, Values, each_piece, pieces
 from knn.errors import InputError
-from knn.metrics.base import Metric, NormBucket, Part
-from knn.metrics.formula import UNDERFLOWING_LENGTH, is_ordinary
+from knn.metrics.base import UNDERFLOWING_LENGTH, Metric, NormBucket, Part, is_ordinary
 
 SAME_DIRECTION = 2.0**-50  # a shorter chord is float64's rounding error, and counts as 0
 # The largest latitude and longitude in radians. In float32 both are a little above the doubles.

@@ -23,8 +23,7 @@ from knn.arrays import (
     converted_lazily,
     sample_rows,
 )
-from knn.metrics.base import Metric, Part
-from knn.metrics.formula import lengths_of, norms
+from knn.metrics.base import Metric, Part, lengths_of, norms
 from knn.packed import PackedRows
 
 SAMPLE_POINTS = 255

@@ -16,8 +16,7 @@ from functools import partial
 import numpy as np
 
 from knn.arrays import ROUNDING, Doubles, Flags, Keys, Longs, Values, pieces, taken, to_24_bits
-from knn.metrics.base import CROWDED_DIMENSIONS
-from knn.metrics.formula import is_ordinary
+from knn.metrics.base import CROWDED_DIMENSIONS, is_ordinary
 from knn.metrics.transform import Transform
 from knn.runtime.keys import rows_of, values_of
 from knn.runtime.reference import formula

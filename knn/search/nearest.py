@@ -39,7 +39,8 @@ def nearest(
     q, width = len(asked), snapshot.width(wanted)
     radii = None
     if max_distance is not None:
-        from knn.search.radius_bounds import RadiusBounds, checked_radii
+        from knn.checks.rows import checked_radii
+        from knn.search.radius_bounds import RadiusBounds
 
         radii = checked_radii(max_distance, q, snapshot.metric, "max_distance")
     for place in search.batches(q, width):

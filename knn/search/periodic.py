@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from knn.arrays import Doubles, Flags, Floats, Longs, RowSource, Values, pieces, taken
+from knn.checks.rows import checked_radii
+from knn.metrics.base import norms
 from knn.metrics.box import Box
-from knn.metrics.formula import norms
 from knn.points.numbering import Subset
 from knn.search import nearest as plain
 from knn.search.neighbours import Neighbours, each_once, enter
 from knn.search.prepared import PreparedSearch
 from knn.search.radius import RadiusQuery
-from knn.search.radius_bounds import checked_radii
 
 MARGIN = 1.001  # a factor that exceeds any distance's relative error
 COUNTED_TOGETHER = 128  # queries, where a radius may hold two images of a point

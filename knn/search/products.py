@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from knn.arrays import Doubles, Keys, Longs, Values, each_piece, equal_rows, taken
-from knn.metrics.formula import norms
+from knn.metrics.base import norms
 from knn.metrics.inner_product import bounds_of, scores_of
 from knn.plan.blas import one_thread
 from knn.points.numbering import Subset

@@ -24,13 +24,14 @@ from knn.arrays import (
     sample_rows,
     to_24_bits,
 )
+from knn.checks.rows import checked_radii
 from knn.errors import InputError
 from knn.limits import MAX_NEIGHBOURS
 from knn.plan.batch import UNCOUNTED, ResultMode
 from knn.plan.planner import SMALL_CALL_QUERIES
 from knn.search.nearest import refined
 from knn.search.prepared import PreparedSearch
-from knn.search.radius_bounds import RadiusBounds, checked_radii
+from knn.search.radius_bounds import RadiusBounds
 from knn.search.refine import search_again
 from knn.system.memory import require_memory
 

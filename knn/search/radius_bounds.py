@@ -9,32 +9,14 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from codegen.power import INFINITY
-from knn.arrays import ROUNDING, Doubles, Keys, Longs, RowSource, pieces, to_24_bits
-from knn.checks.arrays import refuse_masked
-from knn.checks.containers import on_host
-from knn.errors import InputError
-from knn.metrics.base import Metric
-from knn.metrics.formula import values_for
+from knn.arrays import ROUNDING, Doubles, Keys, Longs, RowSource, pieces
+from knn.metrics.base import values_for
 from knn.points.snapshot import Snapshot
 from knn.runtime.keys import NO_NEIGHBOUR
 
 NEARBY_BITS = 5  # values_for is off by less than 2^5 floats
-
-
-def checked_radii(radius: ArrayLike, count: int, metric: Metric, name: str = "radius") -> Doubles:
-    """Checks one radius, or one for each query, and rounds them as the distances are."""
-    if not metric.is_distance:
-        raise InputError(f"a {name} needs a distance, and {metric.name} is not one")
-    refuse_masked(radius, f"a {name}")
-    radii = np.asarray(on_host(radius, "the radii"))
-    if radii.dtype.kind not in "iuf" or not (radii >= 0).all():
-        raise InputError(f"a {name} must be a number that is not negative")
-    if radii.shape not in ((), (count,)):
-        raise InputError(f"there must be one {name}, or one for each of the {count:,} queries")
-    return to_24_bits(radii.astype(np.float64).reshape(-1))
 
 
 class RadiusBounds:

@@ -8,13 +8,12 @@ from numpy.typing import ArrayLike
 
 from codegen.sparse import METRICS
 from knn.arrays import Doubles, Flags, Floats, Longs
-from knn.checks.rows import as_where
+from knn.checks.rows import as_where, checked_radii
 from knn.errors import InputError, file_error
 from knn.formats import pickles
 from knn.limits import MAX_POINTS
 from knn.metrics import metric_named
 from knn.search.neighbours import Neighbours, checked_k
-from knn.search.radius_bounds import checked_radii
 from knn.sparse.inverted import InvertedIndex
 from knn.sparse.launches import cpu_for
 from knn.sparse.rows import SparseRows, as_sparse
