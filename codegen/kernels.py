@@ -75,7 +75,7 @@ def for_screening(shape: Shape, target: Target, bound: str) -> Family:
     """Returns the variant that finds a few queries' candidates by a metric's `bound`."""
     simd = import_module("codegen.families.simd")
     plain = simd.SIMD.default(shape, target)
-    variant: Family = simd.Screen(shape, plain.width, plain.vectors, plain.rows, bound=bound)
+    variant: Family = simd.Screen(shape, plain.width, plain.vectors, plain.rows, screened=bound)
     return variant
 
 

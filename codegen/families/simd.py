@@ -17,16 +17,12 @@ SHARE_BYTES = 512 * KIB  # the least of the points for which it pays to wake ano
 class Simd(Family):
     template = "cpu/simd"
     reads_any_storage = True
+    screened = ""  # see Screen
 
     width: int  # queries in a vector
     vectors: int  # vectors of queries in a register tile
     rows: int  # training points in a register tile
     panels: int = 4  # tiles of queries that one work-item takes over each chunk
-
-    @property
-    def screened(self) -> str:
-        """Its bound if it is a Screen, and else empty."""
-        return ""
 
     @property
     def query_panel(self) -> int:
@@ -47,11 +43,7 @@ class Simd(Family):
 class Screen(Simd):
     """Brute force that lists the lowest lower bounds, on rows that have not been checked."""
 
-    bound: str = "formula"  # or "square", "angle" or "product", which come from dot products
-
-    @property
-    def screened(self) -> str:
-        return self.bound
+    screened: str = "formula"  # the bound; "square", "angle" and "product" come from dot products
 
 
 class Popcount(Simd):

@@ -31,7 +31,6 @@ class Plan(NamedTuple):
     reason: str
     seconds: float = 0  # the expected time of one search
     named: bool = False  # whether the user named it, so that no other may replace it
-    is_trivial: bool = False  # whether the job is too small to compare kernels for
     horizon: float = math.inf  # the total of queries, past and expected, at which to plan again
 
 
@@ -125,7 +124,7 @@ def choose(
     seconds, reason = next(estimates(BASELINE))
     is_cpu = device.target.kind == "cpu"  # beside a card's start, planning takes no time
     if seconds < TINY_BATCH_SECONDS:
-        return Plan(BASELINE, reason, seconds, is_trivial=True)
+        return Plan(BASELINE, reason, seconds)
     if is_cpu and is_only_job and seconds * volume / q < TINY_JOB_SECONDS:
         return Plan(BASELINE, reason, seconds, horizon=horizon)
 
@@ -134,7 +133,7 @@ def choose(
         plain = next(kernel for kernel in weighed if kernel.brute_force)
         seconds, _ = next(estimates(plain))
         if seconds * volume / q < WEIGHING_SECONDS:
-            return Plan(plain, reason, seconds, is_trivial=True, horizon=horizon)
+            return Plan(plain, reason, seconds, horizon=horizon)
 
     closer = {kernel: estimates(kernel) for kernel in weighed}
     latest = {kernel: next(rest) for kernel, rest in closer.items()}

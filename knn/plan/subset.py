@@ -19,6 +19,8 @@ def is_worth_copying(subset: Subset, typical: Segment, batch: Batch) -> bool:
     """Whether the queries to come would lose more time to masked points than a copy takes."""
     queries, shape, q = batch.queries, batch.shape, batch.expected
     n, d, count = len(subset.flags), shape.d, max(subset.count, 1)
+    if q == 1 and d > PRUNED_DIMENSIONS:  # its kernels skip the masked points
+        return False
     copying = PLANNING_NANOSECONDS + count * (25 + 1.5 * d)
     # A masked point is met if it is nearer than the k-th that is allowed.
     met = min(shape.k * (n / count - 1), n)

@@ -101,6 +101,6 @@ def test_an_index_is_saved_without_codes_if_no_kernel_can_be_built(tmp_path, mon
         raise knn.DeviceError("the compiler has failed")
 
     index = knn.Index(rows := rows_of_many_lengths(), metric="cosine")
-    monkeypatch.setattr(index.executor.shards[0].device.programs, "build", fail)
+    monkeypatch.setattr(index.executor.states[0].device.programs, "build", fail)
     index.save(tmp_path / "index")
     np.testing.assert_array_equal(knn.Index.load(tmp_path / "index")[:], rows)
