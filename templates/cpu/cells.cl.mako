@@ -69,7 +69,7 @@ typedef struct {
 } Visit;
 
 typedef struct {
-    int guess;  // how thresholds are guessed; a guess FROM_SCORES is checked at the end
+    int guess;  // whether thresholds are guessed, which is checked at the end
     int budget;  // a query that has measured more points is left to brute force
     int is_bounded;  // whether scores are exact, and so rule cells out
 } Rules;
@@ -81,7 +81,7 @@ static void tighten(${takes}const Corpus *corpus, Seeker *seeker, int room, Rule
     Query *query = &seeker->query;
     if (seeker->radius >= 0.0f) {
         seeker->limit = query->count == query->found ? prune(${gives}corpus, query, query->count)
-                      : measure_best(${gives}corpus, query, K, room, rules.guess == FROM_SCORES && room);
+                      : measure_best(${gives}corpus, query, K, room, rules.guess && room);
         if (rules.is_bounded)
             seeker->radius = radius_for(${gives}query->threshold, corpus->scale, corpus->error + query->summary.error);
     }

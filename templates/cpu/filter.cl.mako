@@ -53,8 +53,7 @@ ${scanning.chunk(p)}
             for (int i = 0; i < size; i++) {
                 if (limit[i] == INT_MIN || (end < stage_end && block[i].count <= K + BACKLOG))
                     continue;
-                limit[i] = measure_best(${gives}&corpus, &block[i], rank, end < n ? BACKLOG / 2 : 0,
-                                  early && guess == FROM_SCORES);
+                limit[i] = measure_best(${gives}&corpus, &block[i], rank, end < n ? BACKLOG / 2 : 0, early);
                 if (block[i].measured > allowed && end < n) {
                     limit[i] = INT_MIN;
                     active--;

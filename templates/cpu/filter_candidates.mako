@@ -113,7 +113,6 @@ static int measure_best(${takes}const Corpus *corpus, Query *query, int rank, in
     }
 }
 
-enum { NO_GUESS, FROM_SCORES, FROM_DISTANCES };  // how a threshold is guessed
 enum { FOUND, GUESSED_TOO_LOW, GAVE_UP };  // what became of a query
 
 // Writes a query's keys, and returns its outcome. The result is exact if K keys lie within the

@@ -12,8 +12,8 @@ from codegen.shape import Shape
 from knn.plan.components import principal_directions, spread_evenly
 from knn.plan.quantiser import Quantiser, choose_quantiser
 from knn.runtime import reference
-from knn.search.launchers import cells, project
 from knn.search.launchers import filter as launcher
+from knn.search.launchers import project
 from knn.search.launchers.filter import FOUND, GUESSED_TOO_LOW, TOO_MANY_SURVIVORS
 from knn.search.launchers.run import Run, golden_stride
 from knn.search.resident import Resident
@@ -171,20 +171,3 @@ def test_a_query_that_defeats_the_bound_goes_to_brute_force(device):
         launcher.attempt(Run(kernel, resident), queries, guess=True)[1] == TOO_MANY_SURVIVORS
     ).all()
     assert launch(device, kernel, points, queries).tolist() == [list(range(K))] * 3
-
-
-@pytest.mark.parametrize("name", ["filter8", "cells"])
-def test_clamped_points_near_every_query_spoil_only_the_first_guesses(device, name):
-    """As in a table of token embeddings: some points are central but for one wide coordinate."""
-    rng, d = np.random.default_rng(5), 128
-    points, queries = (rng.standard_normal((rows, d), np.float32) for rows in (6000, 12000))
-    points[::30] *= 0.1
-    points[::30, 0] = 7
-    shape = Shape(d, 10)
-    run = Run(KERNELS[name].default(shape, device.target), Resident(device, points))
-    run.longest_launch, run.cores = 0, 1  # so the first launch is the shortest
-    keys, outcomes = (cells if name == "cells" else launcher).attempt(run, queries, guess=True)
-    assert 0 < np.mean(outcomes == GUESSED_TOO_LOW) < 0.4
-    some = np.flatnonzero(outcomes == FOUND)[::100]
-    expected = reference.search(points, queries[some], shape)
-    np.testing.assert_array_equal(np.sort(keys[some], axis=1), expected)

@@ -12,7 +12,7 @@ from knn.arrays import Floats, Keys, Longs, aligned_empty, converted, sample_row
 from knn.plan.blas import one_thread
 from knn.runtime.device import Buffer
 from knn.search.launchers import codes
-from knn.search.launchers.filter import Attempt, guessing_spans, until_right
+from knn.search.launchers.filter import Attempt, until_right
 from knn.search.launchers.run import Run
 from knn.search.resident import Arguments
 
@@ -48,11 +48,11 @@ def attempt(run: Run[Cells], queries: Floats, *, guess: bool) -> Attempt:
     values = {**built, **results, "order": device.upload(order)}
     values |= {name: run.empty(name, **counts) for name in ("scratch", "bounds", "visits")}
     values["fillers"] = run.sentinels(q)
-    quantum = BLOCKS_PER_CORE * per_block * run.cores
-    for span in guessing_spans(run, order & ROW_BITS, quantum, results["outcomes"], guess):
+    for first, last in run.paced(q, BLOCKS_PER_CORE * per_block * run.cores):
         run.launch(
-            "search", **values, **span, points=run.points, queries=source, query_codes=asked.codes,
-            summaries=asked.summaries, work_items=items, per_block=per_block,
+            "search", **values, first=first, last=last, guess=int(guess), points=run.points,
+            queries=source, query_codes=asked.codes, summaries=asked.summaries,
+            work_items=items, per_block=per_block,
             blocks_taken=device.zeros(4), budget=variant.most_survivors(run.n),
         )  # fmt: skip
     device.download(keys, results["keys"])

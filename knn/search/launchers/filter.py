@@ -1,6 +1,6 @@
 """Launches the CPU's filters."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,17 +8,14 @@ from numpy.typing import NDArray
 from codegen.families.codes import Coded
 from codegen.families.filter import Filter
 from codegen.shape import ceil_div, round_up
-from knn.arrays import Floats, Keys, Values, aligned_empty
+from knn.arrays import Floats, Keys, aligned_empty
 from knn.plan.batch import Batch
-from knn.runtime.device import Buffer
 from knn.runtime.keys import GAVE_UP, in_order
 from knn.search.launchers import codes
 from knn.search.launchers.run import Run
 from knn.search.resident import Arguments
 
 FOUND, GUESSED_TOO_LOW, TOO_MANY_SURVIVORS = range(3)
-NO_GUESS, FROM_SCORES, FROM_DISTANCES = range(3)
-MOST_WRONG_GUESSES = 1 / 8  # beyond that share, searching again costs more than measuring
 Attempt = tuple[Keys, NDArray[np.int8]]  # each query's keys, in no order, and what became of it
 
 
@@ -38,23 +35,6 @@ def until_right(run: Run[Coded], queries: Floats, attempt: Callable[..., Attempt
     return in_order(keys)
 
 
-def guessing_spans(
-    run: Run[Coded], order: Values, quantum: int, outcomes: Buffer, guess: bool
-) -> Iterator[Arguments]:
-    """Yields `first`, `last` and `guess` for each launch over the queries in that order.
-
-    Scores understate the distances to clamped points. Where those are near to many queries, the
-    later launches guess from measured distances.
-    """
-    source, seen = FROM_SCORES if guess else NO_GUESS, np.empty(len(order), np.int8)
-    for first, last in run.paced(len(order), quantum):
-        yield {"first": first, "last": last, "guess": source}
-        if source == FROM_SCORES and last < len(order):
-            run.device.download(seen, outcomes)
-            if np.mean(seen[order[first:last]] == GUESSED_TOO_LOW) > MOST_WRONG_GUESSES:
-                source = FROM_DISTANCES
-
-
 def attempt(run: Run[Filter], queries: Floats, *, guess: bool) -> Attempt:
     built = run.layout(codes.encode_points)
     return scan(run, built | codes.encode_queries(run, built, queries), len(queries), guess)
@@ -70,11 +50,11 @@ def scan(run: Run[Filter], values: Arguments, q: int, guess: bool) -> Attempt:
     keys, outcomes = aligned_empty((q, run.slots), np.int64), aligned_empty((q,), np.int8)
     results = {"keys": device.output(keys), "outcomes": device.output(outcomes)}
     values["fillers"] = run.sentinels(q)
-    for span in guessing_spans(run, np.arange(q), per_item * run.cores, results["outcomes"], guess):
+    for first, last in run.paced(q, per_item * run.cores):
         run.launch(
-            "search", **values, **results, **span, points=run.points, work_items=items,
-            per_block=per_item, blocks_taken=device.zeros(4), scratch=scratch,
-            budget=variant.most_survivors(run.n),
+            "search", **values, **results, first=first, last=last, guess=int(guess),
+            points=run.points, work_items=items, per_block=per_item,
+            blocks_taken=device.zeros(4), scratch=scratch, budget=variant.most_survivors(run.n),
         )  # fmt: skip
     device.download(keys, results["keys"])
     device.download(outcomes, results["outcomes"])
