@@ -115,7 +115,8 @@ def cost(work: Workload, pair: float, survivors: float, lost: float) -> Estimate
     reading = ceil_div(q, variant.queries_per_item) * n * variant.words * READING_NANOSECONDS
     # With few points, fewer candidates are measured and later displaced.
     refine = (2000 + k * (40 + d)) * min(math.log(1 + n / k) / 7, 1)
-    refine += survivors * measuring_nanoseconds(d)
+    # Points that only look near also crowd the lists during the scan, and spoil its guesses.
+    refine += max(survivors, 3 * survivors - 2 * k) * measuring_nanoseconds(d)
     encode = encoding_nanoseconds(work)
     searching = work.on_cores(
         scan + reading + q * (refine + encode), ceil_div(q, variant.query_panel)

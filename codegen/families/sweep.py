@@ -111,7 +111,7 @@ def _seconds(work: Workload, survivors: float, lost: float) -> float:
     blocks, shares = ceil_div(q, variant.queries_per_item), variant.shares(n, q, work.cores)
     reading = blocks * n * (d + 24) * variant.bits / 8 * 0.07
     scanning = q * n * variant.dot.pair_nanoseconds(d / 4 + 12)
-    listing = (work.insertions + 3 * survivors) * (30 + min(k, 256) / 4)
+    listing = (4 * work.insertions + 8 * survivors) * (35 + min(k, 256) / 4)
     each = math.sqrt(shares) * (listing + survivors * measuring_nanoseconds(d)) + 1000 + 2 * d
     searching = work.on_cores(max(reading, scanning) + q * each, blocks * shares)
     return searching + lost * next(simd.estimates(work)).searching
