@@ -8,7 +8,7 @@ from codegen.recipe import Amount, Launch
 METRICS = "euclidean", "cosine", "inner_product"  # templates/sparse has a file for each
 GROUP_ROWS = 16  # that share a bound, and are tested together
 BLOCK_ROWS = 8192  # whose sums are held at one time
-LARGEST_TILE = 128  # queries that visit each block together
+MOST_TILED_QUERIES = 128  # queries that visit each block together
 
 
 @dataclass(frozen=True)

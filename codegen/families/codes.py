@@ -1,6 +1,5 @@
 """What all filters share: codes, which are quantised vectors, and the kernel that makes them."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -78,11 +77,6 @@ class Coded(Family):
     @property
     def _may_widen(self) -> bool:
         return self.dot.sum_bits == 16 and self.shape.d >= FEWEST_COARSE_DIMENSIONS
-
-
-def shared_panel(dot: Dot, rows: int = 1) -> int:
-    """The number of points whose codes are interleaved."""
-    return math.lcm(dot.width, 8, rows)
 
 
 def coding_seconds(work: Workload) -> float:

@@ -8,13 +8,7 @@ from functools import cached_property, partial
 from codegen.cost import Estimate, Workload, measuring_nanoseconds
 from codegen.dots import Dot, native_dot, portable_dot
 from codegen.families import simd
-from codegen.families.codes import (
-    Coded,
-    closer_estimates,
-    coding_seconds,
-    encoding_nanoseconds,
-    shared_panel,
-)
+from codegen.families.codes import Coded, closer_estimates, coding_seconds, encoding_nanoseconds
 from codegen.family import Kernel
 from codegen.recipe import Amount, Launch, Recipe
 from codegen.shape import Shape, ceil_div, clamp, round_up
@@ -43,7 +37,7 @@ class Filter(Coded):
 
     @property
     def point_panel(self) -> int:
-        return shared_panel(self.dot, self.rows)
+        return math.lcm(self.dot.width, 8, self.rows)
 
     @property
     def queries_per_item(self) -> int:

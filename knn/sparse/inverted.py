@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from codegen.shape import ceil_div, clamp, round_up
-from codegen.sparse import BLOCK_ROWS, GROUP_ROWS, LARGEST_TILE, SparseSearch
+from codegen.sparse import BLOCK_ROWS, GROUP_ROWS, MOST_TILED_QUERIES, SparseSearch
 from knn.arrays import Doubles, Flags, Longs, Values
 from knn.runtime.device import Device
 from knn.sparse.launches import C_TYPES, ENTRIES_PER_LAUNCH, as_arguments, row_ranges, run, zeros
@@ -66,7 +66,7 @@ class InvertedIndex:
         require_memory(20 * int(offsets[-1]), "the result")
         steps = len(self.points.data) + len(self.points.indptr)
         steps += STEPS_PER_NEIGHBOUR * int(places.max(initial=0))
-        tile = clamp(min(q // (4 * cores), STEPS_PER_TILE // steps), 1, LARGEST_TILE)
+        tile = clamp(min(q // (4 * cores), STEPS_PER_TILE // steps), 1, MOST_TILED_QUERIES)
         tiles = ceil_div(q, tile)
         given = self._arguments | self._query_arguments(queries)
         given |= {"q": q, "are_points": queries is None, "tile": tile, "workers": min(cores, tiles)}

@@ -37,7 +37,7 @@ class TextLayout(NamedTuple):
     is_ambiguous: bool = False  # the header is 0, 1, 2, which these rows could hold too
 
 
-class Record(NamedTuple):
+class TextRecord(NamedTuple):
     line: int  # where it starts
     cells: list[str]
     height: int = 1  # in lines
@@ -80,7 +80,9 @@ class Lines:
         return text
 
 
-def records(lines: Iterable[str], separator: str, name: str, first: int = 1) -> Iterator[Record]:
+def records(
+    lines: Iterable[str], separator: str, name: str, first: int = 1
+) -> Iterator[TextRecord]:
     """Splits lines with Python's csv module, which tolerates stray quotes and counts lines."""
     csv.field_size_limit(MAX_LINE_BYTES)
     lines = map(single_spaced, lines) if separator == BLANKS else lines
@@ -88,7 +90,7 @@ def records(lines: Iterable[str], separator: str, name: str, first: int = 1) -> 
     done = 0
     try:
         for cells in reader:
-            yield Record(first + done, cells, reader.line_num - done)
+            yield TextRecord(first + done, cells, reader.line_num - done)
             done = reader.line_num
     except csv.Error as error:
         raise file_error(name, first + done, "a quoted cell does not end with its quote") from error
@@ -192,10 +194,10 @@ class Sample(NamedTuple):
     """A file's first records that are not blank, as one separator splits them."""
 
     separator: str
-    records: list[Record]
+    records: list[TextRecord]
 
     @property
-    def body(self) -> list[Record]:
+    def body(self) -> list[TextRecord]:
         """Returns the records that are least likely to be titles."""
         return self.records[len(self.records) // 2 :]
 
@@ -232,7 +234,7 @@ def one_column(lines: list[str], name: str) -> Sample | None:
     return None
 
 
-def usual_width(sample: list[Record]) -> tuple[int, int]:
+def usual_width(sample: list[TextRecord]) -> tuple[int, int]:
     """Returns the commonest number of cells, and how many rows have it (0 for a single cell)."""
     widths = Counter(len(record.cells) for record in sample)
     width = max(widths, key=lambda width: (widths[width], width), default=1)

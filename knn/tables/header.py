@@ -11,7 +11,7 @@ from knn.checks.columns import folded
 from knn.errors import file_error
 from knn.limits import MAX_COLUMNS
 from knn.tables import delimited
-from knn.tables.delimited import BLANKS, Lines, Record, Sample, TextLayout, usual_width
+from knn.tables.delimited import BLANKS, Lines, Sample, TextLayout, TextRecord, usual_width
 from knn.tables.spelling import is_amount, is_moment, is_number, plain_values
 from knn.tables.table import TableFaults
 
@@ -97,9 +97,9 @@ class _FirstRecords:
         self._numeric = [any(is_number(c) or _has_unit(c) for c in column) for column in columns]
         self._filled = sum(any(map(str.strip, column)) for column in columns)
 
-    def likeliest_header(self) -> Record:
+    def likeliest_header(self) -> TextRecord:
         """Picks the header. Titles, details of an export and names of groups may stand above it."""
-        above: list[Record] = []
+        above: list[TextRecord] = []
         for record in self.records:
             above.append(record)
             is_row = self.is_data(record) or not (any(self._numeric) or record.is_comment)
@@ -109,7 +109,7 @@ class _FirstRecords:
             words = [r for r in self.records if not any(map(is_number, r.cells)) and self.hits(r)]
             above += words if len(words) == 1 else []
 
-        def merit(record: Record) -> tuple[int, ...]:
+        def merit(record: TextRecord) -> tuple[int, ...]:
             names, is_data = min(_named(record), self._filled), self.is_data(record)
             hits = len(self.hits(record)) if not is_data or self.is_expected(record) else 0
             is_plain = not any(map(is_number, record.cells))
@@ -118,16 +118,16 @@ class _FirstRecords:
 
         return max(above, key=merit)
 
-    def hits(self, record: Record) -> set[str]:
+    def hits(self, record: TextRecord) -> set[str]:
         """Returns the expected names that a record holds."""
         return self._expected.intersection(map(folded, _titles(record)))
 
-    def is_expected(self, record: Record) -> bool:
+    def is_expected(self, record: TextRecord) -> bool:
         """Says whether a record holds one expected word, or all the names that are expected."""
         hits = self.hits(record)
         return bool(hits) and (hits == self._expected or not all(map(is_number, hits)))
 
-    def is_data(self, record: Record) -> bool:
+    def is_data(self, record: TextRecord) -> bool:
         """Says whether a record has mostly numbers in the numeric columns, and no usual names."""
         cells = self._in_numeric_columns(record)
         numbers = [cell for cell in cells if is_number(cell)]
@@ -136,13 +136,13 @@ class _FirstRecords:
         is_all_missing = any(self._numeric) and not self._present(record.cells)
         return len(numbers) > len(cells) / 2 or is_all_missing
 
-    def is_series_or_data(self, record: Record) -> bool:
+    def is_series_or_data(self, record: TextRecord) -> bool:
         """Says whether a record's numeric columns hold rising numbers, which may be years."""
         cells = self._in_numeric_columns(record)
         is_plain = all(map(is_number, cells)) and not _count_up_from(cells, 0)
         return is_plain and not record.is_comment and self._is_series(record)
 
-    def has_known_category(self, record: Record) -> bool:
+    def has_known_category(self, record: TextRecord) -> bool:
         """Says whether a record looks like data because it holds a known category.
 
         A category is known if its column has it again, or the training table has it. The record
@@ -157,12 +157,12 @@ class _FirstRecords:
     def _present(self, cells: Sequence[str]) -> list[str]:
         return [cell for cell in map(str.strip, cells) if cell not in self._missing]
 
-    def _in_numeric_columns(self, record: Record) -> list[str]:
+    def _in_numeric_columns(self, record: TextRecord) -> list[str]:
         """Lists a record's cells in the numeric columns, with 0.5 for any amount or date."""
         cells = self._present(list(compress(record.cells, self._numeric)))
         return ["0.5" if _has_unit(cell) else cell for cell in cells]
 
-    def _is_series(self, record: Record) -> bool:
+    def _is_series(self, record: TextRecord) -> bool:
         """Says whether a record's numbers rise, and are many or far above all those below."""
         if not _rises(record.cells, 2):
             return False
@@ -173,7 +173,7 @@ class _FirstRecords:
         is_far = len(rows) >= ROWS_TO_JUDGE_SIZE and first[0] > 5 * max(map(abs, below or first))
         return is_far and all(value.is_integer() for value in first)
 
-    def is_ambiguous_count(self, header: Record) -> bool:
+    def is_ambiguous_count(self, header: TextRecord) -> bool:
         """Says whether a header of 0, 1, 2, as pandas writes it, could also be a row of data."""
         cells = self._in_numeric_columns(header)
         below = (cell.strip().lstrip("-") for row in self._rows for cell in row if is_number(cell))
@@ -189,14 +189,14 @@ class _FirstRecords:
         is_one_name = folded(" ".join(header.cells)) in self._expected
         return len(self.below(header).titles) == self._width and not is_one_name
 
-    def below(self, header: Record) -> TextLayout:
+    def below(self, header: TextRecord) -> TextLayout:
         titles = ["", *_titles(header)] if self._has_row_names(header) else _titles(header)
         return TextLayout(self._separator, titles, header.line + header.height)
 
     def without_header(self) -> TextLayout:
         """Returns the layout with no header. The rows begin below any comments and titles."""
 
-        def is_title(record: Record) -> bool:
+        def is_title(record: TextRecord) -> bool:
             if len(record.cells) == self._width:
                 first, *rest = map(str.strip, record.cells)
                 is_words = self._numeric[0] and not (is_number(first) or first in self._missing)
@@ -210,7 +210,7 @@ class _FirstRecords:
         line = first.line if above or width == 1 else 1  # rows of empty cells may come first
         return TextLayout(self._separator, list(map(str, range(width))), line, named=False)
 
-    def _has_row_names(self, header: Record) -> bool:
+    def _has_row_names(self, header: TextRecord) -> bool:
         """Says whether each row has a name before its cells, as from R's write.table."""
         rows = [record for record in self.records if record.line > header.line]
         usual = Counter(len(row.cells) for row in rows).most_common(1)
@@ -224,7 +224,7 @@ class _FirstRecords:
         are_names = _count_up_from(names, 1) or not any(map(is_number, names))
         return are_names and self._separator != "," and len(header.cells) > 1
 
-    def _without_sign(self, record: Record) -> Record:
+    def _without_sign(self, record: TextRecord) -> TextRecord:
         """Joins a comment's # to its first word, where splitting at blanks has separated them."""
         if self._separator == BLANKS and record.cells[0] == "#" and len(record.cells) > 1:
             return record._replace(cells=[f"# {record.cells[1]}", *record.cells[2:]])
@@ -235,12 +235,12 @@ def _has_unit(cell: str) -> bool:
     return not is_number(cell) and (is_amount(cell) or is_moment(cell))
 
 
-def _titles(record: Record) -> list[str]:
+def _titles(record: TextRecord) -> list[str]:
     first, *rest = record.cells
     return [cell.strip() for cell in (first.removeprefix("# "), *rest)]
 
 
-def _named(record: Record) -> int:
+def _named(record: TextRecord) -> int:
     """Counts the cells that are not empty. The first always counts: row names have no title."""
     return 1 + sum(bool(cell.strip()) for cell in record.cells[1:])
 

@@ -33,7 +33,7 @@ class Outputs(NamedTuple):
     inputs: Sequence[str] = ()  # the files that none of these may replace
 
 
-class Run(ExitStack):
+class CommandRun(ExitStack):
     """One run of a command: its outputs, which change only if it ends well, and its times."""
 
     def __init__(self, group: Group, inputs: Sequence[str]) -> None:
@@ -83,7 +83,7 @@ def classify(
     start_search: Callable[[Dataset, Method, int], Search] = Search,
 ) -> None:
     """Writes a label per query. No file changes unless all of it succeeds."""
-    with Run(group, paths.inputs) as run:
+    with CommandRun(group, paths.inputs) as run:
         with group.step():
             report = run.opened(paths.stats)
             names = paths.labels, paths.neighbours, paths.probabilities

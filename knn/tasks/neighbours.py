@@ -19,7 +19,7 @@ from knn.search.radius import in_batches
 from knn.stored import Stored
 from knn.tables.coding import ColumnCoding
 from knn.tables.reading import Tables
-from knn.tasks.classify import DEFAULT_K, Run
+from knn.tasks.classify import DEFAULT_K, CommandRun
 from knn.tasks.listing import Listing
 from knn.tasks.progress import ProgressBar
 from knn.tasks.search import Loader, Search
@@ -45,7 +45,7 @@ def find_neighbours(
     `saved` is what POINTS holds, if it is an index.
     """
     inputs = [file_of(path) for path in (request.points, request.queries) if path is not None]
-    with Run(Group(), inputs) as run:
+    with CommandRun(Group(), inputs) as run:
         report, index, output = map(run.opened, (request.stats, request.save, request.out))
         dataset, coding = _read(request, options, method, saved)
         if index:

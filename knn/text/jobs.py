@@ -58,7 +58,8 @@ def classify_file(
     if train == source == "-":
         raise InputError("--train and LINES cannot both be standard input")
     with open_output(destination, train) as output:
-        texts, labels = read_labelled(train, label, text, header, encoding, na, look_alikes)
+        reading = {"header": header, "encoding": encoding, "na": na, "look_alikes": look_alikes}
+        texts, labels = read_labelled(train, label, text, **reading)
         batches = in_batches(read_lines(source, encoding=encoding), LINES_AT_ONCE)
         first = next(batches, [])  # a missing file shows before the work starts
         if first and _is_header(first[0], [label, text, *USUAL_NAMES]):

@@ -1,5 +1,7 @@
 """Reads labelled sentences from a user's table."""
 
+from typing import Any
+
 from knn.errors import InputError, file_error
 from knn.formats.dataset import TableOptions
 from knn.limits import MAX_TEXT_CHARACTERS
@@ -15,17 +17,11 @@ USUAL_NAMES = ("text", "sentence")
 
 
 def read_labelled(
-    path: str,
-    label: str,
-    text: str | None,
-    header: bool | None = None,
-    encoding: str | None = None,
-    na: tuple[str, ...] = (),
-    look_alikes: str | None = None,
+    path: str, label: str, text: str | None, **reading: Any
 ) -> tuple[list[str], list[str]]:
-    """Returns a table's sentences and their labels."""
+    """Returns a table's sentences and their labels. `reading` has other fields of TableOptions."""
     words = [column for column in (label, text) if column and not is_number(column)]
-    options = TableOptions(label, header=header, encoding=encoding, na=na, look_alikes=look_alikes)
+    options = TableOptions(label, **reading)
     with TableFaults() as faults:
         source = TableFile(path, options, "sentences", Hints(names=words), faults)
     table = source.whole()

@@ -1,4 +1,4 @@
-<%! from codegen.sparse import BLOCK_ROWS, GROUP_ROWS, LARGEST_TILE %>
+<%! from codegen.sparse import BLOCK_ROWS, GROUP_ROWS, MOST_TILED_QUERIES %>
 <%namespace name="lanes" file="/common/lanes.mako"/>
 <%namespace name="rows" file="/sparse/rows.mako"/>
 <%namespace name="build" file="/sparse/build.mako"/>
@@ -30,7 +30,7 @@
 
 #define GROUP ${GROUP_ROWS}  // rows
 #define BLOCK ${BLOCK_ROWS}  // rows
-#define LARGEST_TILE ${LARGEST_TILE}  // queries
+#define MOST_TILED_QUERIES ${MOST_TILED_QUERIES}  // queries
 #define STEPS_PER_LAUNCH (1L << 27)  // for each work-item; a step takes about a nanosecond
 #define SURE 0x1p32  // a formula's value stands if it is this many times its error
 #define LEAST_SQUARES 0x1p-1000  // more than a sum of squares can lose to underflow
@@ -169,7 +169,7 @@ kernel void search(const global long *indptr, const global Column *indices, cons
 {
     const Index index = {indptr, indices, data, remainders, longest_row, terms, slots, postings,
                          dense, stride, sizes, least_sizes, dense_lengths, allowed};
-    Search searches[LARGEST_TILE];
+    Search searches[MOST_TILED_QUERIES];
     double16 sums[BLOCK / GROUP];
     for (int group = 0; group < BLOCK / GROUP; group++)
         sums[group] = 0.0;

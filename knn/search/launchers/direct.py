@@ -8,7 +8,7 @@ from knn.search.launchers.run import BoundSearch, Run
 
 # A work-item is slow on its own, so a launch gives it only so many coordinates and keys to read.
 READS_PER_LAUNCH = {"cpu": 1 << 22, "gpu": 1 << 19}
-GROUPS_PER_CORE = 8
+QUEUED_GROUPS = 8  # work-groups for each core, in one launch
 
 
 def search(run: Run[Direct], queries: Floats) -> Keys:
@@ -16,7 +16,7 @@ def search(run: Run[Direct], queries: Floats) -> Keys:
     buffers = {"queries": device.upload(queries), "keys": device.output(keys)}
     buffers["fillers"] = run.sentinels(len(queries))
     span = _span(run)
-    for first, last in run.paced(len(queries), run.variant.group * GROUPS_PER_CORE * run.cores):
+    for first, last in run.paced(len(queries), run.variant.group * QUEUED_GROUPS * run.cores):
         for begin in range(0, run.n, span):
             ranges = {"begin": begin, "end": min(begin + span, run.n), "first": first, "last": last}
             run.launch("search", points=run.points, **ranges, **buffers)
