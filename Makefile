@@ -28,8 +28,7 @@ test-nvidia: test-tools
 	$(IN_SOURCE) -m pytest -q -n auto --dist worksteal --nvidia-compiler $(ARGS) \
 		$(foreach name,contract bits box element_types groups products_and_angles radius, \
 			tests/search/test_$(name).py) \
-		tests/test_metrics.py tests/codegen/test_gpu_kernels.py tests/codegen/test_tensor.py \
-		--deselect tests/codegen/test_gpu_kernels.py::test_the_candidates_that_a_card_would_try
+		tests/test_metrics.py tests/codegen/test_gpu_kernels.py tests/codegen/test_tensor.py
 
 # A stand-in for NVIDIA's driver, for LD_LIBRARY_PATH. See tests/simulated_card/README.md.
 simulated-card:

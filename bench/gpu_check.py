@@ -31,7 +31,7 @@ from knn.runtime.device import Device
 
 NAMES = ("d3", "d5", "d8", "d16", "d30", "clusters", "k100", "d96", "d128", "fashion")
 SUITE = (
-    sys.executable, "-m", "pytest", "-q", "-rfE",
+    sys.executable, "-m", "pytest", "-q", "-rfE", "--slow",
     "-k", " or ".join([*ladder.RUNGS, "test_gpu_kernels"]),
     "tests/search/test_contract.py", "tests/codegen/test_gpu_kernels.py",
 )  # fmt: skip

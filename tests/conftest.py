@@ -36,6 +36,7 @@ def pytest_addoption(parser):
         action="store_true",
         help="Run only the tests of the GPU's kernels, on PTX from NVIDIA's own OpenCL compiler.",
     )
+    parser.addoption("--slow", action="store_true", help="Run the tests that are marked slow too.")
 
 
 def pytest_sessionstart(session):
@@ -48,6 +49,8 @@ def pytest_sessionstart(session):
 
 
 def pytest_collection_modifyitems(config, items):
+    if not config.option.slow:
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
     if config.option.nvidia_compiler:
         items[:] = [item for item in items if "gpu" in item.fixturenames or names_a_gpu(item)]
 

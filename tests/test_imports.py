@@ -2,6 +2,7 @@
 
 import ast
 import fnmatch
+from functools import cache
 from graphlib import TopologicalSorter
 
 import pytest
@@ -37,7 +38,12 @@ MODULES = {
 }
 
 
+@cache
 def imports(module):
+    return list(_imports(module))
+
+
+def _imports(module):
     """Every name that a module imports, wherever in it that happens, even for types alone."""
     for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom):

@@ -239,6 +239,7 @@ def test_a_bound_rules_out_nearly_every_point(device, calls, name):
         ("blocked", Shape(130, 40)),  # marks, and slices its tiles
     ],
 )
+@pytest.mark.slow
 def test_the_candidates_that_a_card_would_try_give_the_answer(device, name, shape):
     limits = {"max_group": device.target.max_group, "local_bytes": device.target.local_bytes}
     card = replace(TARGETS["gpu"], registers=255)

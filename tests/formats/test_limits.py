@@ -102,7 +102,9 @@ def test_a_corpus_may_be_one_long_line(capped, tmp_path):
     assert {"abc", "defg"} <= json.loads((tmp_path / "out" / "vocab.json").read_text()).keys()
 
 
-@pytest.mark.parametrize("form", ["csv", "parquet", "npy"])
+@pytest.mark.parametrize(
+    "form", ["csv", *(pytest.param(form, marks=pytest.mark.slow) for form in ("parquet", "npy"))]
+)
 def test_a_table_streams_under_a_cap(capped, tmp_path, form):
     """A table of 120 MB as numbers takes little more than one of nine rows."""
     rng, peaks = np.random.default_rng(0), []

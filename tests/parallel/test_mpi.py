@@ -246,6 +246,7 @@ if rank:
     assert (done.returncode, done.stdout, done.stderr) == (0, "alive", "")
 
 
+@pytest.mark.slow
 def test_a_message_over_2_gib(mpiexec):
     if free_memory() < 6 << 30:
         pytest.skip("needs 6 GiB of memory")

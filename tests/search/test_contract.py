@@ -94,7 +94,12 @@ def test_sizes_around_every_tile_boundary(kernel, rng):
 
 @pytest.mark.parametrize(
     ("n", "q", "d", "k"),
-    [(700, 40, 1, 1), (100, 9, 3000, 2), (2500, 5, 2, 2500), (2000, 33, 203, 100)],
+    [
+        (700, 40, 1, 1),
+        pytest.param(100, 9, 3000, 2, marks=pytest.mark.slow),
+        (2500, 5, 2, 2500),
+        (2000, 33, 203, 100),
+    ],
     ids=["d=1,k=1", "d=3000", "k=n=2500", "d=203,k=100"],
 )
 def test_extreme_shapes(kernel, rng, n, q, d, k):
