@@ -20,6 +20,7 @@ from codegen.shape import Shape, ceil_div, clamp
 from codegen.target import KIB, Target
 
 SHARE_BYTES = 512 * KIB  # the least of the codes for which it pays to wake another core
+LARGE_VALUES = 1 << 21  # from here on, the memory of the codes counts
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,8 @@ def _seconds(work: Workload, survivors: float, lost: float) -> float:
     listing = (4 * work.insertions + 8 * survivors) * (35 + min(k, 256) / 4)
     each = math.sqrt(shares) * (listing + survivors * measuring_nanoseconds(d)) + 1000 + 2 * d
     searching = work.on_cores(max(reading, scanning) + q * each, blocks * shares)
+    if variant.bits == 8 and q == 1 and n * d >= LARGE_VALUES:
+        searching *= 2  # twice the memory must buy single queries twice the speed
     return searching + lost * next(simd.estimates(work)).searching
 
 
