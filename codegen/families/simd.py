@@ -10,7 +10,7 @@ from codegen.recipe import Amount, Launch, Layout, Recipe
 from codegen.shape import JACCARD, Shape, ceil_div, clamp, counts_bits, round_up
 from codegen.target import KIB, Target
 
-SHARE_BYTES = 512 * KIB  # the least of the points for which it pays to wake another core
+SHARE_BYTES = 512 * KIB  # the least of points or codes for which it pays to wake another core
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,8 @@ from codegen.family import Family, Kernel
 from codegen.planes import PLANE_TILE, plane
 from codegen.recipe import Amount, Launch, Recipe
 from codegen.shape import Shape, ceil_div, clamp
-from codegen.target import KIB, Target
+from codegen.target import Target
 
-SHARE_BYTES = 512 * KIB  # the least of the codes for which it pays to wake another core
 LARGE_VALUES = 1 << 21  # from here on, the memory of the codes counts
 
 
@@ -57,7 +56,7 @@ class Sweep(Family):
     def shares(self, n: int, q: int, cores: int) -> int:
         """Returns the number of work-items that share the points, to keep the cores busy."""
         idle = ceil_div(cores, ceil_div(q, self.queries_per_item))
-        return clamp(self.shape.d * self.bits // 8 * n * q // SHARE_BYTES, 1, idle)
+        return clamp(self.shape.d * self.bits // 8 * n * q // simd.SHARE_BYTES, 1, idle)
 
     def most_survivors(self, n: int) -> int:
         """The number of a query's candidates beyond which brute force is cheaper."""

@@ -81,7 +81,7 @@ def as_points(
         array = _holding_open(array, mapping)
 
     rows: RowSource
-    if own == element and _lies_in_rows(array) and (mapping is not None or is_ours):
+    if own == element and lies_in_rows(array) and (mapping is not None or is_ours):
         rows = array.view(held)
         if not is_finite:
             check_range(array, "points", names)
@@ -104,7 +104,7 @@ def as_queries(values: Any, wanted: Names, what: str = "queries") -> tuple[Value
     values, is_one = _as_rows(unwrapped(values, what))
     array, names = as_matrix(values, what)
     dtype = _sufficient(as_numbers(array[:0]).dtype)
-    is_usable = array.dtype == dtype and _lies_in_rows(array)
+    is_usable = array.dtype == dtype and lies_in_rows(array)
     matrix = array if is_usable else aligned_empty(array.shape, dtype)
     check_range(array, what, names, copy=None if is_usable else matrix)
     places = places_of(wanted, names, what)
@@ -193,7 +193,7 @@ def _narrowest(array: Values) -> np.dtype[Any]:
     return SINGLE if dtype == SINGLE or all(map(is_single, parts)) else dtype
 
 
-def _lies_in_rows(array: Values) -> bool:
+def lies_in_rows(array: Values) -> bool:
     """Whether a kernel can read the array as it lies."""
     return bool(array.dtype.isnative and array.flags.c_contiguous and array.flags.aligned)
 

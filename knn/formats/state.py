@@ -89,9 +89,11 @@ def _saved_codes(state: dict[str, Any], metric: Metric, may_map: bool) -> SavedC
 
     def kept(name: str, dtype: type) -> Values:
         array: Values = state[name].astype(dtype, casting="no", copy=False)
-        if not may_map:
-            np.copyto(array := aligned_empty(array.shape, dtype), state[name])
-        return array
+        if may_map:
+            return array
+        copy = aligned_empty(array.shape, dtype)
+        copy[...] = array
+        return copy
 
     measures, points = kept("measures", np.float64), state["points"]
     if measures.shape != (len(points), metric.measures(np.empty((0, 1))).shape[1]):

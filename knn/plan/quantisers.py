@@ -41,13 +41,12 @@ class Quantisers:
         if dot not in self._fitted:
             trial, d = data(), self._points().shape[1]
             quantiser = self.get(dot)
-            reach = trial.radius_for(errors := quantiser.errors / quantiser.scale, USUAL_K) + errors
-            survivors = trial.within(reach).mean()
+            errors = quantiser.errors / quantiser.scale
+            survivors = trial.within(trial.radius_for(errors, USUAL_K) + errors).mean()
             measuring = (survivors - USUAL_K) * measuring_nanoseconds(d)
             summing = trial.n * (dot.widened.pair_nanoseconds(d / 4) - dot.pair_nanoseconds(d / 4))
-            summing *= likely_prefix(
-                trial.flatness()
-            )  # after a PCA prefix, few pairs need the sums
+            # After a PCA prefix, few pairs need the sums.
+            summing *= likely_prefix(trial.flatness())
             self._fitted.setdefault(dot, dot.widened if measuring > summing else dot)
         return self._fitted[dot]
 

@@ -13,6 +13,7 @@ import numpy as np
 from codegen.kernels import for_screening
 from codegen.shape import Shape
 from knn.arrays import SINGLE, Floats, Longs, Values
+from knn.checks.arrays import lies_in_rows
 from knn.errors import DeviceError
 from knn.metrics.base import Metric
 from knn.plan.batch import Batch
@@ -44,9 +45,8 @@ def can_screen(points: Any, queries: Any) -> bool:
     """Whether both are plain arrays of floats, and a kernel can read the points as they lie."""
     if type(points) not in (np.ndarray, np.memmap) or type(queries) is not np.ndarray:
         return False
-    lies_in_rows = points.ndim == 2 and points.flags.c_contiguous and points.flags.aligned
     are_rows = queries.dtype.kind == "f" and queries.ndim in (1, 2)
-    return bool(lies_in_rows and points.dtype == SINGLE and are_rows)
+    return points.ndim == 2 and points.dtype == SINGLE and lies_in_rows(points) and are_rows
 
 
 def screened(
