@@ -105,7 +105,9 @@ def test_filters_that_skip_tiles_or_their_codes(device, kernel, q, share):
     check(device, kernel, rows[q:], rows[:q], allowed=allowed)
 
 
-def test_the_bound_spares_most_points_and_gives_up_on_copies(device, kernel):
+def test_the_bound_spares_most_points_and_gives_up_on_copies(device, kernel, monkeypatch):
+    # Of several work-items, one might happen to claim only copies, and then give up on every query.
+    monkeypatch.setattr(type(kernel), "shares", lambda *_: 1)
     rows = np.random.default_rng(0).normal(size=(30_003, D)).astype(np.float32)
     rows[0] = rows[3:10_000] = 9
     keys = launchers.search(kernel, Resident(device, rows[3:]), Batch(rows[:3], kernel.shape))
