@@ -82,7 +82,8 @@ class Store(AbstractContextManager["Store"]):
         """Returns the records with those ids, in that order. It leaves out the unknown ids."""
         keys = _encoded_ids(ids)
         with self._reader.transaction() as state:
-            found = decoded(self._reader.records(keys, checks=True))
+            known = self._reader.records(keys, state)
+            found = decoded([known[key] for key in keys if key in known])
             rows = [row for row, _, _ in found]
             vectors: Any = self._folder.replica.index(state)[rows] if state.width else []
         return [Record(id, vectors[i], metadata) for i, (_, id, metadata) in enumerate(found)]
@@ -94,7 +95,7 @@ class Store(AbstractContextManager["Store"]):
         k = whole_number(k, "k", 1)
         where = {} if where is None else json.loads(_encoded(where, "the filter"))
         with self._reader.transaction() as state:
-            allowed = matching(where, self._columns, state.issued) if where else None
+            allowed = matching(where, self._columns, state) if where else None
             if state.live:
                 index, k = self._folder.replica.index(state), min(k, state.live)
             else:  # an empty index checks the query, and gives the result its shape

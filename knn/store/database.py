@@ -19,7 +19,9 @@ WAIT_SECONDS = 3600  # for another process's lock
 # Every table has a number, these two fields of bytes, and a checksum of all three.
 TABLES = {"state": "version, json", "records": "id UNIQUE, metadata", "changes": "added, removed"}
 SETTINGS = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST"
-BOTH_SIDES = "id >= ? ORDER BY id LIMIT 1", "id < ? ORDER BY id DESC LIMIT 1"
+IDS_AT_ONCE = 500  # in one statement; an old SQLite allows 999
+# This reads SQLite's index of the ids. Damage may give an id another type.
+ALL_IDS = "SELECT number, CASE typeof(id) WHEN 'blob' THEN id ELSE x'' END FROM records ORDER BY id"
 Row = tuple[int, Any, Any]
 
 
@@ -35,9 +37,15 @@ class State(NamedTuple):
     generation: int = 0  # the number of the saved index, or 0 if there is none
     logged: int = 0  # how many changes have come since that was saved
     unsaved: int = 0  # how many records they have added or deleted
+    checksum: int = 0  # of the live records' ids and numbers; see `checksum_of`
 
     def index_of(self, vectors: Any) -> Index:
         return Index(vectors, metric=self.metric, dtype=self.dtype)
+
+    def verify(self, checksum: int) -> None:
+        """Refuses a reading of all the records in which damage has hidden or repeated one."""
+        if checksum != self.checksum:
+            raise sqlite3.DatabaseError("the list of its records fails its checksum")
 
 
 class Database:
@@ -46,6 +54,7 @@ class Database:
     def __init__(self, path: str) -> None:
         self.path, self.lock, self.is_closed = path, threading.Lock(), False
         self.connection: Any = None
+        self._has_verified_ids = False
         with _forking:
             _databases.add(self)
 
@@ -107,11 +116,21 @@ class Database:
             raise sqlite3.DatabaseError(f"row {number} of the table {table} is missing")
         return rows[0]
 
-    def records(self, ids: list[bytes], *, checks: bool) -> list[Row]:
-        """Finds records. A damaged id may hide one, so `checks` verifies the ids on both sides."""
-        sides = BOTH_SIDES if checks else ["id = ?"]
-        near = ((id, self.select("records", side, id)) for id in ids for side in sides)
-        return [row for id, rows in near for row in rows if row[1] == id]
+    def records(self, ids: list[bytes], state: State) -> dict[bytes, Row]:
+        """Finds the records that have those ids.
+
+        Damage to SQLite's index of the ids could make a record look unknown. So the first time
+        that an id is not found, that whole index is verified.
+        """
+        found = {}
+        for first in range(0, len(ids), IDS_AT_ONCE):
+            some = ids[first : first + IDS_AT_ONCE]
+            for row in self.select("records", f"id IN ({','.join('?' * len(some))})", *some):
+                found[row[1]] = row
+        if not self._has_verified_ids and found.keys() != set(ids):
+            state.verify(checksum_of(self.connection.execute(ALL_IDS)))
+            self._has_verified_ids = True
+        return found
 
     def insert(self, table: str, first: int, fields: Iterable[tuple[Any, Any]]) -> None:
         checked = ((n, a, b, crc32(b, crc32(a, n))) for n, (a, b) in enumerate(fields, first))
@@ -119,6 +138,11 @@ class Database:
 
     def set_state(self, state: State) -> None:
         self.insert("state", 0, [(VERSION, json.dumps(state).encode())])
+
+
+def checksum_of(records: Iterable[tuple[Any, ...]]) -> int:
+    """Adds up a checksum of each record's id and number, so that their order does not matter."""
+    return sum(crc32(record[1], record[0]) for record in records)
 
 
 def decoded(records: list[Row]) -> Any:

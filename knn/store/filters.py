@@ -10,7 +10,7 @@ import numpy as np
 
 from knn.arrays import Flags
 from knn.errors import InputError
-from knn.store.database import Database, decoded
+from knn.store.database import Database, State, checksum_of, decoded
 
 JOINS = {"$and": operator.and_, "$or": operator.or_}
 RANGES = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
@@ -33,14 +33,18 @@ class Column:
         self._postings: dict[str, dict[Any, array[int]]] = {kind: {} for kind in KINDS.values()}
         self._numbers = np.empty(0)  # NaN for a row that has none here
 
-    def update(self, issued: int) -> None:
+    def update(self, state: State) -> None:
         """Reads the records that it has not seen. The index itself leaves out deleted ones."""
-        for first in range(self._issued, issued, RECORDS_AT_ONCE):
+        checksum = 0
+        for first in range(self._issued, state.issued, RECORDS_AT_ONCE):
             last = first + RECORDS_AT_ONCE - 1
             records = self._database.select("records", "number BETWEEN ? AND ?", first, last)
+            checksum += checksum_of(records)
             for row, _, metadata in decoded(records):
                 self._add(row, metadata.get(self._field, []))
-        self._issued = issued
+        if self._issued == 0:  # so it has read them all
+            state.verify(checksum)
+        self._issued = state.issued
 
     def _add(self, row: int, value: Any) -> None:
         is_number = type(value) in (int, float) and abs(value) < EXACT
@@ -72,18 +76,18 @@ class Column:
         return ~flags if name in ("$ne", "$nin") else flags
 
 
-def matching(where: Any, column_of: Callable[[str], Column], issued: int) -> Flags:
+def matching(where: Any, column_of: Callable[[str], Column], state: State) -> Flags:
     """Flags the rows that pass a filter. Every part is evaluated, so that no mistake is missed."""
     if not isinstance(where, dict) or not where:
         raise InputError(f"each part of a filter must be a dict that is not empty, not {where!r}")
     masks = []
     for key, value in where.items():
         if not key.startswith("$"):
-            (column := column_of(key)).update(issued)
+            (column := column_of(key)).update(state)
             tests = value if isinstance(value, dict) and value else {"$eq": value}
             masks += [column.test(name, operand) for name, operand in tests.items()]
         elif key in JOINS and isinstance(value, list) and value:
-            masks.append(reduce(JOINS[key], (matching(each, column_of, issued) for each in value)))
+            masks.append(reduce(JOINS[key], (matching(each, column_of, state) for each in value)))
         else:
             raise InputError(f"a filter cannot have {key!r}: {value!r}; $and and $or join filters")
     return reduce(operator.and_, masks)

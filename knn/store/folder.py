@@ -11,7 +11,7 @@ import numpy as np
 
 from knn.errors import InputError
 from knn.index import Index
-from knn.store.database import MEMORY, TABLES, Database, State
+from knn.store.database import MEMORY, TABLES, Database, State, checksum_of
 from knn.system.log import warning
 
 SAVED_INDEX, DRAFTS = "store.vectors-{}", ".knn-*.tmp"  # a save that is killed may leave a draft
@@ -87,7 +87,8 @@ class Folder:
             width = vectors.shape[1] if metadata else state.width
             if state.width not in (0, width):
                 raise InputError(f"each vector must have {state.width:,} values, not {width:,}")
-            removed = [row[0] for row in writer.records(ids, checks=not metadata)]
+            old = writer.records(ids, state).values()
+            removed = [number for number, _, _ in old]
             if not metadata and not removed:
                 return
             writer.connection.executemany("DELETE FROM records WHERE number = ?", zip(removed))
@@ -97,7 +98,9 @@ class Folder:
             writer.insert("changes", state.logged, zip(added, gone, strict=True))
             issued, live = state.issued + len(vectors), state.live + len(vectors) - len(removed)
             logged, unsaved = state.logged + n, state.unsaved + len(vectors) + len(removed)
-            state = state._replace(width=width, issued=issued, live=live)
+            new = enumerate(ids if metadata else [], state.issued)
+            checksum = state.checksum + checksum_of(new) - checksum_of(old)
+            state = state._replace(width=width, issued=issued, live=live, checksum=checksum)
             writer.set_state(state := state._replace(logged=logged, unsaved=unsaved))
         self._shorten_log(state, max(FEWEST_UNSAVED, UNSAVED_SHARE * state.live))
 

@@ -100,14 +100,43 @@ def test_damage_is_refused_with_its_cause(path, seeds, name, harm, cause):
         assert str(path) in str(raised.value)
 
 
-def test_a_damaged_id_does_not_hide_its_record(path, seeds):
-    content, id = (path / SQLITE).read_bytes(), b'"id7"'
-    at = content.index(id + b"\x07")  # in the index of ids, where its number follows
-    (path / SQLITE).write_bytes(content[:at] + b'"jd7"' + content[at + len(id) :])
-    store = knn.Store(path)
-    for call in store.get, store.delete:
-        with pytest.raises(knn.InputError, match="row 7 of the table records fails its checksum"):
-            call(["id7"])
+def misspell(content, page, at):
+    content[at + 1] += 1
+
+
+def turn_into_text(content, page, at):
+    content[at - 2] += 1  # the id's type and length, in the cell's header
+
+
+def drop_the_last_cell(content, page, at):
+    content[page + 4] -= 1  # the low byte of the page's number of cells
+
+
+def repeat_a_cell(content, page, at):
+    content[page + 8 : page + 10] = content[page + 10 : page + 12]  # the first two cells' offsets
+
+
+def harm_the_page(file, cell, harm):
+    content = bytearray(file.read_bytes())
+    at = content.index(cell)
+    harm(content, at - at % 8192, at)
+    file.write_bytes(content)
+
+
+@pytest.mark.parametrize("harm", [misspell, turn_into_text, drop_the_last_cell, repeat_a_cell])
+def test_a_damaged_index_of_ids_hides_no_record(path, seeds, harm):
+    harm_the_page(path / SQLITE, b'"id7"\x07', harm)  # in that index, an id's number follows it
+    store, vectors = knn.Store(path), np.ones((len(seeds), D))
+    for call in store.get, store.delete, lambda ids: store.upsert(ids, vectors):
+        with pytest.raises(knn.InputError, match="damaged: .* fails its checksum"):
+            call(list(seeds))
+
+
+@pytest.mark.parametrize("harm", [drop_the_last_cell, repeat_a_cell])
+def test_a_damaged_table_hides_no_record_from_a_filter(path, seeds, harm):
+    harm_the_page(path / SQLITE, b'"id7"{', harm)
+    with pytest.raises(knn.InputError, match="damaged: .* fails its checksum"):
+        knn.Store(path).search(np.ones(D), 1000, where={"seed": {"$gte": 0}})
 
 
 def test_a_file_is_no_folder(tmp_path):
