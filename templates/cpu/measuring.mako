@@ -4,6 +4,7 @@
 
 ## A candidate's lower half is its row, or with `has_places` its place among the corpus's `rows`.
 <%def name="functions(p, has_places=True)">\
+<% element = "float" if p.shape.storage.is_plain else "Element" %>\
 ${distance.accumulate(p.shape, 8)}
 
 // Transposes both 4 x 4 halves.
@@ -17,11 +18,17 @@ static inline void transpose(float8 *r)
     r[3] = (float8)(c.s15, e.s15, c.s37, e.s37);
 }
 
-// The formula for eight candidates, one to a lane.
-static inline float8 distances(${takes}const global float *x, ${stored.kind()}*y)
+// The formula for eight candidates, one to a lane. Candidates lie scattered, so meanwhile it fetches
+// the eight `later` ones, if there are any, as fast as it reads these.
+#define PER_LINE (64 / (int)sizeof(*later[0]))  // coordinates in a line of the cache
+static inline float8 distances(${takes}const global float *x, ${stored.kind()}*y, const global ${element} **later)
 {
     float8 s = 0.0f;
     for (int j = 0; j + 4 <= ${stored.columns()}; j += 4) {
+        if (later && j % PER_LINE == 0)
+            #pragma unroll
+            for (int c = 0; c < 8; c++)
+                fetch_line(later[c] + j);
         float8 r[4];
         #pragma unroll
         for (int c = 0; c < 4; c++)
@@ -51,9 +58,12 @@ static void measure(${takes}const Corpus *corpus, Query *query, int count)
             ${stored.fetch("later", 512)};
         }
         ${stored.kind()}y[8];
-        for (int c = 0; c < 8; c++)
+        const global ${element} *later[8];
+        for (int c = 0; c < 8; c++) {
             y[c] = ${stored.row("(int)candidates[min(i + c, count - 1)]", within="corpus->")};
-        const float8 s = distances(${gives}query->x, y);
+            later[c] = ${stored.start(capture(stored.row, "(int)candidates[min(i + 8 + c, count - 1)]", within="corpus->"))};
+        }
+        const float8 s = distances(${gives}query->x, y, i + 8 < count ? later : 0);
         for (int c = 0; c < min(8, count - i); c++) {
             const float distance = ((const float *)&s)[c];
             query->list[query->found] = neighbour(distance, candidates[i + c]);

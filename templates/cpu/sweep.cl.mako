@@ -179,8 +179,8 @@ kernel void search(${takes}${stored.parameters()}, int n, const global float *ce
             wanted[tile] = wanted_rows(allowed, row, min(n - row, (long)TILE));
             wanted_points += popcount(wanted[tile]), wanted_tiles += wanted[tile] != 0;
         }
-        // Two points take about as long to measure as a tile's codes take to read.
-        const bool is_direct = wanted_points * count <= 2 * wanted_tiles;
+        // Four points take about as long to measure as a tile's codes take to read.
+        const bool is_direct = wanted_points * count <= 4 * wanted_tiles;
 
         for (int tile = 0; tile < tiles && active; tile++) {
             const long row = begin + tile * TILE;
