@@ -110,7 +110,7 @@ class Block:
         ladder = variants.Ladder(resident, entry.plan, self._state.selection.faults)
         keys = ladder.search(entry.choice.variant, batch, entry.launch)
         if entry is not old and self._stays:
-            self._forget_stale_plans(resident, q)
+            self._forget_stale_plans(resident, batch)
         if not batch.is_continued:
             self._state.used = ladder.stand_in or entry.choice
         if batch.mode is ResultMode.COUNT:
@@ -178,12 +178,14 @@ class Block:
             is_only_job=state.selection.is_for_one_job,
         )  # fmt: skip
 
-    def _forget_stale_plans(self, resident: Resident, q: int) -> None:
+    def _forget_stale_plans(self, resident: Resident, batch: Batch) -> None:
         """Drops the oldest plans, and those whose layouts have had to make room for others.
 
-        A large batch also drops those of the small calls that have come only once. So the few
-        queries that each large batch refines do not count as a call that keeps returning.
+        A large batch also drops those of the small calls with another k that have come only once.
+        So the few queries that each large batch refines do not count as a call that returns.
         """
         kept = list(self.plans.copy().items())[-MOST_PLANS:]
-        kept = [(kind, each) for kind, each in kept if each.plan.horizon or q <= SMALL_CALL_QUERIES]
+        if len(batch.queries) > SMALL_CALL_QUERIES:
+            k = batch.shape.k
+            kept = [(kind, each) for kind, each in kept if each.plan.horizon or kind[0] == k]
         self.plans = {kind: each for kind, each in kept if resident.runs(each.choice.variant)}

@@ -66,6 +66,15 @@ def test_a_built_index_plans_each_size_twice_and_all_from_one_sample(device, mon
     assert (plans, samples) == ([1, 1, 16, 100, 16, 100], [])
 
 
+def test_a_small_call_between_large_ones_is_planned_only_twice(device, monkeypatch):
+    points = np.random.default_rng(0).random((100_000, 3), np.float32)
+    index, plans, choose = knn.Index(points), [], block.choose
+    monkeypatch.setattr(block, "choose", lambda *a, **b: plans.append(a[3]) or choose(*a, **b))
+    for q in [5000, 1] * 5:
+        assert index.search(points[:q], 5)[1][:, 0].tolist() == list(range(q))
+    assert plans.count(1) == 2
+
+
 def test_cells_are_made_anew_for_far_more_queries(device, monkeypatch):
     points = np.random.default_rng(0).random((40_000, 8), np.float32)
     index, made, build = knn.Index(points, kernel="cells"), [], cells._build
