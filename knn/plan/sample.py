@@ -3,6 +3,7 @@
 import math
 from copy import copy
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -51,6 +52,7 @@ class SampleStats(DataStats):
         self.queries, d = queries, self.d
         self._queries = np.subtract(queries, self._origin, dtype=np.float64)
         self.distances = distances(self._queries, self._centred)
+        self._nearest = self.distances.argmin(axis=1)
         self.distances.sort(axis=1)
 
         logs, counts = _log_ratios(self.distances[:, :NEAREST_POINTS])
@@ -71,8 +73,10 @@ class SampleStats(DataStats):
         distances = self._closer_distances if is_closer else self.distances
         size = distances.shape[1]
         rank = clamp(round(k * size / self.n), min(3, size), size)
-        shrink: Doubles = min(k * size / (rank * self.n), 1) ** (1 / self._finer)
-        return distances[:, rank - 1] * shrink
+        seen = distances[:, rank - 1]
+        ranks = (distances[:, : 32 * rank] <= seen[:, None] * (1 + 1e-6)).sum(axis=1)  # ties too
+        shrink: Doubles = np.minimum(k * size / (ranks * self.n), 1) ** (1 / self._finer)
+        return seen * shrink
 
     @cached_property
     @one_thread()
@@ -97,12 +101,16 @@ class SampleStats(DataStats):
         if (count := float(self.within(reach).mean())) < 64 * leaf:
             return count
         # For a query outside the points, a leaf is far smaller than its distance to one.
-        nearest = self.points[distances(self._queries, self._centred).argmin(axis=1)]
-        inside = copy(self)
-        inside._measure_from(nearest)
-        own = inside.radius(leaf)
+        own = self._inside.radius(leaf)
         reach = np.where(3 * own < self.radius(leaf), self.distances[:, 0] + own, reach)
         return float(self.within(reach).mean())
+
+    @cached_property
+    def _inside(self) -> "SampleStats":
+        """The same statistics with each query moved to its nearest point in the sample."""
+        inside = copy(self)
+        inside._measure_from(self.points[self._nearest])
+        return inside
 
     def boxed(self, k: int) -> float:
         """Estimates the points in the boxes that a query reaches, from a k-d tree on the sample.
@@ -169,11 +177,14 @@ class SampleStats(DataStats):
         centre = self._centred.mean(axis=0)
         rows = np.vstack([self._queries, self._centred]) - centre
         kept, q = rows @ directions, len(self._queries)
-        shares = []
-        for count, radius in zip(counts, radii, strict=True):
-            residuals = np.sqrt(np.maximum(squares(rows) - squares(kept[:, :count]), 0))
-            features = np.column_stack([kept[:, :count], residuals])
-            shares.append(float((distances(features[:q], features[q:]) <= radius[:, None]).mean()))
+        lengths, products, shares = squares(rows), np.zeros((q, len(self.points))), []
+        left, sums = lengths.copy(), lengths[:q, None] + lengths[q:]
+        for (first, last), radius in zip(pairwise([0, *counts]), radii, strict=True):
+            products += kept[:q, first:last] @ kept[q:, first:last].T
+            left -= squares(kept[:, first:last])
+            residuals = np.sqrt(np.maximum(left, 0))
+            apart = sums - 2 * (products + residuals[:q, None] * residuals[q:])
+            shares.append(float((apart <= radius[:, None] ** 2).mean()))
         return shares
 
     @property
@@ -183,7 +194,7 @@ class SampleStats(DataStats):
 
     def radius_for(self, errors: Doubles | float, k: int) -> Doubles:
         """Estimates the radius closely enough to count the survivors of codes with such errors."""
-        if self.weight < 32 or self.points.shape[1] < FEWEST_CLOSER_DIMENSIONS:
+        if self.weight < 64 or self.points.shape[1] < FEWEST_CLOSER_DIMENSIONS:
             return self.radius(k)
         survivors = self.within(self.radius(k) + errors)
         return self.radius(k, is_closer=survivors.mean() > FEW_SURVIVORS * k)

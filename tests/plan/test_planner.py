@@ -64,6 +64,7 @@ def choice(target, draw, n, q, d, k, power=2.0):
         (jobs.embeddings, 100_000, 20_000, 256, "project"),
         (jobs.normal, 100_000, 10_000, 256, "filter8"),
         (jobs.far_clouds, 30_000, 3_000, 128, "simd"),
+        (jobs.one_hot, 30_000, 3_000, 128, "filter8"),
     ],
 )
 def test_choices_for_a_cpu(target, draw, n, q, d, expected):
