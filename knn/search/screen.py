@@ -24,7 +24,7 @@ from knn.search.resident import Resident
 
 # For fewer values or dimensions, or for more queries or neighbours, the usual search is as quick.
 FEWEST_SCREENED_VALUES, FEWEST_SCREENED_DIMENSIONS = 1 << 20, 32
-MOST_SCREENED_QUERIES, MOST_SCREENED_NEIGHBOURS = 64, 120
+MOST_SCREENED_QUERIES, MOST_SCREENED_NEIGHBOURS = 128, 120
 SAFETY = 1e-3  # the share by which the k-th distance must be lower: ten times the promised error
 
 
