@@ -194,7 +194,7 @@ class SampleStats(DataStats):
 
     def radius_for(self, errors: Doubles | float, k: int) -> Doubles:
         """Estimates the radius closely enough to count the survivors of codes with such errors."""
-        if self.weight < 64 or self.points.shape[1] < FEWEST_CLOSER_DIMENSIONS:
+        if self.weight < 32 or self.points.shape[1] < FEWEST_CLOSER_DIMENSIONS:
             return self.radius(k)
         survivors = self.within(self.radius(k) + errors)
         return self.radius(k, is_closer=survivors.mean() > FEW_SURVIVORS * k)
@@ -229,7 +229,7 @@ class SampleStats(DataStats):
         )
         # Only the part of a point's error that lies in the query's direction loosens the bound.
         errors = spread * (queries / reach + 0.7 * quantile(points, 0.5) / 2 ** (bits - 1))
-        counts = self.within(self.radius_for(errors, k) + errors)
+        counts = self.within(self.radius(k) + errors)
         return float(np.minimum(counts, most).mean()), float((counts > most).mean())
 
 
