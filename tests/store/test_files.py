@@ -128,14 +128,14 @@ def test_a_damaged_index_of_ids_hides_no_record(path, seeds, harm):
     harm_the_page(path / SQLITE, b'"id7"\x07', harm)  # in that index, an id's number follows it
     store, vectors = knn.Store(path), np.ones((len(seeds), D))
     for call in store.get, store.delete, lambda ids: store.upsert(ids, vectors):
-        with pytest.raises(knn.InputError, match="damaged: .* fails its checksum"):
+        with pytest.raises(knn.InputError, match=r"damaged: .* fails its checksum"):
             call(list(seeds))
 
 
 @pytest.mark.parametrize("harm", [drop_the_last_cell, repeat_a_cell])
 def test_a_damaged_table_hides_no_record_from_a_filter(path, seeds, harm):
     harm_the_page(path / SQLITE, b'"id7"{', harm)
-    with pytest.raises(knn.InputError, match="damaged: .* fails its checksum"):
+    with pytest.raises(knn.InputError, match=r"damaged: .* fails its checksum"):
         knn.Store(path).search(np.ones(D), 1000, where={"seed": {"$gte": 0}})
 
 
