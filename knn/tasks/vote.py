@@ -17,8 +17,6 @@ def vote(labels: Integers, weights: Doubles | None = None) -> Integers:
     if k == 1 or q == 0:
         return labels[:, 0]
     count = _by_pairs if k <= FEW_VOTERS else _by_sorting
-    if k > FEW_VOTERS // 2 and labels.max() < 4 * k:  # a table is then about as small as the labels
-        count = _by_table
     winners, step = np.empty(q, labels.dtype), max(1, VOTES_AT_ONCE // k)
     for first in range(0, q, step):
         part = slice(first, first + step)
@@ -35,10 +33,6 @@ def _by_pairs(labels: Integers, weights: Doubles | None) -> Integers:
         votes += same if weights is None else same * weights[:, j].copy()
     beaten = (votes < votes.max(axis=0)) * voters.max()
     return np.asarray(np.maximum(voters, beaten).min(axis=0))
-
-
-def _by_table(labels: Integers, weights: Doubles | None) -> Integers:
-    return np.asarray(tally(labels, int(labels.max()) + 1, weights).argmax(axis=1))
 
 
 def _by_sorting(labels: Integers, weights: Doubles | None) -> Integers:
