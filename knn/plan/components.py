@@ -28,22 +28,13 @@ def principal_directions(points: RowSource, count: int) -> Floats:
     basis = _cosines(d, count + 16).astype(np.float32)
     basis[:, : len(sample)] += sample[: count + 16].T  # they lean towards the strong directions
     for _ in range(2):
-        # The second term keeps the columns independent where the sample is flat.
-        basis = _orthonormal(sample.T @ (sample @ basis) + 1e-6 * len(sample) * basis)
+        basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
     return basis @ _eigenvectors(sample @ basis)[:, :count]
 
 
 def _eigenvectors(rows: Floats) -> Floats:
     """Returns the eigenvectors of the rows' second moments, strongest first."""
     return np.asarray(np.linalg.eigh(rows.T @ rows)[1][:, ::-1])
-
-
-def _orthonormal(columns: Floats) -> Floats:
-    """Orthonormalises columns by Cholesky's method, which is faster here than QR."""
-    precise = columns.astype(np.float64)
-    gram = precise.T @ precise
-    gram += 1e-14 * np.trace(gram) * np.eye(len(gram))
-    return np.asarray(precise @ np.linalg.inv(np.linalg.cholesky(gram)).T, np.float32)
 
 
 @one_thread()
