@@ -129,8 +129,7 @@ class Transform:
         return np.where(sizes < math.ldexp(2.0**126, -self.exponent), slack, np.inf)
 
     def least_sure(self, size: Any, roundings: int) -> Any:
-        """Returns the least distance that needs no refining, for transformed queries of norm
-        `size`.
+        """Returns the least distance that needs no refining, if a transformed query has that norm.
 
         It is a quick test, and a little stricter than the one that uses `slack`.
         """

@@ -33,13 +33,6 @@ def rows_of(keys: Keys) -> NDArray[np.int32]:
     return keys.view(np.int32)[..., 1 - _HIGH :: 2]
 
 
-def padded(keys: Keys, k: int) -> Keys:
-    """Pads each list with NO_NEIGHBOUR to a length of k."""
-    if keys.shape[1] == k:
-        return keys
-    return np.hstack([keys, np.full((len(keys), k - keys.shape[1]), NO_NEIGHBOUR)])
-
-
 def in_order(keys: Keys) -> Keys:
     """Sorts each query's keys in place, and returns them."""
     each_piece(lambda piece: keys[piece].sort(), len(keys), keys.shape[1], passes=12)

@@ -12,7 +12,7 @@ from knn.arrays import Floats, Keys, Longs, aligned_empty, converted, sample_row
 from knn.plan.blas import one_thread
 from knn.runtime.device import Buffer
 from knn.search.launchers import codes
-from knn.search.launchers.filter import Attempt, until_right
+from knn.search.launchers.filter import Attempt, launched, until_right
 from knn.search.launchers.run import Run
 from knn.search.resident import Arguments
 
@@ -43,21 +43,10 @@ def attempt(run: Run[Cells], queries: Floats, *, guess: bool) -> Attempt:
     per_block = clamp(ceil_div(q, BLOCKS_PER_CORE * run.cores), 1, most)
     items = min(run.cores, ceil_div(q, per_block))
     counts = {"queries_at_once": items * per_block, "pairs": items * per_block * cells}
-    keys, outcomes = aligned_empty((q, run.k), np.int64), aligned_empty((q,), np.int8)
-    results = {"keys": device.output(keys), "outcomes": device.output(outcomes)}
-    values = {**built, **results, "order": device.upload(order)}
-    values |= {name: run.empty(name, **counts) for name in ("scratch", "bounds", "visits")}
-    values["fillers"] = run.sentinels(q)
-    for first, last in run.paced(q, BLOCKS_PER_CORE * per_block * run.cores):
-        run.launch(
-            "search", **values, first=first, last=last, guess=int(guess), points=run.points,
-            queries=source, query_codes=asked.codes, summaries=asked.summaries,
-            work_items=items, per_block=per_block,
-            blocks_taken=device.zeros(4), budget=variant.most_survivors(run.n),
-        )  # fmt: skip
-    device.download(keys, results["keys"])
-    device.download(outcomes, results["outcomes"])
-    return keys, outcomes
+    values = built | {name: run.empty(name, **counts) for name in ("scratch", "bounds", "visits")}
+    values |= {"queries": source, "query_codes": asked.codes, "summaries": asked.summaries}
+    values |= {"order": device.upload(order), "work_items": items, "per_block": per_block}
+    return launched(run, values | {"guess": int(guess)}, q, BLOCKS_PER_CORE * per_block * run.cores)
 
 
 def _with_cells(run: Run[Cells], cells: int) -> Arguments:

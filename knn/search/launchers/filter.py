@@ -41,21 +41,24 @@ def attempt(run: Run[Filter], queries: Floats, *, guess: bool) -> Attempt:
 
 
 def scan(run: Run[Filter], values: Arguments, q: int, guess: bool) -> Attempt:
-    """Launches the search. `values` has the codes of the points and of q queries."""
-    device, variant = run.device, run.variant
-    blocks = round_up(ceil_div(q, variant.queries_per_item), run.cores)
-    per_item = round_up(ceil_div(q, blocks), variant.query_panel)
-    items = min(run.cores, ceil_div(q, per_item))
-    scratch = run.empty("scratch", queries_at_once=items * min(per_item, q))
+    """Searches with a filter. `values` has the codes of the points and of q queries."""
+    blocks = round_up(ceil_div(q, run.variant.queries_per_item), run.cores)
+    per_block = round_up(ceil_div(q, blocks), run.variant.query_panel)
+    items = min(run.cores, ceil_div(q, per_block))
+    values["scratch"] = run.empty("scratch", queries_at_once=items * min(per_block, q))
+    values |= {"work_items": items, "per_block": per_block, "guess": int(guess)}
+    return launched(run, values, q, per_block * run.cores)
+
+
+def launched(run: Run[Coded], values: Arguments, q: int, quantum: int) -> Attempt:
+    """Launches the search of q queries, a multiple of `quantum` at a time."""
+    device = run.device
     keys, outcomes = aligned_empty((q, run.slots), np.int64), aligned_empty((q,), np.int8)
     results = {"keys": device.output(keys), "outcomes": device.output(outcomes)}
-    values["fillers"] = run.sentinels(q)
-    for first, last in run.paced(q, per_item * run.cores):
-        run.launch(
-            "search", **values, **results, first=first, last=last, guess=int(guess),
-            points=run.points, work_items=items, per_block=per_item,
-            blocks_taken=device.zeros(4), scratch=scratch, budget=variant.most_survivors(run.n),
-        )  # fmt: skip
+    values |= {"fillers": run.sentinels(q), "budget": run.variant.most_survivors(run.n)}
+    values |= {"points": run.points, **results}
+    for first, last in run.paced(q, quantum):
+        run.launch("search", **values, first=first, last=last, blocks_taken=device.zeros(4))
     device.download(keys, results["keys"])
     device.download(outcomes, results["outcomes"])
     return keys, outcomes

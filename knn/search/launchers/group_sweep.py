@@ -7,8 +7,7 @@ from knn.search.launchers.run import BoundSearch, Run, in_parts, merging
 
 
 def search(run: Run[GroupSweep], queries: Floats) -> Keys:
-    most = min(len(queries), _most_queries(run))
-    return in_parts(run, queries, most, _bound(run, most))
+    return in_parts(run, queries, _most_queries(run), _bound)
 
 
 def bind(run: Run[GroupSweep], most: int) -> BoundSearch | None:

@@ -10,8 +10,7 @@ from knn.search.resident import Arguments
 def search(run: Run[Popcount], queries: Floats) -> Keys:
     quantum = run.variant.queries_per_item * run.cores
     most = clamp(run.longest_launch // (run.n * run.d) // quantum, 1, 1024) * quantum
-    most = min(most, len(queries))
-    return in_parts(run, queries, most, bind(run, most))
+    return in_parts(run, queries, most, bind)
 
 
 def bind(run: Run[Popcount], most: int) -> BoundSearch:

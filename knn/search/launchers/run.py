@@ -129,9 +129,9 @@ def merging(launch: BoundSearch, k: int) -> BoundSearch:
     return search
 
 
-def in_parts(run: Run[Family], queries: Floats, most: int, search: BoundSearch) -> Keys:
-    """Searches a whole batch in parts, with a search that is set up for `most` queries."""
-    found = []
+def in_parts(run: Run[F], queries: Floats, most: int, bind: Callable[..., BoundSearch]) -> Keys:
+    """Searches a whole batch in parts of at most `most` queries, with one bound search."""
+    search, found = bind(run, min(most, len(queries))), []
     for first, last in run.paced(len(queries), most, fixed=True):
         bounds = None if run.upper_bounds is None else run.upper_bounds[first:last]
         found.append(search(queries[first:last], bounds, run.allowed))

@@ -16,8 +16,7 @@ LAUNCH_SPEED = 24  # at least, over the slow core that `longest_launch` is measu
 def search(run: Run[Sweep], queries: Floats) -> Keys:
     quantum = run.variant.queries_per_item * run.cores
     most = clamp(LAUNCH_SPEED * run.longest_launch // (run.n * run.d) // quantum, 1, 4) * quantum
-    most = min(most, len(queries))
-    return in_parts(run, queries, most, bind(run, most))
+    return in_parts(run, queries, most, bind)
 
 
 def bind(run: Run[Sweep], most: int) -> BoundSearch:
