@@ -46,6 +46,7 @@ class SampleStats(DataStats):
         if missing := QUERIES - len(own):  # so that one odd query decides nothing
             own = np.vstack([own, points[sample_rows(self.n, missing)]])
         self._measure_from(own)
+        self._inside: SampleStats | None = None  # with each query moved to its nearest point
 
     def _measure_from(self, queries: Floats) -> None:
         """Takes the distances from some queries to the sample, and the local dimension there."""
@@ -101,16 +102,12 @@ class SampleStats(DataStats):
         if (count := float(self.within(reach).mean())) < 64 * leaf:
             return count
         # For a query outside the points, a leaf is far smaller than its distance to one.
+        if self._inside is None:
+            self._inside = copy(self)
+            self._inside._measure_from(self.points[self._nearest])
         own = self._inside.radius(leaf)
         reach = np.where(3 * own < self.radius(leaf), self.distances[:, 0] + own, reach)
         return float(self.within(reach).mean())
-
-    @cached_property
-    def _inside(self) -> "SampleStats":
-        """The same statistics with each query moved to its nearest point in the sample."""
-        inside = copy(self)
-        inside._measure_from(self.points[self._nearest])
-        return inside
 
     def boxed(self, k: int) -> float:
         """Estimates the points in the boxes that a query reaches, from a k-d tree on the sample.
