@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
-from knn.system.forks import in_each_child
+from knn.system.forks import in_each_child, new_lock
 
 _actions: list[Callable[[], object]] = []
+_ending = new_lock()  # is taken for good by the thread that ends the program
 
 
 @contextmanager
@@ -18,7 +19,8 @@ def on_abort(action: Callable[[], object]) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(ValueError):  # a forked child has cleared the list
+        # Work that the cleanup has made fail stops here, before it can report that as a fault.
+        with _ending, suppress(ValueError):  # a forked child has cleared the list
             _actions.remove(action)
 
 
@@ -34,6 +36,7 @@ def run() -> None:
 
 def exit_at_once(status: int) -> NoReturn:
     """Cleans up and ends the process. Tearing down NumPy and a driver would only cost time."""
+    _ending.acquire(timeout=1)  # a signal's handler may have interrupted the holder
     run()
     os._exit(status)
 

@@ -72,6 +72,19 @@ def test_ctrl_c_stops_a_build_within_a_second_and_leaves_nothing(tmp_path, kerne
     assert kernel == "tree-gpu" or not list(tmp_path.glob("tmp/**/source"))
 
 
+def test_work_that_the_cleanup_makes_fail_reports_nothing():
+    code = """
+import threading, time
+from knn.system import cleanup
+removed = threading.Event()
+with cleanup.on_abort(lambda: (removed.set(), time.sleep(0.3))):
+    threading.Thread(target=cleanup.exit_at_once, args=[0]).start()
+    removed.wait()
+print("the folder is gone", flush=True)
+"""
+    assert python(code) == ""
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_stops_a_program_that_waits_for_input(tmp_path, number):
     def once_reading(process):
