@@ -20,6 +20,7 @@ import numpy as np
 import knn
 from bench.jobs import JOBS
 from bench.report import load
+from bench.serving import MILLION, mixed
 from bench.stores import STORES, Bare, K, Ours, Tests
 from bench.timing import hold_to, markdown, save
 
@@ -39,16 +40,13 @@ FILTERS: dict[str, Callable[[Any], Tests]] = {
 
 
 class Records:
-    """Unit vectors with random fields. `million` adds two random glosses for each."""
+    """Unit vectors with random fields. `million` mixes two random glosses for each."""
 
     def __init__(self, job: str) -> None:
         rng = np.random.default_rng(0)
         self.vectors, self.queries = glosses, _ = JOBS["glosses"].arrays()
         if job == "million":
-            self.vectors = np.empty((10**6, glosses.shape[1]), np.float32)
-            for part in np.split(self.vectors, 100):
-                part[:] = glosses[rng.integers(len(glosses), size=(2, len(part)))].sum(axis=0)
-                part /= np.linalg.norm(part, axis=1, keepdims=True)
+            self.vectors = mixed(glosses, MILLION)
         n = len(self.vectors)
         tenants = np.array([f"t{i}" for i in range(TENANTS)])[rng.integers(TENANTS, size=n)]
         self.fields = {"tenant": tenants, "year": rng.integers(YEARS, size=n)}
