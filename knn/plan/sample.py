@@ -75,8 +75,8 @@ class SampleStats(DataStats):
         size = distances.shape[1]
         rank = clamp(round(k * size / self.n), min(3, size), size)
         seen = distances[:, rank - 1]
-        ranks = (distances[:, : 32 * rank] <= seen[:, None] * (1 + 1e-6)).sum(axis=1)  # ties too
-        shrink: Doubles = np.minimum(k * size / (ranks * self.n), 1) ** (1 / self._finer)
+        rank_with_ties = (distances[:, : 32 * rank] <= seen[:, None] * (1 + 1e-6)).sum(axis=1)
+        shrink: Doubles = np.minimum(k * size / (rank_with_ties * self.n), 1) ** (1 / self._finer)
         return seen * shrink
 
     @cached_property
@@ -174,14 +174,13 @@ class SampleStats(DataStats):
         centre = self._centred.mean(axis=0)
         rows = np.vstack([self._queries, self._centred]) - centre
         kept, q = rows @ directions, len(self._queries)
-        lengths, products, shares = squares(rows), np.zeros((q, len(self.points))), []
-        left, sums = lengths.copy(), lengths[:q, None] + lengths[q:]
+        norms, shares = squares(rows), []
+        products = np.zeros((q, len(self.points)))  # of each pair, in the directions so far
         for (first, last), radius in zip(pairwise([0, *counts]), radii, strict=True):
             products += kept[:q, first:last] @ kept[q:, first:last].T
-            left -= squares(kept[:, first:last])
-            residuals = np.sqrt(np.maximum(left, 0))
-            apart = sums - 2 * (products + residuals[:q, None] * residuals[q:])
-            shares.append(float((apart <= radius[:, None] ** 2).mean()))
+            rest = np.sqrt(np.maximum(norms - squares(kept[:, :last]), 0))  # the residuals' lengths
+            squared = norms[:q, None] + norms[q:] - 2 * (products + np.outer(rest[:q], rest[q:]))
+            shares.append(float((squared <= radius[:, None] ** 2).mean()))
         return shares
 
     @property
