@@ -12,7 +12,7 @@ from codegen.kernels import for_groups, needs_work_groups
 from codegen.shape import Formula, Shape
 from knn.arrays import Keys
 from knn.errors import DeviceError, DeviceMemoryError
-from knn.plan.batch import Batch
+from knn.plan.batch import Batch, ResultMode
 from knn.plan.budget import Budget, byte_count, even_parts, in_words, largest_batch, point_bytes
 from knn.plan.planner import kernel_named
 from knn.points.segment import Segments
@@ -152,7 +152,8 @@ class Route:
         """Returns each query's k sorted keys, or its count."""
         if 0 < self.n < (k := batch.shape.k):
             keys = self.search(batch._replace(shape=replace(batch.shape, k=self.n)))
-            return np.hstack([keys, batch.nothing()[:, keys.shape[1] :]])  # pads all but counts
+            empty_places = batch.nothing()[:, self.n :]
+            return keys if batch.mode is ResultMode.COUNT else np.hstack([keys, empty_places])
         states, search, turn = self._placed
         if states is self._executor.states:
             try:
