@@ -129,9 +129,9 @@ class Transform:
         return np.where(sizes < math.ldexp(2.0**126, -self.exponent), slack, np.inf)
 
     def least_sure(self, size: Any, roundings: int) -> Any:
-        """Returns the least distance that needs no refining, if a transformed query has that norm.
+        """Returns the least distance that needs no refining, for a query of norm `size`.
 
-        It is a quick test, and a little stricter than the one that uses `slack`.
+        That is its norm after the transform. The test is quicker than `slack`, and a bit stricter.
         """
         blur = math.ldexp(self.rounding * roundings / self.tolerance, -self.exponent) * size
         return self.metric.as_distances(1.1 * (blur + self.floor) + (size > 2.0**125) * 1e300)

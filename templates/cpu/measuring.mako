@@ -19,16 +19,16 @@ static inline void transpose(float8 *r)
 }
 
 // The formula for eight candidates, one to a lane. Candidates lie scattered, so meanwhile it fetches
-// the eight `later` ones, if there are any, as fast as it reads these.
-#define PER_LINE (64 / (int)sizeof(*later[0]))  // coordinates in a line of the cache
-static inline float8 distances(${takes}const global float *x, ${stored.kind()}*y, const global ${element} **later)
+// the `next` eight, if there are any, as fast as it reads these.
+#define PER_LINE (64 / (int)sizeof(*next[0]))  // coordinates in a line of the cache
+static inline float8 distances(${takes}const global float *x, ${stored.kind()}*y, const global ${element} **next)
 {
     float8 s = 0.0f;
     for (int j = 0; j + 4 <= ${stored.columns()}; j += 4) {
-        if (later && j % PER_LINE == 0)
+        if (next && j % PER_LINE == 0)
             #pragma unroll
             for (int c = 0; c < 8; c++)
-                fetch_line(later[c] + j);
+                fetch_line(next[c] + j);
         float8 r[4];
         #pragma unroll
         for (int c = 0; c < 4; c++)
@@ -58,12 +58,12 @@ static void measure(${takes}const Corpus *corpus, Query *query, int count)
             ${stored.fetch("later", 512)};
         }
         ${stored.kind()}y[8];
-        const global ${element} *later[8];
+        const global ${element} *next[8];
         for (int c = 0; c < 8; c++) {
             y[c] = ${stored.row("(int)candidates[min(i + c, count - 1)]", within="corpus->")};
-            later[c] = ${stored.start(capture(stored.row, "(int)candidates[min(i + 8 + c, count - 1)]", within="corpus->"))};
+            next[c] = ${stored.start(capture(stored.row, "(int)candidates[min(i + 8 + c, count - 1)]", within="corpus->"))};
         }
-        const float8 s = distances(${gives}query->x, y, i + 8 < count ? later : 0);
+        const float8 s = distances(${gives}query->x, y, i + 8 < count ? next : 0);
         for (int c = 0; c < min(8, count - i); c++) {
             const float distance = ((const float *)&s)[c];
             query->list[query->found] = neighbour(distance, candidates[i + c]);
